@@ -1,0 +1,183 @@
+"""The gRPC transport: a typed unary RPC for a small call, the chunked stream for a large one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import grpc
+from google.rpc import error_details_pb2, status_pb2
+
+from tensorops import errors
+from tensorops.codecs import proto
+from tensorops.codecs.body import CHUNK_BYTES
+from tensorops.codecs.inbox import Inbox
+from tensorops.codecs.reading import Allowance
+from tensorops.tensor import Outputs
+from tensorops.transports.base import Endpoint, Info, Request
+from tensorops.v1 import tensorops_pb2 as pb
+from tensorops.v1.tensorops_pb2_grpc import TensorOpsStub
+
+_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),
+    # Spread calls over all the addresses of a name, as those of a headless Kubernetes service.
+    ("grpc.lb_policy_name", "round_robin"),
+    ("grpc.dns_min_time_between_resolutions_ms", 5000),
+    # Reconnect about as soon as a retry comes, not after the default of up to two minutes.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.use_local_subchannel_pool", 1),
+    # The SDK retries; gRPC would keep a copy of each message in order to do the same.
+    ("grpc.enable_retries", 0),
+)
+# What a status means when it lacks the server's details: gRPC itself or a proxy wrote it.
+# A reset stream can surface under almost any code, so all others count as a lost connection.
+_BY_STATUS: dict[grpc.StatusCode, type[errors.TensorOpsError]] = {
+    grpc.StatusCode.DEADLINE_EXCEEDED: errors.DeadlineExceededError,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: errors.TooLargeError,
+    grpc.StatusCode.UNAUTHENTICATED: errors.UnauthenticatedError,
+    grpc.StatusCode.PERMISSION_DENIED: errors.UnauthenticatedError,
+    grpc.StatusCode.UNIMPLEMENTED: errors.InternalError,
+}
+
+
+class _Channel:
+    """What the blocking and the asyncio transport share: all but the I/O."""
+
+    def __init__(self, endpoint: Endpoint, api: Any) -> None:
+        self._endpoint = endpoint
+        self._metadata = tuple(endpoint.headers.items())
+        url = urlsplit(endpoint.url)
+        if url.scheme == "grpc":
+            self._channel = api.insecure_channel(url.netloc, _OPTIONS)
+        else:
+            files = (endpoint.ca_file, endpoint.key_file or endpoint.cert_file, endpoint.cert_file)
+            pems = [Path(file).read_bytes() if file else None for file in files]
+            credentials = grpc.ssl_channel_credentials(*pems)
+            self._channel = api.secure_channel(url.netloc, credentials, _OPTIONS)
+        self._stub: Any = TensorOpsStub(self._channel)  # type: ignore[no-untyped-call]
+
+    def _start_unary(self, request: Request, timeout: float | None) -> Any:
+        rpc, request_type, _ = proto.RPCS[request.op.name]
+        message = request_type(params=proto.write_params(request.op))
+        proto.write_tensor(request.x, message.input)
+        return getattr(self._stub, rpc)(message, timeout=timeout, metadata=self._metadata)
+
+    def _start_stream(self, request: Request, timeout: float | None) -> Any:
+        return self._stub.Run(self._parts(request), timeout=timeout, metadata=self._metadata)
+
+    def _start_info(self, timeout: float | None) -> Any:
+        return self._stub.Info(pb.InfoRequest(), timeout=timeout, metadata=self._metadata)
+
+    def _parts(self, request: Request) -> Iterator[pb.RunRequest]:
+        headers, body = proto.write_stream({"input": request.x})
+        op = {request.op.name: proto.write_params(request.op)}
+        yield pb.RunRequest(header={"op": op, "tensors": headers})
+        for chunk in self._endpoint.sending(body):
+            yield pb.RunRequest(chunk=bytes(chunk))
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as failure:
+            raise _error(failure, self._endpoint.url) from None
+
+
+class _StreamedReply:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._progress = endpoint.progress
+        self._headers: list[pb.TensorHeader] = []
+        self._inbox = Inbox(0)
+
+    def add(self, part: pb.RunResponse) -> None:
+        if part.HasField("header"):
+            self._headers = list(part.header.tensors)
+            self._inbox = Inbox(proto.stream_size(self._headers))
+        else:
+            self._inbox.add(part.chunk)
+            self._progress("receive", self._inbox.filled, proto.stream_size(self._headers))
+
+    def outputs(self) -> Outputs:
+        return proto.read_stream(self._headers, self._inbox.contents(), Allowance())
+
+
+def _is_small(request: Request) -> bool:
+    reply_bytes = sum(spec.nbytes for spec in request.planned.values())
+    return max(request.x.spec.nbytes, reply_bytes) <= CHUNK_BYTES // 2
+
+
+def _unary_outputs(request: Request, response: Any) -> Outputs:
+    by_name = response.outputs.get if request.op.name == "pipeline" else response.__getattribute__
+    return {name: proto.read_tensor(by_name(name), Allowance()) for name in request.planned}
+
+
+def _info(response: pb.InfoResponse) -> Info:
+    fields = {field.name: value for field, value in response.ListFields()}
+    return fields | {"ops": list(response.ops), "limits": dict(sorted(response.limits.items()))}
+
+
+def _error(failure: Any, url: str) -> errors.TensorOpsError:
+    trailers = dict(tuple(failure.trailing_metadata() or ()))
+    status = status_pb2.Status.FromString(trailers.get(proto.STATUS_KEY, b""))
+    info, retry = error_details_pb2.ErrorInfo(), error_details_pb2.RetryInfo()
+    for detail in status.details:
+        detail.Unpack(info)
+        detail.Unpack(retry)
+    if info.domain == proto.ERROR_DOMAIN:
+        error = errors.BY_CODE.get(info.reason, errors.InternalError)(status.message)
+        if isinstance(error, errors.UnavailableError):
+            error.retry_after = retry.retry_delay.seconds
+        return error
+    details = failure.details() or ""
+    kind = _BY_STATUS.get(failure.code(), errors.UnavailableError)
+    return (errors.UnauthenticatedError if "CERTIFICATE" in details else kind)(f"{url}: {details}")
+
+
+class GrpcTransport(_Channel):
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint, grpc)
+
+    def call(self, request: Request, timeout: float | None) -> Outputs:
+        with self._translating():
+            if _is_small(request):
+                return _unary_outputs(request, self._start_unary(request, timeout))
+            reply, stream = _StreamedReply(self._endpoint), self._start_stream(request, timeout)
+            try:
+                for part in stream:
+                    reply.add(part)
+            finally:
+                stream.cancel()
+            return reply.outputs()
+
+    def info(self, timeout: float | None) -> Info:
+        with self._translating():
+            return _info(self._start_info(timeout))
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+class AsyncGrpcTransport(_Channel):
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint, grpc.aio)
+
+    async def call(self, request: Request, timeout: float | None) -> Outputs:
+        with self._translating():
+            if _is_small(request):
+                return _unary_outputs(request, await self._start_unary(request, timeout))
+            reply, stream = _StreamedReply(self._endpoint), self._start_stream(request, timeout)
+            try:
+                async for part in stream:
+                    reply.add(part)
+            finally:
+                stream.cancel()
+            return reply.outputs()
+
+    async def info(self, timeout: float | None) -> Info:
+        with self._translating():
+            return _info(await self._start_info(timeout))
+
+    async def close(self) -> None:
+        await self._channel.close()

@@ -1,0 +1,1 @@
+"""The messages and stubs generated from proto/tensorops/v1/tensorops.proto."""

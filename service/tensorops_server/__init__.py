@@ -1,0 +1,20 @@
+"""The tensorops server. `embedded` is its one public name; the rest is run by `tensorops serve`."""
+
+from tensorops import Client
+
+__all__ = ["embedded"]
+
+
+def embedded(
+    device: str = "cpu", *, backend: str = "auto", max_reply_bytes: int = 4 << 30
+) -> Client:
+    """A `Client` that computes in this process, with no sockets.
+
+    `device` and `backend` are those of `tensorops serve`. It needs the `server` extra. Kernels
+    are compiled when they are first used, and cached on disk.
+    """
+    from tensorops.retries import Patience
+    from tensorops_server.engine.embedded import EmbeddedTransport
+
+    transport = EmbeddedTransport(device, backend, max_reply_bytes)
+    return Client._over(transport, Patience(timeout=None, retries=0), remote=False)

@@ -1,0 +1,3 @@
+from tensorops_server.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The ways to find equal items. `cpu/unique.py` chooses among them."""

@@ -1,0 +1,57 @@
+"""Elements as 64-bit keys that compare as unique wants the elements to."""
+
+from typing import Any
+
+import numpy as np
+
+from tensorops import dtypes
+from tensorops.dtypes import Array
+from tensorops_server.backends.base import INFINITY_BITS
+from tensorops_server.backends.cpu import pool
+from tensorops_server.backends.cpu.jit import U16, U32, U64, inline, kernel, read, u64, write
+
+_TOP_BIT = u64(1 << 63)
+
+
+def layout(dtype: str) -> tuple[Any, Any]:
+    """The sign bit and the bits of infinity; each is 0 where the dtype has none."""
+    signed = dtype != "bool" and not dtype.startswith("u")
+    return u64(signed << 8 * dtypes.NUMPY[dtype].itemsize - 1), u64(INFINITY_BITS.get(dtype, 0))
+
+
+@inline
+def key_of(bits: Any, sign: Any, infinity: Any) -> Any:
+    """Both zeros get one key. So do all NaNs: `sign + infinity + 1`, the greatest."""
+    if not infinity:
+        return bits ^ sign
+    magnitude = bits & (sign - u64(1))
+    signed = sign - magnitude if bits & sign else sign + magnitude
+    return sign + infinity + u64(1) if magnitude > infinity else signed
+
+
+def keys_of(flat: Array, dtype: str, equal_nan: bool) -> tuple[Array, Any]:
+    """The keys, and the bits to flip in each for them to sort. int64 then needs no copy."""
+    signed = dtype.startswith("int")
+    flip = _TOP_BIT if signed else u64(0)
+    if flat.itemsize == 8 and dtype in dtypes.INTEGERS:
+        return flat.view(np.uint64), flip
+    keys = np.empty(flat.size, np.uint64)
+    if dtype in dtypes.FLOATS:
+        bits, (sign, infinity), apart = dtypes.bits(flat), layout(dtype), u64(not equal_nan)
+        pool.over(
+            flat.size, lambda a, b: _float_keys(bits, u64(a), u64(b), sign, infinity, apart, keys)
+        )
+    else:
+        wide = keys.view(np.int64) if signed else keys
+        pool.over(flat.size, lambda a, b: np.copyto(wide[a:b], flat[a:b]))
+    return keys, flip
+
+
+@kernel(*[(read(bits), U64, U64, U64, U64, U64, write(U64)) for bits in (U16, U32, U64)])
+def _float_keys(
+    bits: Array, start: int, stop: int, sign: Any, infinity: Any, apart: Any, keys: Array
+) -> None:
+    """NaNs that are to stay `apart` have their position added to their key."""
+    for i in range(start, stop):
+        key = key_of(u64(bits[i]), sign, infinity)
+        keys[i] = key + apart * i if key > sign + infinity else key

@@ -1,0 +1,32 @@
+"""Choosing how to group 64-bit keys."""
+
+from typing import Any
+
+import numpy as np
+
+from tensorops.dtypes import Array
+from tensorops_server.backends.cpu.grouping import sorting, table
+from tensorops_server.backends.cpu.grouping.groups import Groups, Want
+
+SAMPLE_FROM = 1 << 15
+_SAMPLE = 1 << 14
+
+
+def group(keys: Array, flip: Any, want: Want) -> Groups:
+    """Every method gives the same answer, so a wrong guess costs only time."""
+    if keys.size >= SAMPLE_FROM and (expected := _estimate(keys)) < keys.size // 5:
+        groups = table.group(keys, flip, want, expected)
+        if groups is not None:
+            return groups
+    return sorting.group(keys, flip, want)
+
+
+def _estimate(keys: Array) -> int:
+    """The number of distinct keys, by Chao's estimator on a sample from all parts of the input."""
+    stride = max(keys.size // _SAMPLE, 16)
+    places = np.arange(0, keys.size - stride + 1, stride)
+    places += np.random.default_rng(0).integers(stride, size=places.size)
+    want = Want(sorted=True, inverse=False, first=False)
+    counts = sorting.group(keys[places], np.uint64(0), want).counts
+    once, twice = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
+    return int(counts.size + once * (once - 1) // (2 * (twice + 1)))

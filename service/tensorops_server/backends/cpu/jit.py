@@ -1,0 +1,176 @@
+"""How kernels are compiled and cached, and the machine instructions that they need.
+
+A kernel is a serial loop over arrays that its caller allocated. It is compiled for the listed
+signatures and no others, so that once all are warm no input can set the compiler off.
+"""
+
+import hashlib
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+U8, U16, U32, U64 = types.uint8, types.uint16, types.uint32, types.uint64
+I8, I32, I64 = types.int8, types.int32, types.int64
+F32, F64 = types.float32, types.float64
+UNSIGNED = (U8, U16, U32, U64)
+INDEXES = (I32, I64)
+
+# numba makes a float of a signed and an unsigned 64-bit integer, and checks signed indexes for
+# wrap-around. So kernels cast with this, a lot.
+u64: Any = np.uint64
+
+# Without numba's runtime, passing an array to a helper costs no atomic reference count.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_compiling = threading.Lock()
+
+
+def read(dtype: Any, rank: int = 1, layout: str = "C") -> Any:
+    """An array parameter that takes read-only and writable arrays alike."""
+    return types.Array(dtype, rank, layout, readonly=True)
+
+
+def write(dtype: Any, rank: int = 1, layout: str = "C") -> Any:
+    return types.Array(dtype, rank, layout)
+
+
+def _cache_folder() -> str:
+    """Named after all the sources, since numba misses an edit to a helper in another file."""
+    sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.path.join(os.environ.get("NUMBA_CACHE_DIR") or f"{caches}/tensorops", digest)
+
+
+_CACHE = _cache_folder()
+
+
+class Kernel:
+    def __init__(self, function: Callable[..., Any], signatures: tuple[Any, ...]) -> None:
+        self._function = function
+        self._signatures = signatures
+        self._compiled: Any = None
+        _kernels.append(self)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return (self._compiled or self.compile())(*arguments)
+
+    def compile(self) -> Any:
+        with _compiling:
+            if self._compiled is None:
+                dispatcher = numba.njit(**_OPTIONS)(self._function)
+                theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE
+                with suppress(RuntimeError):  # No folder is writable: compile at every start.
+                    dispatcher.enable_caching()
+                numba.config.CACHE_DIR = theirs
+                for signature in self._signatures:
+                    dispatcher.compile(signature)
+                dispatcher.disable_compile()
+                self._compiled = dispatcher
+        return self._compiled
+
+
+_kernels: list[Kernel] = []
+
+
+def kernel(*signatures: tuple[Any, ...]) -> Callable[[Callable[..., Any]], Kernel]:
+    return lambda function: Kernel(function, signatures)
+
+
+def compile_all() -> None:
+    for each in _kernels:
+        each.compile()
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """A function that only kernels call."""
+    return numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function)
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A helper that is always inlined, so that constant arguments fold into it."""
+    return numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True)(function)
+
+
+def _instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make an intrinsic of `emit(builder, a, b)`. An array comes as a pointer to its data."""
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            values = [
+                context.make_array(kind)(context, builder, value).data
+                if isinstance(kind, types.Array)
+                else value
+                for kind, value in zip(signature.args, arguments, strict=True)
+            ]
+            return emit(builder, *values)
+
+        def typer(context: Any, a: Any, b: Any) -> Any:
+            return result(a if isinstance(a, types.Array) else U64, U64), generate
+
+        typer.__name__ = emit.__name__
+        return intrinsic(typer)
+
+    return define
+
+
+_I32, _I64, _I128 = ir.IntType(32), ir.IntType(64), ir.IntType(128)
+
+
+@_instruction(U64)
+def load64(builder: Any, data: Any, at: Any) -> Any:
+    """The eight bytes from `data[at]` on, at any alignment."""
+    return builder.load(builder.bitcast(builder.gep(data, [at]), _I64.as_pointer()), align=1)
+
+
+@_instruction(U64)
+def load32(builder: Any, data: Any, at: Any) -> Any:
+    word = builder.load(builder.bitcast(builder.gep(data, [at]), _I32.as_pointer()), align=1)
+    return builder.zext(word, _I64)
+
+
+@_instruction(U64)
+def prefetch(builder: Any, data: Any, at: Any) -> Any:
+    """Start to bring `data[at]` into the cache."""
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    address = builder.bitcast(builder.gep(data, [at]), cgutils.voidptr_t)
+    builder.call(function, [address, _I32(0), _I32(3), _I32(1)])
+    return at
+
+
+@_instruction(U64)
+def multiply_high(builder: Any, a: Any, b: Any) -> Any:
+    """The upper half of the 128-bit product."""
+    product = builder.mul(builder.zext(a, _I128), builder.zext(b, _I128))
+    return builder.trunc(builder.lshr(product, _I128(64)), _I64)
+
+
+@_instruction(U64)
+def rotate_left(builder: Any, value: Any, count: Any) -> Any:
+    return builder.or_(builder.shl(value, count), builder.lshr(value, builder.sub(_I64(64), count)))
+
+
+@_instruction(U64)
+def bits_over(builder: Any, value: Any, kept: Any) -> Any:
+    """How far `value` must be shifted right to fit in `kept` bits."""
+    length = builder.sub(_I64(64), builder.ctlz(value, cgutils.false_bit))
+    return builder.select(
+        builder.icmp_unsigned(">", length, kept), builder.sub(length, kept), _I64(0)
+    )
+
+
+@_instruction(U64)
+def leading_bytes(builder: Any, word: Any, count: Any) -> Any:
+    """The first `count` bytes (0 to 7) of a loaded word, as a number that sorts as they do."""
+    dropped = builder.lshr(_I64(-1), builder.shl(count, _I64(3)))
+    return builder.and_(builder.bswap(word), builder.not_(dropped))

@@ -1,0 +1,173 @@
+"""unstack, stack, unfold and fold."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tensorops import dtypes
+from tensorops.dtypes import Array
+from tensorops.ops import Fold, Stack, Unfold, Unstack
+from tensorops.ops.layout import around
+from tensorops.tensor import Outputs, Tensor, offsets_of
+from tensorops_server.backends.base import windows_are_a_view
+from tensorops_server.backends.cpu import pool
+from tensorops_server.backends.cpu.jit import F32, F64, I64, UNSIGNED, kernel, read, u64, write
+from tensorops_server.backends.cpu.strided import contiguous
+
+_FOLD_BLOCK = 1 << 13
+
+
+def unstack(op: Unstack, x: Tensor) -> Outputs:
+    return {"pieces": Tensor(contiguous(np.moveaxis(x.data, op.axis, 0)), x.dtype)}
+
+
+def stack(op: Stack, x: Tensor) -> Outputs:
+    return {"output": Tensor(contiguous(np.moveaxis(x.data, 0, op.axis)), x.dtype)}
+
+
+def unfold(op: Unfold, x: Tensor) -> Outputs:
+    planned = op.plan(x.spec)["windows"]
+    data = np.atleast_1d(x.data)
+    axis = op.axis % data.ndim
+    if not planned.size:
+        windows = np.empty(planned.shape, data.dtype)
+    elif windows_are_a_view(op, x):
+        # The reply is copied out of this view a block at a time, as it is sent.
+        windows = _viewed(op, _padded(op, data, axis, x.dtype), axis).reshape(planned.shape)
+    else:
+        outer, length, inner = around(data.shape, axis)
+        lengths = x.lod[-1] if x.lod else np.full(outer, length)
+        counts = planned.lod[-1] if x.lod else np.full(outer, op.count(length))
+        windows = _by_parts(
+            lambda rows, filler: _gathered(op, rows, filler, lengths, counts),
+            data.reshape(outer * length, inner),
+            op.filler(x.dtype),
+        ).reshape(planned.shape)
+    return {"windows": Tensor(windows, x.dtype, planned.lod)}
+
+
+def _padded(op: Unfold, data: Array, axis: int, dtype: str) -> Array:
+    if not op.padding:
+        return data
+    shape = (*data.shape[:axis], data.shape[axis] + op.padding, *data.shape[axis + 1 :])
+    padded = np.full(shape, op.filler(dtype)[0], data.dtype)
+    padded.swapaxes(0, axis)[op.pad_before :][: data.shape[axis]] = data.swapaxes(0, axis)
+    return padded
+
+
+def _viewed(op: Unfold, data: Array, axis: int) -> Array:
+    # bfloat16 does not survive the array interface that the view is made through.
+    plain = dtypes.bits(data) if data.itemsize == 2 else data
+    every = sliding_window_view(plain, op.size, axis).view(data.dtype)
+    return every[(slice(None),) * axis + (slice(None, None, min(op.step, data.shape[axis])),)]
+
+
+def _gathered(op: Unfold, rows: Array, filler: Array, lengths: Array, counts: Array) -> Array:
+    starts, firsts = offsets_of(lengths), offsets_of(counts)
+    out = np.empty((firsts[-1], rows.shape[1], op.size), rows.dtype)
+
+    def fill(start: int, stop: int) -> None:
+        sequence = int(firsts.searchsorted(start, "right")) - 1
+        arrays = (dtypes.bits(each) for each in (rows, filler, out))
+        _gather(*arrays, starts, firsts, sequence, start, stop, op.step, op.pad_before)
+
+    pool.over(len(out), fill, weight=out[0].size)
+    return out
+
+
+def _by_parts(compute: Callable[..., Array], data: Array, *others: Array) -> Array:
+    """Apply a function of real arrays to the two parts of complex ones."""
+    if data.dtype.kind != "c":
+        return compute(data, *others)
+    real = compute(*(each.real.copy() for each in (data, *others)))
+    out = np.empty(real.shape, data.dtype)
+    out.real, out.imag = real, compute(*(each.imag.copy() for each in (data, *others)))
+    return out
+
+
+@kernel(
+    *[
+        (read(bits, 2), read(bits), write(bits, 3), read(I64), read(I64), I64, I64, I64, I64, I64)
+        for bits in UNSIGNED
+    ]
+)
+def _gather(
+    rows: Array,
+    filler: Array,
+    out: Array,
+    starts: Array,
+    firsts: Array,
+    sequence: int,
+    window: int,
+    stop: int,
+    step: int,
+    before: int,
+) -> None:
+    """Fill from `window` to `stop`. By sequence, `starts` has the first row, `firsts` window."""
+    _, inner, size = out.shape
+    while window < stop:
+        lo, hi = starts[u64(sequence)], starts[u64(sequence + 1)]
+        origin = lo - before + (window - firsts[u64(sequence)]) * step
+        end = min(firsts[u64(sequence + 1)], stop)
+        for w in range(u64(window), u64(end)):
+            for i in range(inner):
+                for k in range(size):
+                    row = origin + k
+                    out[w, i, k] = rows[u64(row), i] if lo <= row < hi else filler[0]
+            origin += step
+        window = end
+        sequence += 1
+
+
+def fold(op: Fold, x: Tensor) -> Outputs:
+    planned = op.plan(x.spec)["output"]
+    if not x.data.size:
+        return {"output": Tensor(np.zeros(planned.shape, x.data.dtype), x.dtype)}
+    windows = x.data.reshape(*around(x.shape[:-1], op.axis % len(planned.shape)), x.shape[-1])
+    if x.dtype in dtypes.INTEGERS:
+        out = _summed(op, dtypes.bits(windows)).view(windows.dtype)
+    else:
+        out = _by_parts(lambda part: _fold_floats(op, part), windows)
+    return {"output": Tensor(out.reshape(planned.shape), x.dtype)}
+
+
+def _fold_floats(op: Fold, windows: Array) -> Array:
+    with np.errstate(all="ignore"):
+        sums = _summed(op, windows.astype(np.float32) if windows.itemsize == 2 else windows)
+        if op.reduce == "mean":
+            sums /= op.overlaps(windows.shape[-1]).astype(sums.dtype)[:, None]
+        out = sums.astype(windows.dtype, copy=False)
+        if np.isnan(sums.max()):  # Processors differ in which NaN a sum gives.
+            out[np.isnan(sums)] = np.nan
+    return out
+
+
+def _summed(op: Fold, windows: Array) -> Array:
+    outer, _, inner, size = windows.shape
+    out = np.empty((outer, op.length, inner), windows.dtype)
+    step, block = min(op.step, op.length), max(_FOLD_BLOCK // inner, size)
+    weight = max(windows.size, out.size) / (outer * op.length)
+    pool.over(outer * op.length, lambda a, b: _sum(windows, out, step, block, a, b), weight)
+    return out
+
+
+@kernel(*[(read(kind, 4), write(kind, 3), I64, I64, I64, I64) for kind in (*UNSIGNED, F32, F64)])
+def _sum(windows: Array, out: Any, step: int, block: int, start: int, stop: int) -> None:
+    """Fill the places from `start` to `stop`, counted over the first two axes of `out`."""
+    _, count, inner, size = windows.shape
+    length = out.shape[1]
+    while start < stop:
+        o, lo = u64(start // length), start % length
+        hi = min(lo + block, length, lo + stop - start)
+        for place in range(u64(lo), u64(hi)):
+            for i in range(inner):
+                out[o, place, i] = 0
+        for w in range(max((lo - size) // step + 1, 0), min((hi - 1) // step + 1, count)):
+            origin = w * step
+            first, last = u64(max(lo - origin, 0)), u64(min(hi - origin, size))
+            for i in range(inner):
+                for k in range(first, last):
+                    out[o, u64(origin) + k, i] += windows[o, u64(w), i, k]
+        start += hi - lo

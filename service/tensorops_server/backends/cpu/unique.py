@@ -1,0 +1,95 @@
+"""unique: reduce every form of it to grouping elements, rows or strings."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensorops import dtypes
+from tensorops.dtypes import Array
+from tensorops.ops import Unique
+from tensorops.tensor import Outputs, Tensor
+from tensorops_server.backends.base import is_narrow
+from tensorops_server.backends.cpu.grouping import histogram, records, rows, scalars
+from tensorops_server.backends.cpu.grouping.groups import Groups, Want, take
+from tensorops_server.backends.cpu.grouping.keys import keys_of
+from tensorops_server.backends.cpu.strided import contiguous
+
+HISTOGRAM_FROM = 1 << 14
+_RANKS = Want(sorted=True, counts=False, first=False)
+
+
+def unique(op: Unique, x: Tensor) -> Outputs:
+    # An integer can be had back from its key. Any other value is copied from its first place,
+    # which also keeps the first zero's sign and each NaN's bits.
+    plain = op.axis is None and not (op.consecutive or op.per_sequence)
+    from_keys = plain and (x.dtype in ("bool", *dtypes.INTEGERS) or _is_tallied(x.data, x.dtype))
+    first = op.return_index or not from_keys
+    want = Want(op.sorted, op.return_inverse, op.return_counts, first, op.index_dtype)
+    groups, lengths = _groups(op, x, want)
+
+    values: Any
+    if from_keys:
+        values = groups.keys.astype(f"u{x.data.itemsize}", copy=False).view(x.data.dtype)
+    elif x.dtype == dtypes.STRING:
+        places = groups.first
+        if op.axis is not None:
+            places = np.arange(x.data.size).reshape(x.shape).take(places, op.axis)
+        values = x.data.take(places)
+    elif op.axis is None:
+        values = take(x.data.reshape(-1), groups.first)
+    else:
+        values = x.data.take(groups.first, op.axis)
+    counts = groups.counts.astype(op.index_dtype, copy=False)
+    indices = groups.first.astype(op.index_dtype, copy=False) if op.return_index else None
+    inverse = groups.inverse() if op.return_inverse else None
+    return op.assemble(x, values, inverse, counts, indices, lengths)
+
+
+def _groups(op: Unique, x: Tensor, want: Want) -> tuple[Groups, Array | None]:
+    items, dtype = x.data, x.dtype
+    if dtype == dtypes.STRING:
+        if op.axis is None and not (op.consecutive or op.per_sequence):
+            return records.group(items, want), None
+        items, dtype = records.group(items, _RANKS).inverse().reshape(x.shape), "int32"
+    if op.axis is None:
+        items = items.reshape(-1)
+    else:
+        slices = contiguous(np.moveaxis(items, op.axis, 0))
+        items = slices.reshape(len(slices), math.prod(slices.shape[1:]))
+    if not op.per_sequence:
+        return (_neighbours if op.consecutive else _group)(items, dtype, op.equal_nan, want), None
+
+    # Each item becomes the pair of its sequence and its rank among all items.
+    sizes = op.items_per_sequence(x)
+    sequence = np.repeat(np.arange(sizes.size), sizes)
+    ranks = _group(items, dtype, op.equal_nan, _RANKS).inverse()
+    pairs = sequence * (int(ranks.max(initial=0)) + 1) + ranks
+    groups = (_neighbours if op.consecutive else _group)(pairs, "int64", False, want)
+    return groups, np.bincount(sequence[groups.first], minlength=sizes.size)
+
+
+def _is_tallied(items: Any, dtype: str) -> bool:
+    return is_narrow(dtype) and bool(items.size >= HISTOGRAM_FROM)
+
+
+def _group(items: Array, dtype: str, equal_nan: bool, want: Want) -> Groups:
+    if items.ndim == 2:
+        return rows.group(items, dtype, equal_nan, want)
+    if _is_tallied(items, dtype):
+        return histogram.group(items, dtype, equal_nan, want)
+    return scalars.group(*keys_of(items, dtype, equal_nan), want)
+
+
+def _neighbours(items: Array, dtype: str, equal_nan: bool, want: Want) -> Groups:
+    with np.errstate(invalid="ignore"):
+        differs = items[1:] != items[:-1]
+        if equal_nan and dtype in dtypes.FLOATS:
+            nan = np.isnan(items)
+            differs &= ~(nan[1:] & nan[:-1])
+    starts = np.ones(len(items), bool)
+    starts[1:] = differs if items.ndim == 1 else differs.any(axis=1)
+    first = np.flatnonzero(starts)
+    ids = np.cumsum(starts if want.inverse else starts[:0], dtype=want.index)
+    ids -= 1
+    return Groups(first[:0], first, np.diff(first, append=len(items)), ids)

@@ -1,0 +1,87 @@
+"""The flags, derived from the op models and from the settings."""
+
+import argparse
+import inspect
+import os
+from typing import Any, NoReturn
+
+from pydantic.fields import FieldInfo
+
+from tensorops import __version__
+from tensorops.ops import OPS, Op
+from tensorops.ops.base import SPELLINGS
+from tensorops_server.settings import Settings, flag, variable
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
+
+
+def parser() -> argparse.ArgumentParser:
+    about = "unique, unstack, unfold and hash: as a service, or on files."
+    top = _Parser(prog="tensorops", description=about)
+    top.add_argument("--version", action="version", version=__version__)
+    commands = top.add_subparsers(dest="command", required=True, metavar="command")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        # No abbreviations: one that works today could become ambiguous with the next flag.
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    serve = command("serve", "Serve the ops over REST and gRPC.")
+    for name, field in Settings.model_fields.items():
+        meaning = f"{_help(field)} [{variable(name)}]"
+        serve.add_argument(flag(name), default=argparse.SUPPRESS, help=meaning)
+    _add_connection(command("info", "Show a server's version, device, ops and limits."))
+    for name, kind in OPS.items():
+        own = command(name, inspect.getdoc(kind) or "")
+        own.set_defaults(kind=kind)
+        _add_files(own)
+        _add_parameters(own, kind)
+        _add_connection(own)
+    return top
+
+
+def _help(field: FieldInfo) -> str:
+    if field.is_required() or field.default is None:
+        return f"{field.description}{' Required.' * field.is_required()}"
+    return f"{field.description} Default: {field.default}."
+
+
+def _add_parameters(command: argparse.ArgumentParser, kind: type[Op[Any]]) -> None:
+    group = command.add_argument_group("parameters")
+    for name, field in kind.model_fields.items():
+        action = argparse.BooleanOptionalAction if field.annotation is bool else "store"
+        group.add_argument(flag(name), action=action, default=argparse.SUPPRESS, help=_help(field))
+        for other in (other for other, own in SPELLINGS.items() if own == name):
+            group.add_argument(flag(other), default=argparse.SUPPRESS, help=argparse.SUPPRESS)
+
+
+def _add_files(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "input", help="A .npy, .npz, Arrow or Feather, Parquet or JSON file; - for standard input."
+    )
+    command.add_argument(
+        "-o",
+        "--output",
+        help="The file to write: .npy, .npz, .arrow, .feather, .arrows, .parquet or .json. "
+        "Without it, a summary is printed.",
+    )
+    command.add_argument("--column", help="The Arrow or Parquet column, if there are several.")
+    command.add_argument("--lists", help="dense reads a List column as a matrix. Default: ragged.")
+    command.add_argument("--dtype", help="The dtype of JSON numbers, or bfloat16 for such bits.")
+
+
+def _add_connection(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("where to compute")
+    for name, default, meaning in (
+        ("url", None, "A server. Without one, the op runs in this process."),
+        ("token", None, "The server's bearer token."),
+        ("device", "cpu", "The device to use without a server. Default: cpu."),
+    ):
+        default = os.environ.get(variable(name)) or default
+        group.add_argument(flag(name), default=default, help=f"{meaning} [{variable(name)}]")
+    group.add_argument("--timeout", type=float, help="Seconds for the call. Default: no limit.")
+    group.add_argument("--ca-file", help="The certificates to trust, in PEM.")
+    group.add_argument("--cert-file", help="The client's certificate, for mutual TLS.")
+    group.add_argument("--key-file", help="Its private key.")

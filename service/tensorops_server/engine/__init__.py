@@ -1,0 +1,1 @@
+"""Plan, admit, run and measure calls. Every limit and mechanism lives here, once."""

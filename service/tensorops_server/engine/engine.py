@@ -1,0 +1,116 @@
+"""The state that all calls of one worker share."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from tensorops.errors import TensorOpsError
+from tensorops.transports.base import Info
+from tensorops_server import machine
+from tensorops_server.backends.base import Backend
+from tensorops_server.engine import compute, tracing
+from tensorops_server.engine.admission import Admission
+from tensorops_server.engine.json_process import JsonProcess
+from tensorops_server.engine.metrics import Metrics
+from tensorops_server.engine.tokens import Tokens
+from tensorops_server.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# The rest is for Python and its libraries, socket buffers, and what the allocator keeps.
+_HOST_SHARE = 0.5
+_DEVICE_SHARE = 0.8
+_PROTOBUF_MAX_BYTES = 2**31 - 1
+_GAUGE_SECONDS = 0.02
+
+
+class Engine:
+    """Made, and used, on the event loop."""
+
+    def __init__(self, settings: Settings, backend: Backend) -> None:
+        self.settings = settings
+        self.backend = backend
+        self.tokens = Tokens(settings)
+        self.metrics = Metrics()
+        exporter = tracing.exporter_name()
+        self.tracing = tracing.Tracing(exporter) if exporter else None
+        self.json = JsonProcess()
+
+        budget = (settings.memory_budget or int(machine.memory() * _HOST_SHARE)) // settings.workers
+        if backend.memory:
+            budget = min(budget, int(backend.memory * _DEVICE_SHARE))
+        self.admission = Admission(budget, settings.max_queue, self._schedule_gauges)
+        self.metrics.budget.set(budget)
+        self._gauges_due = False
+        # gRPC tells a message's size only once it has read all of it. So a few are read at a
+        # time, and none may be so large that those few would threaten the budget.
+        self.unsized_reads = asyncio.Semaphore(4)
+        self.max_message_bytes = min(
+            settings.max_request_bytes + (64 << 10), max(budget // 16, 4 << 20), _PROTOBUF_MAX_BYTES
+        )
+
+        # Threads of their own for each kind of work, so that none queues behind another.
+        self.small_threads = ThreadPoolExecutor(2, "small")
+        self.large_threads = ThreadPoolExecutor(3, "large")
+        self.reply_threads = ThreadPoolExecutor(2, "reply")
+
+        self.calls_in_flight = 0
+        self.live = True
+        self.ready = True
+        self.accepting = True
+        self.health_listeners: list[Callable[[], None]] = []
+
+    def info(self) -> Info:
+        limits = {
+            "max_call_memory_bytes": self.admission.large.capacity,
+            "max_grpc_message_bytes": self.max_message_bytes,
+            "max_json_bytes": int(self.settings.max_json_bytes),
+            "max_reply_bytes": int(self.settings.max_reply_bytes),
+            "max_request_bytes": int(self.settings.max_request_bytes),
+        }
+        return compute.describe(self.backend, limits)
+
+    def _schedule_gauges(self) -> None:
+        if not self._gauges_due:
+            self._gauges_due = True
+            asyncio.get_running_loop().call_later(_GAUGE_SECONDS, self.publish_gauges)
+
+    def publish_gauges(self) -> None:
+        self._gauges_due = False
+        self.metrics.bytes_in_flight.set(self.admission.used)
+        self.metrics.queue_depth.set(self.admission.waiting)
+
+    async def check_device(self) -> None:
+        """A CUDA error can leave the process unable to use its GPU. Only a restart mends that."""
+        try:
+            await asyncio.to_thread(self.backend.check)
+        except TensorOpsError:
+            return  # Out of memory, which passes.
+        except Exception:
+            if self.live:
+                log.exception("the device is broken", extra={"device": self.backend.device})
+                self.live = self.accepting = False
+                self._turn_unready()
+
+    async def drain(self) -> bool:
+        """Turn unready, stop taking calls, and tell whether those in flight finished in time."""
+        self._turn_unready()
+        await asyncio.sleep(self.settings.drain_delay)
+        self.accepting = False
+        deadline = asyncio.get_running_loop().time() + self.settings.drain_timeout
+        while self.calls_in_flight and asyncio.get_running_loop().time() < deadline:
+            await asyncio.sleep(0.02)
+        return not self.calls_in_flight
+
+    def _turn_unready(self) -> None:
+        self.ready = False
+        for listener in self.health_listeners:
+            listener()
+
+    def close(self) -> None:
+        for threads in (self.small_threads, self.large_threads, self.reply_threads):
+            threads.shutdown(wait=False, cancel_futures=True)
+        self.json.close(wait=not self.calls_in_flight)
+        if self.tracing:
+            self.tracing.close()

@@ -1,0 +1,84 @@
+"""What is told of one call: to its caller, and to the log, the metrics and the traces."""
+
+import logging
+import random
+import re
+import traceback
+from asyncio import CancelledError
+from collections.abc import Mapping
+from time import perf_counter
+from typing import Any
+
+from tensorops.errors import InternalError, TensorOpsError, UnavailableError
+from tensorops_server.engine.engine import Engine
+from tensorops_server.engine.metrics import STAGES
+from tensorops_server.engine.waiting import CallerGone
+
+log = logging.getLogger(__name__)
+
+RETRY_AFTER_SECONDS = 1
+_REQUEST_ID = re.compile(r"[A-Za-z0-9._:=-]{1,128}")
+_TIMING = ", ".join(f"{stage};dur=%.3f" for stage in STAGES)
+
+
+def request_id(headers: Mapping[str, str]) -> str:
+    """The caller's own, if it is fit for a header and a log."""
+    given = headers.get("x-request-id")
+    return given if given and _REQUEST_ID.fullmatch(given) else f"{random.getrandbits(64):016x}"
+
+
+class Report:
+    def __init__(self, engine: Engine, transport: str, op: str, headers: Mapping[str, str]) -> None:
+        self.op = op
+        self.request_id = request_id(headers)
+        self.seconds = dict.fromkeys(STAGES, 0.0)
+        self._engine = engine
+        self._transport = transport
+        self._headers = headers
+        self._start = perf_counter()
+
+    def headers(self) -> list[tuple[str, str]]:
+        timing = _TIMING % tuple([1000 * spent for spent in self.seconds.values()])
+        return [("x-request-id", self.request_id), ("server-timing", timing)]
+
+    def finish(self, exception: BaseException | None) -> TensorOpsError | None:
+        """Record the outcome, and give the error that the caller is to see."""
+        error = self._public(exception) if exception else None
+        code = error.code if error else "cancelled" if exception else "ok"
+        self._engine.metrics.record(self.op, self._transport, code, self.seconds)
+        level = (
+            logging.ERROR if code == "internal" else logging.INFO if exception else logging.DEBUG
+        )
+        if self._engine.tracing or log.isEnabledFor(level):
+            elapsed, facts = perf_counter() - self._start, self._facts(code)
+            if self._engine.tracing:
+                self._engine.tracing.record(self._headers, elapsed, facts)
+            facts["ms"] = round(1000 * elapsed, 3)
+            if error:
+                facts["detail"] = str(error)
+            if exception and code == "internal":
+                # Not its message, which may quote the tensor.
+                facts["exception"] = type(exception).__name__
+                facts["traceback"] = "".join(traceback.format_tb(exception.__traceback__))
+            log.log(level, "call", extra=facts)
+        while exception:  # Their frames would keep the call's tensors until a garbage collection.
+            traceback.clear_frames(exception.__traceback__)
+            exception = exception.__context__
+        return error
+
+    def _public(self, exception: BaseException) -> TensorOpsError | None:
+        error: TensorOpsError
+        if isinstance(exception, CallerGone | CancelledError):
+            return None
+        if isinstance(exception, TensorOpsError):
+            error = exception
+        elif isinstance(exception, MemoryError):
+            error = UnavailableError("the server is out of memory; try again shortly")
+        else:
+            error = InternalError(f"the server failed; its log has request id {self.request_id}")
+        return error.within(self.op)
+
+    def _facts(self, code: str) -> dict[str, Any]:
+        facts = {"op": self.op, "transport": self._transport, "code": code}
+        stages = {f"{stage}_ms": round(1000 * spent, 3) for stage, spent in self.seconds.items()}
+        return {**facts, "request_id": self.request_id, **stages}

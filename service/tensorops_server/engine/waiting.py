@@ -1,0 +1,72 @@
+"""The waits of one call. Each ends at the caller's deadline, or when the caller goes away."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Coroutine
+from time import perf_counter
+from typing import Any, TypeVar
+
+from tensorops.errors import DeadlineExceededError, TensorOpsError
+
+T = TypeVar("T")
+
+
+class CallerGone(Exception):  # noqa: N818
+    """The caller disconnected, so there is nobody to answer."""
+
+
+def _too_late() -> DeadlineExceededError:
+    return DeadlineExceededError("the call's deadline passed")
+
+
+class Waiting:
+    def __init__(self) -> None:
+        self.deadline = math.inf
+        """On the clock of `perf_counter`."""
+        self.until_gone: Callable[[], Coroutine[Any, Any, Any]] | None = None
+        """Returns when the caller disconnects. gRPC needs none, since it cancels the call."""
+        self._watcher: asyncio.Task[Any] | None = None
+
+    def check(self) -> None:
+        if self._watcher and self._watcher.done():
+            raise CallerGone
+        if perf_counter() >= self.deadline:
+            raise _too_late()
+
+    async def for_future(
+        self,
+        future: asyncio.Future[T],
+        limit: float = math.inf,
+        late: Callable[[], TensorOpsError] | None = None,
+    ) -> T:
+        """The result of `future`, which is cancelled if the wait ends first."""
+        if self.until_gone and not self._watcher:
+            self._watcher = asyncio.create_task(self.until_gone())
+        timeout = min(limit, self.deadline - perf_counter())
+        try:
+            await asyncio.wait(
+                [future, self._watcher] if self._watcher else [future],
+                timeout=None if timeout == math.inf else timeout,
+                return_when=asyncio.FIRST_COMPLETED,
+            )
+            if future.done():
+                return future.result()
+            if self._watcher and self._watcher.done():
+                raise CallerGone
+            raise late() if late and timeout == limit else _too_late()
+        finally:
+            future.cancel()
+
+    async def for_caller(self, transfer: Awaitable[T], limit: float, what: str) -> T:
+        """A read from the caller or a write to it."""
+        left = self.deadline - perf_counter()
+        try:
+            async with asyncio.timeout(min(limit, left)):
+                return await transfer
+        except TimeoutError:
+            stalled = DeadlineExceededError(f"the {what} stalled")
+            raise (_too_late() if left <= limit else stalled) from None
+
+    def close(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()

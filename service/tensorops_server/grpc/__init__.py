@@ -1,0 +1,1 @@
+"""The gRPC transport. It only translates between messages and the engine."""

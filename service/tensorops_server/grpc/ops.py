@@ -1,0 +1,100 @@
+"""The service `tensorops.v1.TensorOps`."""
+
+from functools import partial
+from typing import Any
+
+import grpc
+
+from tensorops.codecs import proto
+from tensorops.codecs.body import Body, Chunk
+from tensorops.codecs.reading import Allowance
+from tensorops.errors import InvalidArgumentError, quoted
+from tensorops.ops import OPS, Op
+from tensorops.tensor import MAX_RANK, Tensor
+from tensorops.v1 import tensorops_pb2 as pb
+from tensorops_server.engine.engine import Engine
+from tensorops_server.grpc.exchange import UNARY_COPIES, Context, Exchange, guarded, method, parse
+
+_MAX_HEADER_BYTES = 64 << 10
+
+
+def handlers(engine: Engine) -> dict[str, Any]:
+    """By the name of each RPC."""
+
+    async def info(request: bytes, context: Context) -> bytes:
+        return pb.InfoResponse(**engine.info()).SerializeToString()
+
+    return {
+        **{rpc: method(engine, op, partial(_unary, op)) for op, (rpc, *_) in proto.RPCS.items()},
+        "Run": method(engine, "run", _stream),
+        "Info": guarded(engine, grpc.unary_unary_rpc_method_handler(info)),
+    }
+
+
+async def _unary(name: str, exchange: Exchange) -> None:
+    _, request_type, response_type = proto.RPCS[name]
+    message = await exchange.first_message()
+    exchange.call.check_size(len(message))
+    as_arrow = False
+
+    def decode(allowance: Allowance) -> tuple[Op[Any], Tensor]:
+        nonlocal as_arrow
+        request = parse(request_type, message)
+        op = OPS[name](**proto.read_params(request.params))
+        if not request.HasField("input"):
+            raise InvalidArgumentError("input is required")
+        as_arrow = request.input.HasField("arrow")
+        return op, proto.read_tensor(request.input, allowance)
+
+    _, outputs = await exchange.call.run(decode, UNARY_COPIES)
+
+    def build() -> Any:
+        response = response_type()
+        for key, tensor in outputs.items():
+            field = response.outputs[key] if name == "pipeline" else getattr(response, key)
+            proto.write_tensor(tensor, field, key if as_arrow else None)
+        return response
+
+    await exchange.reply(build)
+
+
+async def _stream(exchange: Exchange) -> None:
+    call = exchange.call
+    message = await exchange.first_message()
+    first = parse(pb.RunRequest, message if len(message) <= _MAX_HEADER_BYTES else b"")
+    if not first.HasField("header"):
+        raise InvalidArgumentError("the first message must be a header, of at most 64 KiB")
+    call.report.op = first.header.op.WhichOneof("op") or call.report.op
+    op, tensors = proto.read_op(first.header.op), first.header.tensors
+    names = [tensor.name for tensor in tensors]
+    if names != ["input", *(f"input.lod{i}" for i in range(MAX_RANK))][: len(names) or 1]:
+        raise InvalidArgumentError(
+            f"the tensors are {quoted(names)}, but must be input, then any input.lod0, ..."
+        )
+
+    async def read() -> tuple[bytes, bool]:
+        if (message := await exchange.next_message()) is None:
+            return b"", False
+        part = parse(pb.RunRequest, message)
+        if part.HasField("header"):
+            raise InvalidArgumentError("only the first message may be a header")
+        return part.chunk, True
+
+    data = await call.receive(read, proto.stream_size(tensors))
+    _, outputs = await call.run(
+        lambda allow: (op, proto.read_stream(tensors, data, allow)["input"])
+    )
+    headers: list[pb.TensorHeader] = []
+
+    def encode() -> Body:
+        headers[:], body = proto.write_stream(outputs, as_arrow=tensors[0].HasField("arrow"))
+        return body
+
+    async def write(chunk: Chunk) -> None:
+        await exchange.write(pb.RunResponse(chunk=bytes(chunk)).SerializeToString())
+
+    body = await call.encode(encode)
+    await call.write(
+        exchange.write(pb.RunResponse(header={"tensors": headers}).SerializeToString())
+    )
+    await call.send(body, write)

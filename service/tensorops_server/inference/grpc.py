@@ -1,0 +1,152 @@
+"""The protocol over gRPC: `inference.GRPCInferenceService`."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from importlib.resources import files
+from typing import Any
+
+import grpc
+import numpy as np
+from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
+
+from tensorops import dtypes, lists
+from tensorops.codecs.reading import Allowance
+from tensorops.errors import InvalidArgumentError
+from tensorops.ops import Op
+from tensorops.strings import Strings
+from tensorops.tensor import Tensor, check_shape
+from tensorops_server.engine.engine import Engine
+from tensorops_server.grpc.exchange import UNARY_COPIES, Exchange, guarded, method, parse
+from tensorops_server.inference import models, raw
+from tensorops_server.inference.statistics import statistics
+
+# tritonclient, KServe and MLServer each put these same names in protobuf's default pool.
+_POOL = descriptor_pool.DescriptorPool()
+_POOL.Add(
+    descriptor_pb2.FileDescriptorSet.FromString(
+        (files(__package__) / "inference.binpb").read_bytes()
+    ).file[0]
+)
+_SERVICE = _POOL.FindServiceByName("inference.GRPCInferenceService")
+
+_CONTENTS = {
+    "bool": "bool_contents",
+    **dict.fromkeys(("int8", "int16", "int32"), "int_contents"),
+    **dict.fromkeys(("uint8", "uint16", "uint32"), "uint_contents"),
+    "int64": "int64_contents",
+    "uint64": "uint64_contents",
+    "float32": "fp32_contents",
+    "float64": "fp64_contents",
+    dtypes.STRING: "bytes_contents",
+}
+
+
+def _types(rpc: str) -> tuple[Any, Any]:
+    about = _SERVICE.methods_by_name[rpc]
+    request, response = map(message_factory.GetMessageClass, (about.input_type, about.output_type))
+    return request, response
+
+
+def services(engine: Engine) -> dict[str, Any]:
+    def find(request: Any) -> type[Op[Any]]:
+        return models.find(request.name, request.version)
+
+    health: dict[str, Callable[[Any], Any]] = {
+        "ServerLive": lambda _: {"live": engine.live},
+        "ServerReady": lambda _: {"ready": engine.ready},
+        "ModelReady": lambda request: {"ready": bool(find(request)) and engine.ready},
+    }
+    descriptions: dict[str, Callable[[Any], Any]] = {
+        "ServerMetadata": lambda _: models.SERVER,
+        "ModelMetadata": lambda request: models.metadata(find(request)),
+        "ModelConfig": lambda request: {"config": models.config(find(request))},
+        "ModelStatistics": lambda request: statistics(
+            engine.metrics, request.name, request.version
+        ),
+    }
+    handlers = {
+        **{rpc: _answering(rpc, answer) for rpc, answer in health.items()},
+        **{rpc: guarded(engine, _answering(rpc, answer)) for rpc, answer in descriptions.items()},
+        "ModelInfer": method(engine, "infer", _infer),
+    }
+    return {_SERVICE.full_name: handlers}
+
+
+def _answering(rpc: str, answer: Callable[[Any], Any]) -> Any:
+    request_type, response_type = _types(rpc)
+
+    async def handle(request: Any, context: Any) -> Any:
+        try:
+            slow = rpc == "ModelStatistics"  # It may read files.
+            fields = await asyncio.to_thread(answer, request) if slow else answer(request)
+        except models.UnknownModelError as error:
+            await context.abort(grpc.StatusCode.NOT_FOUND, str(error))
+        return json_format.ParseDict(fields, response_type(), ignore_unknown_fields=True)
+
+    return grpc.unary_unary_rpc_method_handler(
+        handle, request_type.FromString, response_type.SerializeToString
+    )
+
+
+async def _infer(exchange: Exchange) -> None:
+    call, (request_type, response_type) = exchange.call, _types("ModelInfer")
+    message = await exchange.first_message()
+    call.check_size(len(message))
+    response, asked = response_type(model_version=models.VERSION), list[str]()
+
+    def decode(allowance: Allowance) -> tuple[Op[Any], Tensor]:
+        request = parse(request_type, message)
+        kind = models.find(request.model_name, request.model_version)
+        call.report.op = response.model_name = kind.name
+        response.id, asked[:] = request.id, [output.name for output in request.outputs]
+        parameters = _scalars(request.parameters)
+        call.limit_time(models.timeout_of(parameters))
+        op = models.to_op(kind, parameters, asked)
+        return op, models.to_input(_inputs(request, allowance))
+
+    _, outputs = await call.run(decode, UNARY_COPIES)
+
+    def build() -> Any:
+        for name, tensor in models.select(outputs, asked).items():
+            datatype = models.DATATYPES[tensor.dtype]
+            response.outputs.add(name=name, datatype=datatype, shape=tensor.shape)
+            response.raw_output_contents.append(raw.encode(tensor).read())
+        return response
+
+    await exchange.reply(build)
+
+
+def _scalars(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, each in parameters.items() for _, value in each.ListFields()}
+
+
+def _inputs(request: Any, allowance: Allowance) -> dict[str, Tensor]:
+    models.check_inputs([each.name for each in request.inputs])
+    for each in (*request.inputs, *request.outputs):
+        models.check_tensor_parameters(list(each.parameters))
+    contents = request.raw_input_contents
+    if not contents:
+        return {each.name: _from_contents(each, allowance) for each in request.inputs}
+    if len(contents) != len(request.inputs):
+        raise InvalidArgumentError("raw_input_contents must have one entry for each input")
+    return {
+        each.name: raw.decode(
+            np.frombuffer(data, np.uint8), models.dtype_of(each.datatype), each.shape, allowance
+        )
+        for each, data in zip(request.inputs, contents, strict=True)
+    }
+
+
+def _from_contents(given: Any, allowance: Allowance) -> Tensor:
+    dtype, shape = models.dtype_of(given.datatype), check_shape(given.shape)
+    if dtype not in _CONTENTS:
+        raise InvalidArgumentError(f"{given.datatype} travels only in raw_input_contents")
+    values = getattr(given.contents, _CONTENTS[dtype])
+    if len(values) != np.prod(shape):
+        raise InvalidArgumentError(
+            f"shape {shape} disagrees with the {len(values)} elements of {_CONTENTS[dtype]}"
+        )
+    allowance.spend(128 * len(values))
+    if dtype == dtypes.STRING:
+        return Tensor(Strings.from_numpy(np.array(list(values), object).reshape(shape)), dtype)
+    return lists.to_tensor(list(values), dtype).reshape(shape)

@@ -1,0 +1,159 @@
+"""The protocol over HTTP, under /v2, with Triton's binary tensor extension."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import orjson
+from fastapi.responses import JSONResponse
+
+from tensorops import codecs, dtypes
+from tensorops.codecs import json
+from tensorops.codecs.body import Body, Chunk
+from tensorops.codecs.reading import Allowance
+from tensorops.dtypes import Bytes
+from tensorops.errors import InvalidArgumentError, TensorOpsError, UnavailableError, quoted
+from tensorops.ops import OPS, Op
+from tensorops.tensor import Outputs, Tensor
+from tensorops_server.engine.call import Call
+from tensorops_server.inference import document, models, openapi, raw
+from tensorops_server.inference.statistics import statistics
+from tensorops_server.rest import problems
+from tensorops_server.rest.app import App
+from tensorops_server.rest.exchange import Exchange
+
+_JSON_LENGTH = "inference-header-content-length"
+_BYTES_PER_ELEMENT = 25
+
+
+def add_routes(app: App) -> None:
+    engine = app.engine
+    app.renderers["/v2"] = _render
+    app.document_parts.append(openapi.add_routes)
+    app.open_paths |= {"/v2/health/live", "/v2/health/ready"}
+    for name, kind in OPS.items():
+        for model in (f"/v2/models/{name}", f"/v2/models/{name}/versions/{models.VERSION}"):
+            app.calls[f"{model}/infer"] = (name, partial(_infer, kind))
+            app.open_paths.add(f"{model}/ready")
+
+    def healthy(state: bool, key: str) -> dict[str, Any]:
+        if not state:
+            raise UnavailableError(f"the server is not {key}")
+        return {key: True}
+
+    def route(path: str, answer: Any, method: str = "GET") -> None:
+        def endpoint(request: Any) -> Any:
+            given = request.path_params
+            return JSONResponse(answer(given.get("model", ""), given.get("version", "")))
+
+        async def quick(request: Any) -> Any:
+            return endpoint(request)
+
+        # Statistics may read files, so they run on a thread. Health must not wait for one.
+        app.api.add_route(
+            path, endpoint if path.endswith("stats") else quick, [method], None, False
+        )
+
+    route("/v2", lambda *_: models.SERVER)
+    route("/v2/health/live", lambda *_: healthy(engine.live, "live"))
+    route("/v2/health/ready", lambda *_: healthy(engine.ready, "ready"))
+    route("/v2/models/stats", partial(statistics, engine.metrics))
+    for model in ("/v2/models/{model}", "/v2/models/{model}/versions/{version}"):
+        route(model, lambda *key: models.metadata(models.find(*key)))
+        route(f"{model}/config", lambda *key: models.config(models.find(*key)))
+        route(f"{model}/stats", partial(statistics, engine.metrics))
+        route(
+            f"{model}/ready",
+            lambda *key: {"name": models.find(*key).name, **healthy(engine.ready, "ready")},
+        )
+
+
+def _render(error: TensorOpsError, status: int | None = None) -> problems.Rendered:
+    status = 404 if isinstance(error, models.UnknownModelError) else status
+    status, (_, *headers), problem = problems.render(error, status)
+    body = orjson.dumps({"error": orjson.loads(problem)["detail"]})
+    return status, [("content-type", codecs.JSON), *headers], body
+
+
+async def _infer(kind: type[Op[Any]], exchange: Exchange) -> tuple[problems.Headers, Body]:
+    call, declared = exchange.call, exchange.headers.get(_JSON_LENGTH)
+    body = await exchange.body(lambda start: declared is None)
+    split = body.size
+    if declared is not None:
+        if not (declared.isdecimal() and len(declared) < 20 and int(declared) <= body.size):
+            raise InvalidArgumentError(
+                f"Inference-Header-Content-Length: {quoted(declared)} is not within the body"
+            )
+        split = int(declared)
+    request: document.Document
+
+    def decode(allowance: Allowance) -> tuple[Op[Any], Tensor]:
+        nonlocal request
+        request = call.parse_json(allowance, document.read, body[:split])
+        call.limit_time(models.timeout_of(request.parameters))
+        op = models.to_op(kind, request.parameters, list(request.binary_outputs))
+        return op, models.to_input(_inputs(request, body[split:], allowance))
+
+    _, outputs = await call.run(decode)
+    headers = [("content-type", codecs.JSON)]
+
+    def encode() -> Body:
+        chosen = models.select(outputs, list(request.binary_outputs))
+        binary = {
+            name: raw.encode(tensor)
+            for name, tensor in chosen.items()
+            if request.binary_outputs.get(name.partition(".")[0], request.binary_by_default)
+            or request.binary_outputs.get(name)
+        }
+        text = Body(_reply(kind.name, request.id, chosen, binary), None, computed=True)
+        if not binary:
+            return text
+        _check_fits(call, [tensor for name, tensor in chosen.items() if name not in binary])
+        head = text.read()
+        headers[:] = [("content-type", "application/octet-stream"), (_JSON_LENGTH, str(len(head)))]
+        return Body.join([Body.of_bytes(head), *binary.values()])
+
+    return headers, await call.encode(encode)
+
+
+def _inputs(request: document.Document, rest: Bytes, allowance: Allowance) -> Outputs:
+    sizes = [each.nbytes for each in request.inputs.values() if isinstance(each, document.Binary)]
+    if sum(sizes) != rest.size or min(sizes, default=0) < 0:
+        raise InvalidArgumentError(
+            f"binary_data_size is {quoted(sizes)}, but {rest.size} bytes follow the JSON"
+        )
+    inputs = {}
+    for name, given in request.inputs.items():
+        if isinstance(given, document.Binary):
+            data, rest = rest[: given.nbytes], rest[given.nbytes :]
+            given = raw.decode(data, given.dtype, given.shape, allowance)
+        inputs[name] = given
+    return inputs
+
+
+def _check_fits(call: Call, as_json: list[Tensor]) -> None:
+    """Before binary data the JSON cannot be streamed, since a header gives its length."""
+    most = sum(_BYTES_PER_ELEMENT * t.spec.size + 6 * t.spec.text_bytes for t in as_json)
+    try:
+        call.check_size(most, is_json=True)
+    except TensorOpsError as error:
+        raise type(error)("the JSON outputs are too large to go beside binary ones") from None
+
+
+def _reply(
+    model: str, id: str | None, outputs: Outputs, binary: dict[str, Body]
+) -> Iterator[Chunk]:
+    head = {"model_name": model, "model_version": models.VERSION, **({"id": id} if id else {})}
+    yield orjson.dumps(head)[:-1] + b',"outputs":['
+    for position, (name, tensor) in enumerate(outputs.items()):
+        about = {"name": name, "datatype": models.DATATYPES[tensor.dtype], "shape": tensor.shape}
+        yield b"," * bool(position) + orjson.dumps(about)[:-1]
+        if name in binary:
+            yield b',"parameters":{"binary_data_size":%d}}' % (binary[name].nbytes or 0)
+            continue
+        yield b',"data":'
+        yield from json.flat(
+            tensor.data.to_numpy() if tensor.dtype == dtypes.STRING else tensor.data
+        )
+        yield b"}"
+    yield b"]}"

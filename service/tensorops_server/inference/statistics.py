@@ -1,0 +1,50 @@
+"""Triton's statistics, read off the Prometheus metrics so that they too cover all workers."""
+
+from collections import Counter
+from typing import Any
+
+from tensorops.ops import OPS
+from tensorops_server.engine.metrics import Metrics
+from tensorops_server.inference import models
+
+_STAGES = {
+    "queue": "queue",
+    "compute_input": "decode",
+    "compute_infer": "compute",
+    "compute_output": "encode",
+}
+
+
+def statistics(metrics: Metrics, name: str = "", version: str = "") -> dict[str, Any]:
+    """Those of one model or, with no name, of all."""
+    names = [models.find(name, version).name] if name else list(OPS)
+    totals: Counter[tuple[str, str, str]] = Counter()
+    for family in metrics.registry.collect():
+        for sample in family.samples:
+            scale = 1e9 if sample.name.endswith("_sum") else 1
+            key = (sample.labels.get("op", ""), sample.name, sample.labels.get("stage", ""))
+            totals[key] += round(sample.value * scale)
+    return {"model_stats": [_of_model(each, totals) for each in names]}
+
+
+def _of_model(name: str, totals: Counter[tuple[str, str, str]]) -> dict[str, Any]:
+    count = totals[name, "tensorops_stage_seconds_count", "compute"]
+    stages = {
+        theirs: {"count": count, "ns": totals[name, "tensorops_stage_seconds_sum", ours]}
+        for theirs, ours in _STAGES.items()
+    }
+    outcomes = {
+        "success": {"count": count, "ns": sum(stage["ns"] for stage in stages.values())},
+        "fail": {"count": totals[name, "tensorops_errors_total", ""], "ns": 0},
+        "cache_hit": {"count": 0, "ns": 0},
+        "cache_miss": {"count": 0, "ns": 0},
+    }
+    return {
+        "name": name,
+        "version": models.VERSION,
+        "last_inference": 0,
+        "inference_count": count,
+        "execution_count": count,
+        "inference_stats": outcomes | stages,
+        "batch_stats": [],
+    }

@@ -1,0 +1,39 @@
+"""The cores and the memory that this process may use, inside a container or not."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    counts = [len(affinity(0)) if affinity else os.cpu_count() or 1]
+    quotas = [
+        *_read("", "cpu.max"),
+        *_read("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"),
+    ]
+    counts += [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit()]
+    return min(counts)
+
+
+def memory() -> int:
+    limits = [*_read("", "memory.max"), *_read("memory", "memory.limit_in_bytes")]
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([physical, *(int(limit) for (limit,) in limits if limit.isdigit())])
+
+
+def _read(controller: str, *names: str) -> Iterator[list[str]]:
+    """The words in these files, for our cgroup and each one above it. v2 has no controller name."""
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            for folder in (group, *group.parents):
+                with suppress(OSError):
+                    files = [_CGROUPS / controller / folder / name for name in names]
+                    yield " ".join(file.read_text() for file in files).split()

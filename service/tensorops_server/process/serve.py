@@ -1,0 +1,67 @@
+"""`tensorops serve`: check all that can be wrong with the settings, then start the workers."""
+
+import ipaddress
+import logging
+import ssl
+
+from tensorops import __version__
+from tensorops.errors import InvalidArgumentError
+from tensorops_server import backends
+from tensorops_server.engine import tracing
+from tensorops_server.engine.tokens import Tokens
+from tensorops_server.process import logs, ports
+from tensorops_server.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def serve(settings: Settings) -> None:
+    guarded = Tokens(settings).required or settings.tls_client_ca
+    tracing.exporter_name()
+    _check_tls(settings)
+    with (
+        ports.claim(settings.host, settings.http_port, "--http-port") as http,
+        ports.claim(settings.host, settings.grpc_port, "--grpc-port") as grpc,
+    ):
+        asked = "cpu" if (settings.backend, settings.device) == ("cpu", "auto") else settings.device
+        device = backends.choose_device(asked, settings.workers)
+        chosen = {"device": device, "backend": backends.choose_backend(settings.backend, device)}
+        host, http_port, grpc_port = *http.getsockname()[:2], grpc.getsockname()[1]
+        settings = settings.model_copy(
+            update={"host": host, "http_port": http_port, "grpc_port": grpc_port, **chosen}
+        )
+
+        logs.configure(settings.log_level)
+        log.info("starting", extra={"version": __version__, "workers": settings.workers, **chosen})
+        if not guarded and not ipaddress.ip_address(host).is_loopback:
+            log.warning("listening beyond loopback with no token: anyone who can connect can call")
+        secure = "s" if settings.tls_cert else ""
+        urls = {
+            "http": f"http{secure}://{ports.address(host, http_port)}",
+            "grpc": f"grpc{secure}://{ports.address(host, grpc_port)}",
+        }
+
+        def ready() -> None:
+            log.info("ready", extra=urls)
+
+        if settings.workers == 1:
+            from tensorops_server.process import worker
+
+            worker.run(settings, 0, ready)
+        else:
+            from tensorops_server.process import supervisor
+
+            supervisor.run(settings, ready)
+
+
+def _check_tls(settings: Settings) -> None:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    flags = "--tls-cert and --tls-key"
+    try:
+        if settings.tls_cert:
+            context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+        if settings.tls_client_ca:
+            flags = "--tls-client-ca"
+            context.load_verify_locations(settings.tls_client_ca)
+    except OSError as error:
+        raise InvalidArgumentError(f"{flags}: not usable, unencrypted PEM ({error})") from None

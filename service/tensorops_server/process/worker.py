@@ -1,0 +1,76 @@
+"""One server process: warm up, serve both ports from one engine, drain."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable
+
+import uvloop
+
+from tensorops_server import backends, machine
+from tensorops_server.backends.base import Backend
+from tensorops_server.engine.engine import Engine
+from tensorops_server.grpc import server as grpc_server
+from tensorops_server.inference import grpc as inference_grpc
+from tensorops_server.inference import rest as inference_rest
+from tensorops_server.process import ports
+from tensorops_server.rest.app import App
+from tensorops_server.rest.server import HttpServer
+from tensorops_server.settings import Settings
+
+log = logging.getLogger(__name__)
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_DEVICE_CHECK_SECONDS = 5
+
+
+def run(settings: Settings, index: int, ready: Callable[[], None]) -> None:
+    """`settings` has its host, ports, device and backend resolved."""
+    for number in STOP_SIGNALS:  # Until the ports are open there is nothing to drain.
+        signal.signal(number, lambda *_: os._exit(0))
+    threads = max((machine.cores() + settings.workers - 1 - index) // settings.workers, 1)
+    backend = backends.create(settings.backend, settings.device, index, threads)
+    backend.warm()
+    # The event loop must not wait long for the GIL, nor for a collection of all that torch and
+    # numba have imported.
+    sys.setswitchinterval(0.001)
+    gc.freeze()
+    if not uvloop.run(_serve(settings, backend, ready)):
+        os._exit(0)  # A normal exit would wait for the kernels of the calls that were cut off.
+
+
+async def _serve(settings: Settings, backend: Backend, ready: Callable[[], None]) -> bool:
+    stop = asyncio.Event()
+    for number in STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    engine = Engine(settings, backend)
+    app = App(engine)
+    inference_rest.add_routes(app)
+    listener = ports.listen(settings.host, settings.http_port)
+    http = HttpServer(app, settings, listener)
+    serving = asyncio.create_task(http.serve([listener]))
+    address = ports.address(settings.host, settings.grpc_port)
+    grpc = await grpc_server.start(engine, address, inference_grpc.services(engine))
+    ready()
+
+    watching = asyncio.create_task(_watch_device(engine))
+    await asyncio.wait([asyncio.create_task(stop.wait()), serving], return_when="FIRST_COMPLETED")
+    watching.cancel()
+    log.info("draining", extra={"calls": engine.calls_in_flight})
+    finished = await engine.drain()
+    if not finished:
+        log.warning("the drain timed out", extra={"calls": engine.calls_in_flight})
+    http.should_exit = True
+    await asyncio.gather(serving, grpc.stop(grace=2))
+    engine.close()
+    log.info("stopped")
+    return finished
+
+
+async def _watch_device(engine: Engine) -> None:
+    while engine.live:
+        await asyncio.sleep(_DEVICE_CHECK_SECONDS)
+        await engine.check_device()

@@ -1,0 +1,1 @@
+"""The REST transport. It only translates between HTTP and the engine."""

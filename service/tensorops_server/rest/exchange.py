@@ -1,0 +1,114 @@
+"""One call over raw ASGI. FastAPI's routing alone would take longer than a small call does."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from starlette.types import Receive, Scope, Send
+
+from tensorops.codecs.body import Body, Chunk
+from tensorops.dtypes import Bytes
+from tensorops.errors import InvalidArgumentError, TensorOpsError, UnsupportedFormatError, quoted
+from tensorops_server.engine.call import Call
+from tensorops_server.engine.engine import Engine
+from tensorops_server.engine.waiting import CallerGone
+from tensorops_server.rest import problems
+from tensorops_server.rest.problems import Headers, Rendered
+
+Handler = Callable[["Exchange"], Awaitable[tuple[Headers, Body]]]
+
+_WHOLE_BYTES = 256 << 10
+
+
+def read_headers(scope: Scope) -> dict[str, str]:
+    return {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+
+
+class Exchange:
+    def __init__(self, engine: Engine, op: str, scope: Scope, receive: Receive, send: Send) -> None:
+        self.headers = read_headers(scope)
+        self.query: bytes = scope["query_string"]
+        self.call = Call(engine, "rest", op, self.headers)
+        self._receive = receive
+        self._send = send
+        self._started = False
+
+    async def answer(
+        self, handle: Handler, render: Callable[[TensorOpsError], Rendered] = problems.render
+    ) -> None:
+        status = 200
+        try:
+            with self.call as call:
+                call.accept(self._timeout())
+                headers, body = await handle(self)
+                if body.nbytes is None or body.nbytes > _WHOLE_BYTES or body.computed:
+                    await self._stream(headers, body)
+                    return
+                whole = body.read()
+        except CallerGone:
+            return
+        except TensorOpsError as error:
+            if self._started:
+                return  # uvicorn closes the connection, which is all that can still be said.
+            status, headers, whole = render(error)
+        await self._start(status, headers, len(whole))
+        await self._send({"type": "http.response.body", "body": whole})
+
+    async def body(self, is_json: Callable[[bytes], bool]) -> Bytes:
+        """`is_json` tells from the first bytes whether the lower limit on JSON applies."""
+        coding = self.headers.get("content-encoding", "identity")
+        if coding.lower() != "identity":
+            raise UnsupportedFormatError(
+                f"Content-Encoding {quoted(coding)} is not supported; "
+                "a compressed .npz or Arrow body is"
+            )
+        length = self.headers.get("content-length")
+        declared = None if length is None else int(length)
+        received, json = 0, is_json(b"")
+        self.call.check_size(declared or 0, is_json=json)
+
+        async def read() -> tuple[bytes, bool]:
+            nonlocal received, json
+            message = await self._receive()
+            if message["type"] != "http.request":
+                raise CallerGone
+            chunk = message["body"]
+            json = json if received else is_json(chunk)
+            received += len(chunk)
+            if json:
+                self.call.check_size(declared or received, is_json=True)
+            return chunk, message["more_body"]
+
+        body = await self.call.receive(read, declared)
+        # Once the body is in, the only message left is the disconnect.
+        self.call.waiting.until_gone = partial(_next_message, self._receive)
+        return body
+
+    def _timeout(self) -> float | None:
+        text = self.headers.get("tensorops-timeout")
+        try:
+            if text is None or 0 <= float(text) <= 1e9:
+                return None if text is None else float(text)
+        except ValueError:
+            pass
+        raise InvalidArgumentError(f"Tensorops-Timeout: {quoted(text)} must be a number of seconds")
+
+    async def _start(self, status: int, headers: Headers, length: int | None) -> None:
+        self._started = True
+        raw = [(k.encode(), v.encode()) for k, v in headers + self.call.report.headers()]
+        if length is not None:
+            raw.append((b"content-length", b"%d" % length))
+        await self._send({"type": "http.response.start", "status": status, "headers": raw})
+
+    async def _stream(self, headers: Headers, body: Body) -> None:
+        def write(chunk: Chunk) -> Awaitable[None]:
+            return self._send(
+                {"type": "http.response.body", "body": chunk, "more_body": bool(chunk)}
+            )
+
+        await self.call.write(self._start(200, headers, body.nbytes))
+        await self.call.send(body, write)
+        await self.call.write(write(b""))
+
+
+async def _next_message(receive: Receive) -> None:
+    await receive()

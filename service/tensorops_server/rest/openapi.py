@@ -1,0 +1,195 @@
+"""The OpenAPI description of the op routes, derived from the op models."""
+
+import inspect
+from collections.abc import Collection
+from http import HTTPStatus
+from typing import Any
+
+from tensorops import codecs, dtypes
+from tensorops.ops import OPS, STEPS, Op
+from tensorops.ops.base import SPELLINGS
+from tensorops.ops.pipeline import MAX_STEPS
+from tensorops.tensor import MAX_RANK
+from tensorops_server.rest import problems
+
+Schema = dict[str, Any]
+
+DESCRIPTION = (
+    "unique, unstack, unfold and hash as a service. Each op takes one tensor, as JSON, NumPy or "
+    "Arrow bytes, and returns named tensors. Parameters go in the query, or beside `input` in a "
+    "JSON body, but not in both. `Accept` picks the reply's format."
+)
+
+EXAMPLES: dict[str, Schema] = {
+    "unique": {"input": [9, 4, 9, 6], "return_inverse": True, "return_counts": True},
+    "unstack": {"input": [[1, 2, 3], [4, 5, 6]], "axis": 1},
+    "stack": {"input": [[1, 4], [2, 5], [3, 6]], "axis": 1},
+    "unfold": {"input": [1, 2, 3, 4, 5], "axis": 0, "size": 3},
+    "fold": {"input": [[1, 2], [3, 4], [5, 6]], "axis": 0, "length": 4},
+    "hash": {"input": {"dtype": "int32", "data": [5, 8, 9], "lod": [[1, 2]]}, "num_hash": 2},
+    "hash_bucket": {"input": ["shoes", "socks"], "mod_by": 1000, "scheme": "tensorflow"},
+    "pipeline": {"input": [7, 8, 7], "steps": [{"op": "hash", "mod_by": 8}, {"op": "unique"}]},
+}
+
+_READ_OPTIONS: dict[str, Schema] = {
+    "dtype": {
+        "enum": list(dtypes.ALL),
+        "description": "What the input's bits are, for bfloat16 in .npy or Arrow. Never converts.",
+    },
+    "column": {"description": "The Arrow column to read, if there are several."},
+    "lists": {"enum": ["ragged", "dense"], "description": "How to read an Arrow List column."},
+}
+_BINARY = {"schema": {"type": "string", "format": "binary"}}
+_BINARY_CONTENT = {kind: _BINARY for kind in codecs.MEDIA_TYPES if kind != codecs.JSON}
+_REPLY_HEADERS = {
+    "Tensorops-Outputs": "The names of the arrays in the reply, in order.",
+    "Tensorops-Dtypes": "Their dtypes, in the same order.",
+    "Server-Timing": "Milliseconds spent in the queue, decoding, computing and encoding.",
+    "X-Request-Id": "The caller's own id, or a new one. The server's log has it too.",
+}
+
+
+def reference(name: str) -> Schema:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def record(properties: Schema, *required: str) -> Schema:
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+def _closed(properties: Schema, *required: str) -> Schema:
+    return record(properties, *required) | {"additionalProperties": False}
+
+
+def problem_response(status: int) -> Schema:
+    codes = [
+        code for code, own in problems.STATUS.items() if own == (415 if status == 406 else status)
+    ]
+    example = {
+        "title": HTTPStatus(status).phrase,
+        "status": status,
+        "code": codes[0],
+        "detail": "...",
+    }
+    content = {"schema": reference("Problem"), "example": {"type": "about:blank", **example}}
+    return {"description": " or ".join(codes), "content": {problems.MEDIA_TYPE: content}}
+
+
+def _schemas() -> Schema:
+    lengths = {"type": "array", "items": {"type": "integer", "minimum": 0}}
+    element = {"type": ["number", "boolean", "string"]}
+    tensor = {
+        "dtype": {"type": "string", "enum": list(dtypes.ALL)},
+        "shape": lengths | {"maxItems": MAX_RANK},
+        "data": {
+            "description": 'Flat or nested. Non-finite floats are "NaN", "Infinity", "-Infinity".',
+            "anyOf": [reference("Elements"), element],
+        },
+        "lod": {
+            "description": "Levels of sequence lengths over axis 0, outermost first.",
+            "type": "array",
+            "items": lengths,
+        },
+    }
+    text = {"type": "string"}
+    problem = {
+        "type": text,
+        "title": text,
+        "status": {"type": "integer"},
+        "code": {"type": "string", "enum": list(problems.STATUS)},
+        "detail": text,
+    }
+    steps = [
+        _closed({"op": {"const": name}, **parameters(kind)}, "op", *_required(kind))
+        for name, kind in STEPS.items()
+    ]
+    return {
+        "Elements": {
+            "type": "array",
+            "items": {"anyOf": [element, {"type": "array", "items": {}}]},
+        },
+        "InputTensor": {"anyOf": [reference("Elements"), _closed(tensor, "data")]},
+        "Tensor": _closed(tensor, "dtype", "shape", "data"),
+        "Problem": record(problem, *problem),
+        "Step": {"oneOf": steps},
+    }
+
+
+def _required(kind: type[Op[Any]]) -> list[str]:
+    return [name for name, field in kind.model_fields.items() if field.is_required()]
+
+
+def parameters(kind: type[Op[Any]]) -> Schema:
+    """By name, the schema of each parameter."""
+    if "steps" in kind.model_fields:
+        steps = {"type": "array", "items": reference("Step"), "minItems": 1, "maxItems": MAX_STEPS}
+        return {"steps": steps | {"description": kind.model_fields["steps"].description}}
+    schemas: Schema = kind.model_json_schema()["properties"]
+    for name, schema in schemas.items():
+        del schema["title"]
+        # Swagger UI would copy a default into the query, where it clashes with the body's value.
+        default = str(schema.pop("default", None))
+        notes = [] if default == "None" else [f"Default: `{default.lower()}`."]
+        notes += ["Required."] * (name in _required(kind))
+        notes += [f"Also spelled `{other}`." for other, own in SPELLINGS.items() if own == name]
+        schema["description"] = " ".join([schema["description"], *notes])
+    return schemas
+
+
+def _in_query(name: str, schema: Schema) -> Schema:
+    schema = dict(schema)
+    parameter = {"name": name, "in": "query", "description": schema.pop("description")}
+    if name == "steps":
+        return parameter | {"schema": {"type": "string", "contentMediaType": codecs.JSON}}
+    # A query leaves a parameter out for null, and spells a non-finite number as a word.
+    return parameter | {"schema": schema["anyOf"][0] if "anyOf" in schema else schema}
+
+
+def _operation(name: str, kind: type[Op[Any]]) -> Schema:
+    own = parameters(kind)
+    options = {key: {"type": "string", **schema} for key, schema in _READ_OPTIONS.items()}
+    request = {"schema": _closed({"input": reference("InputTensor"), **own}, "input")}
+    outputs = dict.fromkeys(kind.outputs, reference("Tensor"))
+    reply = _closed(outputs, *kind.outputs[: name in STEPS])
+    timeout = {
+        "name": "Tensorops-Timeout",
+        "in": "header",
+        "description": "Seconds after which the server drops the call.",
+        "schema": {"type": "number", "minimum": 0},
+    }
+    success = {
+        "description": "The outputs, by name.",
+        "headers": {
+            header: {"description": meaning, "schema": {"type": "string"}}
+            for header, meaning in _REPLY_HEADERS.items()
+        },
+        "content": {codecs.JSON: {"schema": reply}, **_BINARY_CONTENT},
+    }
+    failures = {
+        str(code): problem_response(code) for code in sorted({406, *problems.STATUS.values()})
+    }
+    return {
+        "tags": ["ops"],
+        "operationId": name,
+        "summary": inspect.getdoc(kind),
+        "parameters": [*(_in_query(*each) for each in (own | options).items()), timeout],
+        "requestBody": {
+            "required": True,
+            "content": {codecs.JSON: request | {"example": EXAMPLES[name]}, **_BINARY_CONTENT},
+        },
+        "responses": {"200": success, **failures},
+    }
+
+
+def add_ops(document: Schema) -> None:
+    document["components"]["schemas"].update(_schemas())
+    routes = {f"/v1/{name}": {"post": _operation(name, kind)} for name, kind in OPS.items()}
+    document["paths"] = routes | document["paths"]
+
+
+def add_security(document: Schema, open_paths: Collection[str]) -> None:
+    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    for path, methods in document["paths"].items():
+        for operation in methods.values() if path not in open_paths else ():
+            operation["security"] = [{}, {"token": []}]  # Only a server that has tokens needs one.
+            operation["responses"].setdefault("401", problem_response(401))

@@ -1,0 +1,44 @@
+"""Errors as HTTP: a status, headers, and RFC 9457 problem details."""
+
+from http import HTTPStatus
+
+import orjson
+
+from tensorops.errors import TensorOpsError, UnsupportedFormatError
+from tensorops_server.engine.report import RETRY_AFTER_SECONDS
+
+MEDIA_TYPE = "application/problem+json"
+STATUS = {
+    "invalid_argument": 400,
+    "invalid_type": 400,
+    "unsupported_format": 415,
+    "too_large": 413,
+    "unauthenticated": 401,
+    "unavailable": 503,
+    "deadline_exceeded": 504,
+    "internal": 500,
+}
+_HEADERS = {
+    "unauthenticated": [("www-authenticate", "Bearer")],
+    "unavailable": [("retry-after", str(RETRY_AFTER_SECONDS))],
+}
+
+Headers = list[tuple[str, str]]
+Rendered = tuple[int, Headers, bytes]
+
+
+class NotAcceptableError(UnsupportedFormatError):
+    """It is the reply's format that will not do, not the request's."""
+
+
+def render(error: TensorOpsError, status: int | None = None) -> Rendered:
+    status = status or (406 if isinstance(error, NotAcceptableError) else STATUS[error.code])
+    problem = {
+        "type": "about:blank",
+        "title": HTTPStatus(status).phrase,
+        "status": status,
+        "code": error.code,
+        "detail": str(error).encode(errors="backslashreplace").decode(),
+    }
+    headers = [("content-type", MEDIA_TYPE), *_HEADERS.get(error.code, ())]
+    return status, headers, orjson.dumps(problem)

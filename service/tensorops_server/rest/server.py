@@ -1,0 +1,82 @@
+"""uvicorn, on a socket that is already bound and with signals left to the worker."""
+
+import socket
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from tensorops_server.rest.app import App
+from tensorops_server.settings import Settings
+
+_MAX_HEAD_BYTES = 512 << 10
+# Longer than balancers keep an idle connection, so that it is never closed under a request.
+_IDLE_SECONDS = 75
+
+
+class _Protocol(HttpToolsProtocol):
+    """uvicorn would buffer a request's head without end, and wait for it for ever."""
+
+    _head_bytes: int | None = None
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._close_if_idle()
+
+    def on_message_begin(self) -> None:
+        self._head_bytes = 0
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = None
+        super().on_headers_complete()
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._head_bytes is not None:
+            self._head_bytes += len(data)
+            if self._head_bytes > _MAX_HEAD_BYTES and not self.transport.is_closing():
+                self.send_400_response("The request's head is too large.")
+        self._close_if_idle()
+
+    def _close_if_idle(self) -> None:
+        if self.cycle is None or self.cycle.response_complete:
+            self.timeout_keep_alive_task = self.loop.call_later(
+                self.timeout_keep_alive, self.timeout_keep_alive_handler
+            )
+
+
+class HttpServer(uvicorn.Server):
+    def __init__(self, app: App, settings: Settings, listener: socket.socket) -> None:
+        if hasattr(socket, "TCP_USER_TIMEOUT"):
+            # Closing a socket waits for a reader that has stopped, and keeps its reply in memory
+            # meanwhile. This has the kernel drop such a connection.
+            patience = int(1000 * settings.stall_timeout) + 1000
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, patience)
+        client_ca = settings.tls_client_ca
+        super().__init__(
+            uvicorn.Config(
+                app,
+                http=_Protocol,
+                ws="none",
+                lifespan="off",
+                interface="asgi3",
+                log_config=None,
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+                timeout_keep_alive=_IDLE_SECONDS,
+                timeout_graceful_shutdown=2,
+                ssl_certfile=settings.tls_cert,
+                ssl_keyfile=settings.tls_key,
+                ssl_ca_certs=str(client_ca) if client_ca else None,
+                ssl_cert_reqs=ssl.CERT_REQUIRED if client_ca else ssl.CERT_NONE,
+            )
+        )
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield

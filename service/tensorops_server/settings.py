@@ -1,0 +1,110 @@
+"""The server's settings. Each is a flag of `tensorops serve` and a `TENSOROPS_*` variable."""
+
+import os
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    FilePath,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
+
+from tensorops.errors import InvalidArgumentError, quoted
+
+Port = Annotated[int, Field(ge=0, le=65535)]
+Size = Annotated[ByteSize, Field(gt=0, lt=2**63)]
+Seconds = Annotated[float, Field(ge=0, le=86400)]
+Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=True, validate_default=True
+    )
+
+    host: str = "127.0.0.1"
+    """The address that both ports listen on."""
+    http_port: Port = 8000
+    """The REST port; 0 takes a free one."""
+    grpc_port: Port = 50051
+    """The gRPC port; 0 takes a free one."""
+    device: Annotated[str, Lower] = "auto"
+    """auto, cpu, cuda or cuda:N."""
+    backend: Annotated[Literal["auto", "cpu", "torch"], Lower] = "auto"
+    """auto is the tuned cpu backend on a CPU, and torch on a GPU."""
+    workers: Annotated[int, Field(ge=1, le=1024)] = 1
+    """Server processes. They share out the cores and the memory budget, or take a GPU each."""
+
+    max_request_bytes: Size = Field("2GiB")  # type: ignore[assignment]
+    """The largest request, after decompression too."""
+    max_json_bytes: Size = Field("64MiB")  # type: ignore[assignment]
+    """The largest JSON body."""
+    max_reply_bytes: Size = Field("4GiB")  # type: ignore[assignment]
+    """The largest reply, as predicted from the input's shape."""
+    memory_budget: Size | None = None
+    """Memory for the calls in flight, over all workers. By default, half of the container's."""
+    max_queue: Annotated[int, Field(ge=0)] = 64
+    """How many small calls, and how many large ones, may wait for memory in each worker."""
+    queue_timeout: Annotated[Seconds, Field(gt=0)] = 30
+    """Seconds that a call may wait for memory."""
+    stall_timeout: Annotated[Seconds, Field(gt=0)] = 20
+    """Seconds that a caller may take to send the next 64 KiB, or to read the next chunk."""
+    drain_delay: Seconds = 0
+    """Seconds to go on taking calls after SIGTERM, while unready, for a balancer to notice."""
+    drain_timeout: Seconds = 25
+    """Seconds that the calls in flight then get to finish."""
+    grpc_connection_age: Seconds = 0
+    """Seconds after which gRPC callers reconnect, and so find new replicas; 0 is never."""
+
+    token: SecretStr | None = None
+    """The bearer token that callers must send. Prefer the variable: flags show in ps."""
+    token_file: FilePath | None = None
+    """A file of accepted tokens, one a line. It is read again when it changes."""
+    tls_cert: FilePath | None = None
+    """A PEM certificate chain. It turns on TLS on both ports."""
+    tls_key: FilePath | None = None
+    """The PEM private key of that certificate."""
+    tls_client_ca: FilePath | None = None
+    """PEM certificates that callers' own must be signed by (mutual TLS)."""
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], Lower] = "info"
+    """info logs each failed call, and debug every call."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise ValueError("--tls-cert and --tls-key go together")
+        if self.tls_client_ca and not self.tls_cert:
+            raise ValueError("--tls-client-ca needs --tls-cert and --tls-key")
+        if self.http_port == self.grpc_port != 0:
+            raise ValueError(f"--http-port and --grpc-port are both {self.http_port}")
+        return self
+
+    @classmethod
+    def load(cls, flags: Mapping[str, str]) -> Self:
+        """Flags win over variables. An empty variable counts as unset."""
+        variables = {name: os.environ.get(variable(name)) for name in cls.model_fields}
+        try:
+            return cls.model_validate({k: v for k, v in variables.items() if v} | dict(flags))
+        except ValidationError as failure:
+            error = failure.errors()[0]
+            rule = error["msg"].removeprefix("Value error, ")
+            if not error["loc"]:
+                raise InvalidArgumentError(rule) from None
+            name = str(error["loc"][0])
+            source = flag(name) if name in flags else variable(name)
+            raise InvalidArgumentError(f"{source}={quoted(error['input'])}: {rule}") from None
+
+
+def variable(name: str) -> str:
+    return f"TENSOROPS_{name.upper()}"
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
