@@ -58,7 +58,7 @@ class Call:
                 name: autograd.attach(self._torch, array, self._stages, blocking)
                 for name, array in arrays.items()
             }
-        results = {
+        results: dict[str, Any] = {
             name: Ragged(array, outputs[name].lod) if outputs[name].lod else array
             for name, array in arrays.items()
         }

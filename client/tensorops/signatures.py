@@ -21,7 +21,7 @@ from typing import (
 )
 
 from tensorops.dtypes import Array
-from tensorops.ops import Op, Unique, Unstack
+from tensorops.ops import Op
 from tensorops.ops.hashing import Scheme
 from tensorops.results import Ragged, UniqueResult
 
@@ -73,7 +73,7 @@ class Method(Generic[Blocking, Awaited]):
 
 class OnDense(Protocol[P, A_co, T_co]):
     @overload
-    def __call__(  # type: ignore[overload-overlap]
+    def __call__(
         self, x: _Torch | Sequence[_Torch | None], /, *args: P.args, **kwargs: P.kwargs
     ) -> T_co: ...
     @overload
@@ -213,35 +213,17 @@ Steps: TypeAlias = tuple[Op[Any], ...]
 
 
 class PipelineCall(Protocol):
-    """Whether a ragged input stays ragged depends on every step, so there less is known."""
+    """Typed by the last step. An op's type argument describes dense NumPy results only."""
 
     @overload
-    def __call__(self, x: _Torch, /, *steps: *tuple[*Steps, Unique]) -> Found[Tensor]: ...
-    @overload
-    def __call__(self, x: _Torch, /, *steps: *tuple[*Steps, Unstack]) -> list[Tensor]: ...
-    @overload
-    def __call__(self, x: _Torch, /, *steps: *tuple[*Steps, Op[Array]]) -> Tensor: ...
-    @overload
-    def __call__(self, x: Ragged[object], /, *steps: *tuple[*Steps, Unique]) -> Found[Any]: ...
-    @overload
-    def __call__(self, x: Ragged[object], /, *steps: Op[Any]) -> Any: ...
+    def __call__(self, x: _Torch | Ragged[object], /, *steps: Op[Any]) -> Any: ...
     @overload
     def __call__(self, x: Dense, /, *steps: *tuple[*Steps, Op[R]]) -> R: ...
 
 
 class AwaitedPipelineCall(Protocol):
     @overload
-    def __call__(self, x: _Torch, /, *steps: *tuple[*Steps, Unique]) -> Later[Found[Tensor]]: ...
-    @overload
-    def __call__(self, x: _Torch, /, *steps: *tuple[*Steps, Unstack]) -> Later[list[Tensor]]: ...
-    @overload
-    def __call__(self, x: _Torch, /, *steps: *tuple[*Steps, Op[Array]]) -> Later[Tensor]: ...
-    @overload
-    def __call__(
-        self, x: Ragged[object], /, *steps: *tuple[*Steps, Unique]
-    ) -> Later[Found[Any]]: ...
-    @overload
-    def __call__(self, x: Ragged[object], /, *steps: Op[Any]) -> Later[Any]: ...
+    def __call__(self, x: _Torch | Ragged[object], /, *steps: Op[Any]) -> Later[Any]: ...
     @overload
     def __call__(self, x: Dense, /, *steps: *tuple[*Steps, Op[R]]) -> Later[R]: ...
 

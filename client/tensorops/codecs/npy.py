@@ -32,7 +32,7 @@ def decode(body: Bytes, options: ReadOptions, allowance: Allowance) -> Tensor:
 
 def decode_reply(body: Bytes, names: Sequence[str], dtype_names: Sequence[str]) -> Outputs:
     """Read files that lie back to back."""
-    flat = {}
+    flat: Outputs = {}
     for name, dtype in zip(names, dtype_names, strict=True):
         flat[name], end = _read(body, dtype, Allowance(), whole=len(flat) == len(names) - 1)
         body = body[end:]

@@ -52,7 +52,7 @@ class Exchange:
 
     async def next_message(self) -> bytes | None:
         message = await self._context.read()
-        return None if message is grpc.aio.EOF else bytes(message)  # type: ignore[attr-defined]
+        return None if message is grpc.aio.EOF else bytes(message)
 
     async def write(self, message: bytes) -> None:
         try:

@@ -11,6 +11,8 @@ from tensorops_server.inference import models
 
 T = TypeVar("T")
 
+_KINDS = {"dict": "an object", "list": "a list", "str": "a string", "int": "an integer", "bool": "true or false"}
+
 
 @dataclass(slots=True)
 class Binary:
@@ -67,6 +69,6 @@ def _field(owner: object, name: str, kind: type[T], default: T | None = None) ->
         raise InvalidArgumentError(f"expected a JSON object with {quoted(name)}")
     value = default if owner.get(name) is None else owner[name]
     if not isinstance(value, kind):
-        expected = {dict: "an object", list: "a list", str: "a string"}.get(kind, kind.__name__)
+        expected = _KINDS[kind.__name__]
         raise InvalidArgumentError(f"{quoted(name)} must be given, as {expected}")
     return value

@@ -26,7 +26,7 @@ def serve(settings: Settings) -> None:
         asked = "cpu" if (settings.backend, settings.device) == ("cpu", "auto") else settings.device
         device = backends.choose_device(asked, settings.workers)
         chosen = {"device": device, "backend": backends.choose_backend(settings.backend, device)}
-        host, http_port, grpc_port = *http.getsockname()[:2], grpc.getsockname()[1]
+        (host, http_port), grpc_port = http.getsockname()[:2], grpc.getsockname()[1]
         settings = settings.model_copy(
             update={"host": host, "http_port": http_port, "grpc_port": grpc_port, **chosen}
         )

@@ -35,8 +35,9 @@ def encode(outputs: Mapping[str, Tensor], *, one_row: bool = False, file: bool =
     with opener(sink, schema, options=pa.ipc.IpcWriteOptions(allow_64bit=True)) as writer:
         writer.write_batch(pa.record_batch([array for _, array in columns], schema=schema))
     bodies = [
-        pending.pop(getattr(piece, "address", 0), None)
-        or Body.of_bytes(memoryview(piece).cast("B"))
+        pending.pop(address)
+        if (address := getattr(piece, "address", 0)) in pending
+        else Body.of_bytes(memoryview(piece).cast("B"))
         for piece in sink.take()
         if len(piece)
     ]

@@ -1,0 +1,96 @@
+import functools
+
+import httpx
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import tensorops
+import tensorops_server
+from tests.support.callers import Sdk
+from tests.support.compose import Stack
+from tests.support.server import Server
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+BACKENDS = {"cpu": {"backend": "cpu"}, "torch": {"backend": "torch"}}
+if torch.cuda.is_available():
+    BACKENDS["cuda"] = {"backend": "torch", "device": "cuda"}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--compose",
+        action="store_true",
+        help="run the tests that use a shared server against the compose stack instead",
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--compose"):
+        for item in items:
+            if "shared" in item.fixturenames and not item.get_closest_marker("tools"):
+                item.add_marker("stack")
+
+
+@pytest.fixture(scope="session")
+def shared(request):
+    """Gives the one server with a backend that all tests share. It starts when first asked for."""
+
+    @functools.cache
+    def start(backend):
+        flags = BACKENDS[backend]
+        server = Stack(**flags) if request.config.getoption("--compose") else Server(**flags)
+        request.addfinalizer(server.__exit__)
+        return server
+
+    return start
+
+
+@pytest.fixture(scope="session", params=BACKENDS)
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def each_server(shared, backend):
+    return shared(backend)
+
+
+@pytest.fixture(scope="session")
+def server(shared):
+    """For what does not depend on the backend."""
+    return shared("cpu")
+
+
+@pytest.fixture(scope="session")
+def http(server):
+    with httpx.Client(base_url=server.http, timeout=60) as client:
+        yield client
+
+
+@pytest.fixture(params=["rest", "grpc"])
+def transport(request):
+    return request.param
+
+
+@pytest.fixture
+def each_client(each_server, transport):
+    with tensorops.Client(each_server.url(transport)) as client:
+        yield client
+
+
+@pytest.fixture
+def client(server, transport):
+    with tensorops.Client(server.url(transport)) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def embedded(backend):
+    """Called like those in `callers`."""
+    return Sdk(tensorops_server.embedded(**BACKENDS[backend]))

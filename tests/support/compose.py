@@ -1,0 +1,54 @@
+"""The compose stack, under a project name of its own and on free loopback ports."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+
+from tests.support.server import ROOT, Address
+
+
+class Stack(Address):
+    """Keywords are settings of the server. The image must have been built."""
+
+    def __init__(self, service="tensorops", *, memory_limit="0", **settings):
+        program = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
+        self._command = [*program, "-p", f"tensorops-test-{secrets.token_hex(4)}", "--profile", "*"]
+        settings |= {"published_http": 0, "published_grpc": 0, "memory_limit": memory_limit}
+        self._env = os.environ | {f"TENSOROPS_{k.upper()}": str(v) for k, v in settings.items()}
+        service = "gpu" if settings.get("device") == "cuda" else service
+        try:
+            self.compose("up", "--detach", "--wait", "--wait-timeout", "240", service)
+        except BaseException:
+            print(self.compose("logs", "--tail", "40"))
+            self.__exit__()
+            raise
+        http, grpc = (self.compose("port", service, port).strip() for port in ("8000", "50051"))
+        super().__init__(f"http://{http}", f"grpc://{grpc}")
+
+    def compose(self, *arguments):
+        return _output(*self._command, *arguments, env=self._env)
+
+    def containers(self, service):
+        return self.compose("ps", "--all", "--quiet", service).split()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.compose("down", "--volumes", "--timeout", "10")
+
+
+def docker(*arguments):
+    return _output("docker", *arguments)
+
+
+def inspect(container):
+    return json.loads(docker("inspect", container))[0]
+
+
+def _output(*command, env=None):
+    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,0 +1,193 @@
+"""Each op in plain Python, written from its definition. NumPy only holds and indexes elements."""
+
+import itertools
+import math
+
+import farmhash
+import mmh3
+import numpy as np
+import xxhash
+
+from tests.support.values import Value
+
+
+def run(op, x, **params):
+    return globals()[op](x, **params)
+
+
+def unique(
+    x,
+    sorted=True,
+    return_inverse=False,
+    return_counts=False,
+    return_index=False,
+    axis=None,
+    equal_nan=False,
+    consecutive=False,
+    index_dtype="int64",
+    per_sequence=False,
+):
+    items = x.array.reshape(-1) if axis is None else np.moveaxis(x.array, axis, 0)
+    rows = items.reshape(len(items), math.prod(items.shape[1:])).tolist()
+
+    def key(element, position):
+        if isinstance(element, str):
+            return element.encode()
+        return (1, 0 if equal_nan else position) if element != element else (0, element)
+
+    keys = [tuple(key(element, i) for element in row) for i, row in enumerate(rows)]
+    per_row = math.prod(x.array.shape[1:]) if axis is None else 1
+    sizes = [n * per_row for n in x.lod[-1]] if per_sequence else [len(keys)]
+    groups, lengths = [], []
+    for start, stop in itertools.pairwise(itertools.accumulate([0, *sizes])):
+        if consecutive:
+            own = [list(run) for _, run in itertools.groupby(range(start, stop), keys.__getitem__)]
+        else:
+            seen = {}
+            for i in range(start, stop):
+                seen.setdefault(keys[i], []).append(i)
+            own = list(seen.values())
+            if sorted:
+                own.sort(key=lambda places: keys[places[0]])
+        groups += own
+        lengths.append(len(own))
+
+    first = np.array([places[0] for places in groups], index_dtype)
+    inverse = [0] * len(keys)
+    for group, places in enumerate(groups):
+        for place in places:
+            inverse[place] = group
+    lod = [*x.lod[:-1], lengths] if per_sequence else []
+    values = items[first] if axis is None else np.moveaxis(items[first], 0, axis)
+    outputs = {"values": Value(values, lod)}
+    if return_inverse:
+        shape = x.array.shape if axis is None else len(keys)
+        outputs["inverse"] = Value(np.array(inverse, index_dtype).reshape(shape), x.lod)
+    if return_counts:
+        outputs["counts"] = Value(np.array([len(places) for places in groups], index_dtype), lod)
+    if return_index:
+        outputs["indices"] = Value(first, lod)
+    return outputs
+
+
+def _built(shape, dtype, element):
+    out = np.zeros(shape, dtype)
+    for index in itertools.product(*map(range, shape)):
+        out[index] = element(*index)
+    return out
+
+
+def unstack(x, axis=0, num=None):
+    a, axis = x.array, axis % x.array.ndim
+    shape = (a.shape[axis], *a.shape[:axis], *a.shape[axis + 1 :])
+    pieces = _built(shape, a.dtype, lambda i, *rest: a[(*rest[:axis], i, *rest[axis:])])
+    return {"pieces": Value(pieces)}
+
+
+def stack(x, axis=0):
+    a, axis = x.array, axis % x.array.ndim
+    shape = (*a.shape[1 : axis + 1], len(a), *a.shape[axis + 1 :])
+    output = _built(shape, a.dtype, lambda *at: a[(at[axis], *at[:axis], *at[axis + 1 :])])
+    return {"output": Value(output)}
+
+
+def unfold(x, axis, size, step=1, pad_before=0, pad_after=0, pad_value=0):
+    a, axis = x.array, axis % x.array.ndim
+    windows, counts, start = [], [], 0
+    for length in x.lod[-1] if x.lod else [a.shape[axis]]:
+        places = [None] * pad_before + list(range(start, start + length)) + [None] * pad_after
+        own = [places[at : at + size] for at in range(0, len(places) - size + 1, step)]
+        windows += own
+        counts.append(len(own))
+        start += length
+
+    def element(*at):
+        place = windows[at[axis]][at[-1]]
+        return pad_value if place is None else a[(*at[:axis], place, *at[axis + 1 : -1])]
+
+    shape = (*a.shape[:axis], len(windows), *a.shape[axis + 1 :], size)
+    return {"windows": Value(_built(shape, a.dtype, element), x.lod and [*x.lod[:-1], counts])}
+
+
+def fold(x, axis, length, step=1, reduce="sum"):
+    a = x.array
+    if a.dtype.kind == "c":
+        real, imag = (fold(Value(p), axis, length, step, reduce)["output"] for p in (a.real, a.imag))
+        out = np.empty(real.array.shape, a.dtype)
+        out.real, out.imag = real.array, imag.array
+        return {"output": Value(out)}
+    *shape, size = a.shape
+    axis %= len(shape)
+    count, shape[axis] = shape[axis], length
+
+    def element(*at):
+        terms = [
+            a[(*at[:axis], w, *at[axis + 1 :], at[axis] - w * step)]
+            for w in range(count)
+            if 0 <= at[axis] - w * step < size
+        ]
+        if a.dtype.kind in "iu":
+            low = np.iinfo(a.dtype).min
+            return (sum(map(int, terms)) - low) % 2 ** (8 * a.itemsize) + low
+        wide = np.float64 if a.itemsize == 8 else np.float32
+        total = wide(0)
+        for term in terms:
+            total += wide(term)
+        if reduce == "mean" and terms:
+            total /= wide(len(terms))
+        return math.nan if total != total else total
+
+    with np.errstate(all="ignore"):
+        return {"output": Value(_built(shape, a.dtype, element))}
+
+
+def hash(x, mod_by=100000, num_hash=1):
+    rows = [x.array[i, ...].tobytes() for i in range(len(x.array))]
+    flat = [xxhash.xxh64_intdigest(row, seed) % mod_by for row in rows for seed in range(num_hash)]
+    return {"buckets": Value(np.array(flat, np.int64).reshape(len(rows), num_hash, 1), x.lod)}
+
+
+def _spark_murmur3(data):
+    """mmh3 on the words that Spark absorbs, with the length mixed in again as Spark has it."""
+    whole = len(data) // 4 * 4
+    tail = [(byte - 256 * (byte > 127)).to_bytes(4, "little", signed=True) for byte in data[whole:]]
+    words = data[:whole] + b"".join(tail)
+    steps = [(16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)]
+    h = mmh3.hash(words, 42, signed=False)
+    for shift, factor in reversed(steps):  # The final mix can be undone.
+        h = h * pow(factor, -1, 2**32) % 2**32
+        h ^= h >> shift ^ h >> 2 * shift
+    h ^= len(words) ^ len(data)
+    for shift, factor in steps:
+        h = (h ^ h >> shift) * factor % 2**32
+    return h - 2**32 * (h >= 2**31)
+
+
+def hash_bucket(x, mod_by, scheme, return_signs=False):
+    def signed(element):
+        if scheme == "tensorflow":
+            return farmhash.fingerprint64(str(element))
+        if isinstance(element, str):
+            data = element.encode()
+        else:
+            data = element.to_bytes(8 if x.dtype == "int64" else 4, "little", signed=True)
+        if scheme == "spark_xxhash64":
+            return (xxhash.xxh64_intdigest(data, 42) + 2**63) % 2**64 - 2**63
+        return mmh3.hash(data) if scheme == "sklearn" else _spark_murmur3(data)
+
+    def shaped(flat, dtype):
+        return Value(np.array(flat, dtype).reshape(x.array.shape), x.lod)
+
+    hashes = [signed(element) for element in x.array.reshape(-1).tolist()]
+    buckets = [(abs(h) if scheme == "sklearn" else h) % mod_by for h in hashes]
+    outputs = {"buckets": shaped(buckets, np.int64)}
+    if return_signs:
+        outputs["signs"] = shaped([-1 if h < 0 else 1 for h in hashes], np.int8)
+    return outputs
+
+
+def pipeline(x, steps):
+    for step in steps:
+        outputs = run(x=x, **step)
+        x = next(iter(outputs.values()))
+    return outputs
