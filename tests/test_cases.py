@@ -66,7 +66,9 @@ def test_the_four_ops_on_handwritten_digits(caller):
     found = call("unique", Value(images), return_counts=True)
     values, counts = np.unique(images, return_counts=True)
     assert_same(found, {"values": Value(values), "counts": Value(counts)})
-    assert_same(call("unstack", Value(images), axis=2), {"pieces": Value(images.transpose(2, 0, 1))})
+    assert_same(
+        call("unstack", Value(images), axis=2), {"pieces": Value(images.transpose(2, 0, 1))}
+    )
     windows = np.lib.stride_tricks.sliding_window_view(images, 3, axis=1)[:, ::2]
     assert_same(call("unfold", Value(images), axis=1, size=3, step=2), {"windows": Value(windows)})
     rows = Value(images.reshape(-1, 64))

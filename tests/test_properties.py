@@ -18,7 +18,9 @@ from tests.support.values import FLOATS, INTEGERS, NUMERIC, REAL, STRING, Value,
 
 texts = st.one_of(
     st.text(max_size=5),
-    st.builds(str.__add__, st.sampled_from(["", "https://example/item/"]), st.text("a\0é", max_size=17)),
+    st.builds(
+        str.__add__, st.sampled_from(["", "https://example/item/"]), st.text("a\0é", max_size=17)
+    ),
 )
 shapes = arrays.array_shapes(min_dims=1, max_dims=4, min_side=0, max_side=4)
 
@@ -66,7 +68,12 @@ def check(call, op, x, **params):
 @pytest.fixture(params=["as-is", "tables", "sorts", "collisions"])
 def path(request):
     """Thresholds so low that tiny inputs take the paths of large ones, on three threads."""
-    patches = [(pool, "GRAIN", 1), (pool, "_threads", 3), (sorting, "ONE_BUCKET", 2)]
+    patches = [
+        (pool, "GRAIN", 1),
+        (pool, "_threads", 3),
+        (sorting, "ONE_BUCKET", 2),
+        (sorting, "_FEW", 1),
+    ]
     patches += {
         "as-is": [],
         "tables": [
@@ -88,14 +95,18 @@ def path(request):
 @given(data=st.data())
 def test_unique(embedded, path, data):
     ragged = data.draw(st.booleans())
-    lines = st.tuples(st.integers(0, 90)) | st.tuples(st.integers(0, 30), st.sampled_from([2, 9, 70]))
+    lines = st.tuples(st.integers(0, 90)) | st.tuples(
+        st.integers(0, 30), st.sampled_from([2, 9, 70])
+    )
     x = data.draw(values([*REAL, *FLOATS, "string", "string"], shapes | lines, ragged))
     flags = ["sorted", "return_inverse", "return_counts", "return_index", "equal_nan"]
     params = {flag: data.draw(st.booleans(), flag) for flag in flags}
     params["axis"] = data.draw(st.none() | (st.just(0) if ragged else axes(x)))
     params["consecutive"] = data.draw(st.sampled_from([False, False, False, True]))
     params["per_sequence"] = ragged and data.draw(st.booleans())
-    check(embedded, "unique", x, index_dtype=data.draw(st.sampled_from(["int32", "int64"])), **params)
+    check(
+        embedded, "unique", x, index_dtype=data.draw(st.sampled_from(["int32", "int64"])), **params
+    )
 
 
 @pytest.mark.parametrize("path", ["as-is", "sorts"], indirect=True)
@@ -152,7 +163,9 @@ class TestLayoutAndHashes:
 @pytest.mark.parametrize("scheme", ["tensorflow", "sklearn", "spark_hash", "spark_xxhash64"])
 def test_hash_bucket_of_strings_of_every_length(embedded, scheme):
     rng = np.random.default_rng(0)
-    words = ["".join(map(chr, rng.integers(top, size=n))) for n in range(300) for top in (128, 2000)]
+    words = [
+        "".join(map(chr, rng.integers(top, size=n))) for n in range(300) for top in (128, 2000)
+    ]
     check(embedded, "hash_bucket", Value(np.array(words, STRING)), mod_by=2**63 - 1, scheme=scheme)
 
 

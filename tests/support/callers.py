@@ -49,7 +49,9 @@ def raise_problem(response):
     if response.status_code != 200:
         problem = response.json()
         assert response.headers["content-type"] == "application/problem+json"
-        assert response.status_code == problem["status"] == HTTP_STATUS.get(problem["code"]), problem
+        assert response.status_code == problem["status"] == HTTP_STATUS.get(problem["code"]), (
+            problem
+        )
         raise RefusedError(problem["code"], problem["detail"])
     return response
 
@@ -80,7 +82,9 @@ class Rest:
         elif kind in (formats.STREAM, formats.FILE):
             body = formats.ipc(formats.to_arrow(x), file=kind == formats.FILE)
         else:
-            body = formats.npy(x.array) if kind == formats.NPY else formats.npz(**formats.flattened(x))
+            body = (
+                formats.npy(x.array) if kind == formats.NPY else formats.npz(**formats.flattened(x))
+            )
             query |= {"dtype": "bfloat16"} if x.dtype == "bfloat16" else {}
         headers = {"content-type": kind, "accept": kind}
         response = raise_problem(
@@ -129,11 +133,15 @@ class Grpc:
         tensors = {field.name: tensor for field, tensor in response.ListFields()}
         if op == "pipeline":
             names = STEPS[last_op(op, params)].outputs
-            tensors = {name: response.outputs[name] for name in sorted(response.outputs, key=names.index)}
+            tensors = {
+                name: response.outputs[name] for name in sorted(response.outputs, key=names.index)
+            }
         if self._arrow:
             return {name: formats.read_arrow(t.data)[name] for name, t in tensors.items()}
         return {
-            name: Value(formats.read_raw(t.data, t.dtype, t.shape), [list(n.lengths) for n in t.lod])
+            name: Value(
+                formats.read_raw(t.data, t.dtype, t.shape), [list(n.lengths) for n in t.lod]
+            )
             for name, t in tensors.items()
         }
 
@@ -187,7 +195,9 @@ class Sdk:
             shape = np.delete(x.array.shape, params.get("axis", 0)) if not result else ()
             named = {"pieces": np.stack(result) if result else np.empty((0, *shape), x.array.dtype)}
         else:
-            named = dict(zip(names, result if isinstance(result, tuple) else [result], strict=False))
+            named = dict(
+                zip(names, result if isinstance(result, tuple) else [result], strict=False)
+            )
         return {
             name: Value(out.values, out.lod) if isinstance(out, tensorops.Ragged) else Value(out)
             for name, out in named.items()

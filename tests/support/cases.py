@@ -127,7 +127,9 @@ def layout():
     yield Case("fold", x, {"axis": 0, "length": 4}, {"output": value([1, 5, 9, 6])})
     yield Case("unfold", value(7), {"axis": 0, "size": 1}, {"windows": value([7])})
     yield by_oracle("fold", value([[100, 100], [100, 100]], "int8"), axis=0, length=3)
-    yield by_oracle("fold", Value(uniform((3, 4), "float16")), axis=0, length=9, step=2, reduce="mean")
+    yield by_oracle(
+        "fold", Value(uniform((3, 4), "float16")), axis=0, length=9, step=2, reduce="mean"
+    )
     yield by_oracle("unstack", Value(np.arange(2).reshape((1,) * 31 + (2,))), axis=-1)
     for dtype in NUMERIC:
         x = Value(uniform((4, 3), dtype))
@@ -143,7 +145,9 @@ UNFOLDS = [((5, 5), 0, 5, 1), ((5, 0), 0, 5, 1), ((12,), -1, 2, 5), ((10, 10), 1
 def hashes():
     def case(x, mod_by, flat):
         buckets = np.array(flat.split(), np.int64).reshape(len(x.array), 2, 1)
-        return Case("hash", x, {"mod_by": mod_by, "num_hash": 2}, {"buckets": Value(buckets, x.lod)})
+        return Case(
+            "hash", x, {"mod_by": mod_by, "num_hash": 2}, {"buckets": Value(buckets, x.lod)}
+        )
 
     ids = [[5], [8], [9], [5], [0], [0], [1], [7]]
     flat = "3481 7475 1719 5986 8473 694 3481 7475 4372 9456 4372 9456 6897 3218 9038 7951"
@@ -215,7 +219,16 @@ def pipelines():
 
 CASES = {
     group.__name__: list(group())
-    for group in (unique_as_torch, unique_by_hand, unique_options, layout, hashes, vectors, ragged, pipelines)
+    for group in (
+        unique_as_torch,
+        unique_by_hand,
+        unique_options,
+        layout,
+        hashes,
+        vectors,
+        ragged,
+        pipelines,
+    )
 }
 
 ids, floats, batch = value([1, 2, 3]), value([1, 2, 3], "float32"), value([1, 2, 3], lod=[[1, 2]])

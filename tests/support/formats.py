@@ -59,7 +59,9 @@ def read_numpy(response):
         arrays = [np.load(file) for _ in names]
         assert not file.read()
     dtypes = response.headers["tensorops-dtypes"].split(",")
-    arrays = [a.view(BFLOAT16) if d == "bfloat16" else a for a, d in zip(arrays, dtypes, strict=True)]
+    arrays = [
+        a.view(BFLOAT16) if d == "bfloat16" else a for a, d in zip(arrays, dtypes, strict=True)
+    ]
     return joined(dict(zip(names, arrays, strict=True)))
 
 

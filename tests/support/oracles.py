@@ -112,7 +112,9 @@ def unfold(x, axis, size, step=1, pad_before=0, pad_after=0, pad_value=0):
 def fold(x, axis, length, step=1, reduce="sum"):
     a = x.array
     if a.dtype.kind == "c":
-        real, imag = (fold(Value(p), axis, length, step, reduce)["output"] for p in (a.real, a.imag))
+        real, imag = (
+            fold(Value(p), axis, length, step, reduce)["output"] for p in (a.real, a.imag)
+        )
         out = np.empty(real.array.shape, a.dtype)
         out.real, out.imag = real.array, imag.array
         return {"output": Value(out)}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
@@ -37,11 +38,13 @@ class Body:
         return cls.of_array(np.frombuffer(data, np.uint8))
 
     @classmethod
-    def of_array(cls, array: Array) -> Body:
+    def of_array(cls, array: Array, header: bytes = b"") -> Body:
         """The row-major bytes of an array. A strided one is copied a chunk at a time."""
-        if array.flags.c_contiguous and array.nbytes <= _GATHER_BYTES:
-            return cls((array.tobytes(),), array.nbytes)
-        return cls(_array_pieces(array), array.nbytes, not array.flags.c_contiguous)
+        size = array.nbytes
+        if size <= _GATHER_BYTES:
+            return cls((header, array.tobytes()), len(header) + size)
+        pieces = chain((header,), _array_pieces(array))
+        return cls(pieces, len(header) + size, not array.flags.c_contiguous)
 
     @classmethod
     def of_tensor(cls, tensor: Tensor) -> Body:
@@ -57,7 +60,7 @@ class Body:
         for body in bodies:
             total = None if total is None or body.nbytes is None else total + body.nbytes
             computed |= body.computed
-        return cls((piece for body in bodies for piece in body.pieces), total, computed)
+        return cls(chain(*[body.pieces for body in bodies]), total, computed)
 
     def __iter__(self) -> Iterator[Chunk]:
         """The pieces, with small ones gathered so that each chunk is worth a write."""

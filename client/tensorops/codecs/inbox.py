@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tensorops.codecs.body import Chunk
 from tensorops.dtypes import Bytes
 from tensorops.errors import InvalidArgumentError
 
@@ -16,12 +17,12 @@ class Inbox:
         self._view = self._buffer.data
         self.filled = 0
 
-    def capacity_for(self, chunk: bytes) -> int:
+    def capacity_for(self, chunk: Chunk) -> int:
         """The size that the buffer will have once `chunk` is in it."""
         end = self.filled + len(chunk)
         return max(end, 2 * self.filled) if end > self._buffer.size else self._buffer.size
 
-    def add(self, chunk: bytes) -> None:
+    def add(self, chunk: Chunk) -> None:
         end = self.filled + len(chunk)
         if end > self._buffer.size:
             if self._declared is not None:

@@ -96,13 +96,12 @@ def _parse_header(header: bytes) -> tuple[Shape, bool, np.dtype[Any]]:
 
 def encode(outputs: Mapping[str, Tensor]) -> Body:
     """One file per tensor and per level of lod, back to back."""
-    return Body.join([part for tensor in split_lod(outputs).values() for part in file(tensor)])
+    return Body.join([file(tensor) for tensor in split_lod(outputs).values()])
 
 
-def file(tensor: Tensor) -> tuple[Body, Body]:
-    """The header and the data of one .npy."""
+def file(tensor: Tensor) -> Body:
     if tensor.dtype != dtypes.STRING:
-        return _header(_DESCRIPTIONS[tensor.dtype], tensor.shape), Body.of_array(tensor.data)
+        return Body.of_array(tensor.data, _header(_DESCRIPTIONS[tensor.dtype], tensor.data.shape))
     strings: Strings = tensor.data
     if strings.ends_in_nul():
         raise UnsupportedFormatError(
@@ -110,14 +109,14 @@ def file(tensor: Tensor) -> tuple[Body, Body]:
         )
     width = pc.max(pc.utf8_length(strings.to_arrow())).as_py() or 1
     data = Body(_padded(strings, width), 4 * width * strings.size, computed=True)
-    return _header(f"<U{width}", tensor.shape), data
+    return Body.join([Body.of_bytes(_header(f"<U{width}", tensor.shape)), data])
 
 
-def _header(description: str, shape: Shape) -> Body:
+@lru_cache(maxsize=2048)
+def _header(description: str, shape: Shape) -> bytes:
     text = f"{{'descr': '{description}', 'fortran_order': False, 'shape': {shape}, }}"
     size = len(text) + 1 + -(len(text) + 11) % 64
-    header = b"%b\1\0%b%b\n" % (MAGIC, size.to_bytes(2, "little"), text.ljust(size - 1).encode())
-    return Body((header,), len(header))
+    return b"%b\1\0%b%b\n" % (MAGIC, size.to_bytes(2, "little"), text.ljust(size - 1).encode())
 
 
 def _padded(strings: Strings, width: int) -> Iterator[Chunk]:

@@ -98,7 +98,7 @@ def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Bytes:
 
 
 def encode(outputs: Mapping[str, Tensor]) -> Body:
-    files = {name: Body.join(npy.file(tensor)) for name, tensor in split_lod(outputs).items()}
+    files = {name: npy.file(tensor) for name, tensor in split_lod(outputs).items()}
     at_least = sum(file.nbytes or 0 for file in files.values())
     return Body(_zipped(files), None, computed=True, at_least=at_least)
 

@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tensorops.codecs import arrow
-from tensorops.codecs.body import Body
+from tensorops.codecs.body import Body, Chunk
 from tensorops.codecs.reading import Allowance, ReadOptions
 from tensorops.dtypes import Bytes
 from tensorops.errors import InvalidArgumentError, quoted
@@ -107,6 +107,25 @@ def write_stream(
         headers.append(header)
         bodies.append(body)
     return headers, Body.join(bodies)
+
+
+def write_chunk(chunk: Chunk) -> bytes:
+    """A serialised RunRequest or RunResponse. protobuf would copy the data three more times."""
+    return b"".join((_chunk_prefix(len(chunk)), chunk))
+
+
+def read_chunk(message: bytes) -> memoryview | None:
+    """The data of a message that is a chunk and nothing else. Any other needs parsing."""
+    for start in range(2, 7):
+        if start <= len(message) and message[:start] == _chunk_prefix(len(message) - start):
+            return memoryview(message)[start:]
+    return None
+
+
+def _chunk_prefix(size: int) -> bytes:
+    """The field's tag, and its size as a varint."""
+    *low, high = [size >> shift & 0x7F for shift in range(0, size.bit_length() or 1, 7)]
+    return bytes([pb.RunRequest.CHUNK_FIELD_NUMBER << 3 | 2, *(bits | 0x80 for bits in low), high])
 
 
 def stream_size(headers: Iterable[pb.TensorHeader]) -> int:

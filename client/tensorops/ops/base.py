@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -16,9 +17,11 @@ SPELLINGS = {"dim": "axis", "dimension": "axis", "hash_size": "mod_by"}
 
 
 def _plain(value: Any) -> Any:
+    if value is None or isinstance(value, int):
+        return value
     if isinstance(value, np.generic):
         return value.item()
-    if not isinstance(value, int) and hasattr(value, "__index__") and np.ndim(value) == 0:
+    if hasattr(value, "__index__") and np.ndim(value) == 0:
         try:
             return operator.index(value)
         except TypeError:
@@ -75,16 +78,23 @@ class Op(BaseModel, Generic[Result_co]):
 
     def given(self) -> dict[str, Any]:
         """The parameters that differ from their defaults."""
-        fields = type(self).model_fields
+        defaults = self._defaults()
         return {
             name: value
             for name, value in self.__dict__.items()
             # By type too: a pad_value of -0.0 is not the default 0.
-            if (type(value), value) != (type(fields[name].default), fields[name].default)
+            if (type(value), value) != defaults[name]
         }
 
     @classmethod
-    def _respelled(cls, params: Mapping[str, Any]) -> dict[str, Any]:
+    @cache
+    def _defaults(cls) -> dict[str, tuple[type, Any]]:
+        return {name: (type(each.default), each.default) for name, each in cls.model_fields.items()}
+
+    @classmethod
+    def _respelled(cls, params: Mapping[str, Any]) -> Mapping[str, Any]:
+        if params.keys().isdisjoint(SPELLINGS):
+            return params
         spelled: dict[str, str] = {}
         for key in params:
             name = SPELLINGS[key] if SPELLINGS.get(key) in cls.model_fields else key

@@ -11,7 +11,7 @@ from google.rpc import error_details_pb2, status_pb2
 
 from tensorops import errors
 from tensorops.codecs import proto
-from tensorops.codecs.body import CHUNK_BYTES
+from tensorops.codecs.body import CHUNK_BYTES, Chunk
 from tensorops.codecs.inbox import Inbox
 from tensorops.codecs.reading import Allowance
 from tensorops.tensor import Outputs
@@ -57,6 +57,7 @@ class _Channel:
             credentials = grpc.ssl_channel_credentials(*pems)
             self._channel = api.secure_channel(url.netloc, credentials, _OPTIONS)
         self._stub: Any = TensorOpsStub(self._channel)  # type: ignore[no-untyped-call]
+        self._run = self._channel.stream_stream(f"/{proto.SERVICE}/Run")  # Of serialised messages.
 
     def _start_unary(self, request: Request, timeout: float | None) -> Any:
         rpc, request_type, _ = proto.RPCS[request.op.name]
@@ -65,17 +66,17 @@ class _Channel:
         return getattr(self._stub, rpc)(message, timeout=timeout, metadata=self._metadata)
 
     def _start_stream(self, request: Request, timeout: float | None) -> Any:
-        return self._stub.Run(self._parts(request), timeout=timeout, metadata=self._metadata)
+        return self._run(self._parts(request), timeout=timeout, metadata=self._metadata)
 
     def _start_info(self, timeout: float | None) -> Any:
         return self._stub.Info(pb.InfoRequest(), timeout=timeout, metadata=self._metadata)
 
-    def _parts(self, request: Request) -> Iterator[pb.RunRequest]:
+    def _parts(self, request: Request) -> Iterator[bytes]:
         headers, body = proto.write_stream({"input": request.x})
         op = {request.op.name: proto.write_params(request.op)}
-        yield pb.RunRequest(header={"op": op, "tensors": headers})
+        yield pb.RunRequest(header={"op": op, "tensors": headers}).SerializeToString()
         for chunk in self._endpoint.sending(body):
-            yield pb.RunRequest(chunk=bytes(chunk))
+            yield proto.write_chunk(chunk)
 
     @contextmanager
     def _translating(self) -> Iterator[None]:
@@ -91,13 +92,16 @@ class _StreamedReply:
         self._headers: list[pb.TensorHeader] = []
         self._inbox = Inbox(0)
 
-    def add(self, part: pb.RunResponse) -> None:
-        if part.HasField("header"):
-            self._headers = list(part.header.tensors)
-            self._inbox = Inbox(proto.stream_size(self._headers))
-        else:
-            self._inbox.add(part.chunk)
-            self._progress("receive", self._inbox.filled, proto.stream_size(self._headers))
+    def add(self, message: bytes) -> None:
+        chunk: Chunk | None = proto.read_chunk(message)
+        if chunk is None:
+            part = pb.RunResponse.FromString(message)
+            if part.HasField("header"):
+                self._headers = list(part.header.tensors)
+                self._inbox = Inbox(proto.stream_size(self._headers))
+            chunk = part.chunk
+        self._inbox.add(chunk)
+        self._progress("receive", self._inbox.filled, proto.stream_size(self._headers))
 
     def outputs(self) -> Outputs:
         return proto.read_stream(self._headers, self._inbox.contents(), Allowance())

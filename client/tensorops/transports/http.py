@@ -5,8 +5,10 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 import orjson
@@ -72,7 +74,7 @@ class _Exchange:
     def _request(self, method: str, path: str, content: Any) -> httpx.Request:
         return httpx.Request(
             method,
-            self._endpoint.url.rstrip("/") + path,
+            _parsed(self._endpoint.url.rstrip("/") + path),
             headers=self._headers,
             content=content,
             extensions={"timeout": self._timeouts},
@@ -124,6 +126,9 @@ class _Exchange:
             raise errors.InternalError(f"{self._endpoint.url} is no tensorops server") from error
 
 
+_parsed = lru_cache(maxsize=256)(httpx.URL)
+
+
 async def _awaited(chunks: Iterable[Chunk]) -> AsyncIterator[Chunk]:
     for chunk in chunks:
         yield chunk
@@ -135,7 +140,7 @@ def _problem(response: httpx.Response, body: Bytes) -> errors.TensorOpsError:
         error = errors.BY_CODE[problem["code"]](problem["detail"])
     except (ValueError, KeyError, TypeError):
         kind = _BY_STATUS.get(response.status_code, errors.InternalError)
-        error = kind(f"{response.url.netloc.decode()} answered HTTP {response.status_code}")
+        error = kind(f"the server or a proxy answered HTTP {response.status_code}")
     if isinstance(error, errors.UnavailableError):
         with suppress(ValueError):
             error.retry_after = int(response.headers.get("retry-after", "0"))
@@ -151,6 +156,7 @@ def _outputs(response: httpx.Response, body: Bytes) -> Outputs:
 
 
 def _options(endpoint: Endpoint) -> dict[str, Any]:
+    """For httpx's transports. Its clients would add cookies and more, a quarter of a small call."""
     try:
         tls = ssl.create_default_context(cafile=endpoint.ca_file)
         if endpoint.cert_file:
@@ -158,13 +164,15 @@ def _options(endpoint: Endpoint) -> dict[str, Any]:
     except ssl.SSLError as error:
         raise errors.InvalidArgumentError(f"the TLS files are not usable PEM: {error}") from None
     limits = httpx.Limits(max_connections=_CONNECTIONS, max_keepalive_connections=_CONNECTIONS)
-    return {"verify": tls, "limits": limits}
+    url = urlsplit(endpoint.url)
+    proxy = None if proxy_bypass(url.netloc) else getproxies().get(url.scheme)
+    return {"verify": tls, "limits": limits, "proxy": proxy}
 
 
 class HttpTransport:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._client = httpx.Client(**_options(endpoint))
+        self._pool = httpx.HTTPTransport(**_options(endpoint))
 
     def call(self, request: Request, timeout: float | None) -> Outputs:
         exchange = _Exchange(self._endpoint, timeout)
@@ -177,7 +185,7 @@ class HttpTransport:
             return dict(orjson.loads(self._send(exchange, exchange.get("/v1/info"))[1].data))
 
     def _send(self, exchange: _Exchange, request: httpx.Request) -> tuple[httpx.Response, Bytes]:
-        response = self._client.send(request, stream=True)
+        response = self._pool.handle_request(request)
         try:
             exchange.begin(response)
             for chunk in response.iter_raw():
@@ -187,13 +195,13 @@ class HttpTransport:
         return response, exchange.body(response)
 
     def close(self) -> None:
-        self._client.close()
+        self._pool.close()
 
 
 class AsyncHttpTransport:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._client = httpx.AsyncClient(**_options(endpoint))
+        self._pool = httpx.AsyncHTTPTransport(**_options(endpoint))
         # Calls wait here, because httpx's pool takes quadratic time in those that wait in it.
         self._slots = asyncio.Semaphore(_CONNECTIONS)
 
@@ -212,7 +220,7 @@ class AsyncHttpTransport:
     async def _send(
         self, exchange: _Exchange, request: httpx.Request
     ) -> tuple[httpx.Response, Bytes]:
-        response = await self._client.send(request, stream=True)
+        response = await self._pool.handle_async_request(request)
         try:
             exchange.begin(response)
             async for chunk in response.aiter_raw():
@@ -222,4 +230,4 @@ class AsyncHttpTransport:
         return response, exchange.body(response)
 
     async def close(self) -> None:
-        await self._client.aclose()
+        await self._pool.aclose()

@@ -1,5 +1,7 @@
 """The life of one call, the same on every transport: accept, receive, run, encode, send."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -23,7 +25,7 @@ from tensorops_server.engine.waiting import Waiting
 
 T = TypeVar("T")
 Decoder = Callable[[Allowance], tuple[Op[Any], Tensor]]
-Reader = Callable[[], Awaitable[tuple[bytes, bool]]]
+Reader = Callable[[], Awaitable[tuple[Chunk, bool]]]
 """Gives the next chunk of a body, and whether more may follow."""
 
 # Work on so few bytes takes less time than handing it to a thread and back, so it is the one
@@ -41,7 +43,7 @@ class Call:
     def __init__(self, engine: Engine, transport: str, op: str, headers: Mapping[str, str]) -> None:
         self.engine = engine
         self.report = Report(engine, transport, op, headers)
-        self.waiting = Waiting()
+        self.waiting = Waiting(engine.watchdog)
         self._authorization = headers.get("authorization")
         self._share = Share()
         self._held = 0
@@ -199,7 +201,9 @@ class Call:
                 "ask for Arrow"
             )
         self._tiny = self._tiny and size <= _TINY_BYTES
-        return Body.of_bytes(await self._work("encode", body.read)) if self._tiny else body
+        if self._tiny and body.computed:
+            return Body.of_bytes(await self._work("encode", body.read))
+        return body
 
     async def send(self, body: Body, write: Callable[[Chunk], Awaitable[Any]]) -> None:
         """Write the chunks of `body` as the caller takes them."""

@@ -14,6 +14,7 @@ from tensorops_server.engine.admission import Admission
 from tensorops_server.engine.json_process import JsonProcess
 from tensorops_server.engine.metrics import Metrics
 from tensorops_server.engine.tokens import Tokens
+from tensorops_server.engine.waiting import Watchdog
 from tensorops_server.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 _HOST_SHARE = 0.5
 _DEVICE_SHARE = 0.8
 _PROTOBUF_MAX_BYTES = 2**31 - 1
-_GAUGE_SECONDS = 0.02
+_METRICS_SECONDS = 0.1
 
 
 class Engine:
@@ -36,13 +37,14 @@ class Engine:
         exporter = tracing.exporter_name()
         self.tracing = tracing.Tracing(exporter) if exporter else None
         self.json = JsonProcess()
+        self.watchdog = Watchdog()
 
         budget = (settings.memory_budget or int(machine.memory() * _HOST_SHARE)) // settings.workers
         if backend.memory:
             budget = min(budget, int(backend.memory * _DEVICE_SHARE))
-        self.admission = Admission(budget, settings.max_queue, self._schedule_gauges)
+        self.admission = Admission(budget, settings.max_queue, self.schedule_metrics)
         self.metrics.budget.set(budget)
-        self._gauges_due = False
+        self._metrics_due = False
         # gRPC tells a message's size only once it has read all of it. So a few are read at a
         # time, and none may be so large that those few would threaten the budget.
         self.unsized_reads = asyncio.Semaphore(4)
@@ -71,13 +73,14 @@ class Engine:
         }
         return compute.describe(self.backend, limits)
 
-    def _schedule_gauges(self) -> None:
-        if not self._gauges_due:
-            self._gauges_due = True
-            asyncio.get_running_loop().call_later(_GAUGE_SECONDS, self.publish_gauges)
+    def schedule_metrics(self) -> None:
+        if not self._metrics_due:
+            self._metrics_due = True
+            asyncio.get_running_loop().call_later(_METRICS_SECONDS, self.publish_metrics)
 
-    def publish_gauges(self) -> None:
-        self._gauges_due = False
+    def publish_metrics(self) -> None:
+        self._metrics_due = False
+        self.metrics.flush()
         self.metrics.bytes_in_flight.set(self.admission.used)
         self.metrics.queue_depth.set(self.admission.waiting)
 

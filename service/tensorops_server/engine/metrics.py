@@ -1,8 +1,10 @@
 """Prometheus metrics. With several workers, any one of them reports the sum over all."""
 
+import math
 import os
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Mapping
-from functools import cache
 
 from prometheus_client import (
     CollectorRegistry,
@@ -34,25 +36,44 @@ class Metrics:
         self.queue_depth = gauge("queue_depth", "Calls that wait for memory.")
         self.bytes_in_flight = gauge("bytes_in_flight", "Memory that calls have reserved.")
         self.budget = gauge("budget_bytes", "Memory that calls may reserve.")
-        calls = Counter("tensorops_calls", "Calls that ended.", ["op", "transport"], registry=own)
+        self._calls = Counter(
+            "tensorops_calls", "Calls that ended.", ["op", "transport"], registry=own
+        )
         self._errors = Counter(
             "tensorops_errors", "Calls that failed.", ["op", "transport", "code"], registry=own
         )
-        stages = Histogram(
+        self._stages = Histogram(
             "tensorops_stage_seconds",
             "The time that a successful call spent in each stage.",
             ["op", "stage"],
             registry=own,
             buckets=_BUCKETS,
         )
-        # Looking up labels costs more than the update does.
-        self._calls = cache(calls.labels)
-        self._stage = cache(stages.labels)
+        self._pending: defaultdict[tuple[str, str, str], list[Mapping[str, float]]] = defaultdict(
+            list
+        )
 
     def record(self, op: str, transport: str, code: str, seconds: Mapping[str, float]) -> None:
-        self._calls(op, transport).inc()
-        if code != "ok":
-            self._errors.labels(op, transport, code).inc()
-            return
-        for stage, spent in seconds.items():
-            self._stage(op, stage).observe(spent)
+        """Only noted: updating the library's metrics call by call takes a fifth of a small call."""
+        self._pending[op, transport, code].append(seconds)
+
+    def flush(self) -> None:
+        while self._pending:
+            (op, transport, code), calls = self._pending.popitem()
+            self._calls.labels(op, transport).inc(len(calls))
+            if code != "ok":
+                self._errors.labels(op, transport, code).inc(len(calls))
+                continue
+            for stage in STAGES:
+                _observe_all(self._stages.labels(op, stage), [call[stage] for call in calls])
+
+
+def _observe_all(histogram: Histogram, amounts: list[float]) -> None:
+    """`observe` for many amounts at once, which the library has no public way to do."""
+    amounts.sort()
+    below = 0
+    for bound, bucket in zip((*_BUCKETS, math.inf), histogram._buckets, strict=True):
+        if count := bisect_right(amounts, bound) - below:
+            bucket.inc(count)
+            below += count
+    histogram._sum.inc(sum(amounts))

@@ -46,6 +46,7 @@ class Report:
         error = self._public(exception) if exception else None
         code = error.code if error else "cancelled" if exception else "ok"
         self._engine.metrics.record(self.op, self._transport, code, self.seconds)
+        self._engine.schedule_metrics()
         level = (
             logging.ERROR if code == "internal" else logging.INFO if exception else logging.DEBUG
         )

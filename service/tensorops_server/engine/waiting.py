@@ -19,8 +19,38 @@ def _too_late() -> DeadlineExceededError:
     return DeadlineExceededError("the call's deadline passed")
 
 
-class Waiting:
+class Watchdog:
+    """Cancels tasks that are overdue. One timer for all is much cheaper than one for each read."""
+
+    _TICK_SECONDS = 0.05
+
     def __init__(self) -> None:
+        self._due: dict[asyncio.Task[Any], float] = {}
+        self._ticking = False
+
+    def watch(self, task: asyncio.Task[Any], until: float) -> None:
+        self._due[task] = until
+        if not self._ticking:
+            self._ticking = True
+            task.get_loop().call_later(self._TICK_SECONDS, self._tick)
+
+    def forget(self, task: asyncio.Task[Any]) -> bool:
+        """Whether the task has been cancelled for being overdue."""
+        return self._due.pop(task, None) is None
+
+    def _tick(self) -> None:
+        now = perf_counter()
+        for task in [task for task, until in self._due.items() if until <= now]:
+            del self._due[task]
+            task.cancel()
+        self._ticking = bool(self._due)
+        if self._ticking:
+            asyncio.get_running_loop().call_later(self._TICK_SECONDS, self._tick)
+
+
+class Waiting:
+    def __init__(self, watchdog: Watchdog) -> None:
+        self._watchdog = watchdog
         self.deadline = math.inf
         """On the clock of `perf_counter`."""
         self.until_gone: Callable[[], Coroutine[Any, Any, Any]] | None = None
@@ -59,13 +89,18 @@ class Waiting:
 
     async def for_caller(self, transfer: Awaitable[T], limit: float, what: str) -> T:
         """A read from the caller or a write to it."""
-        left = self.deadline - perf_counter()
+        task, stalls_at = asyncio.current_task(), perf_counter() + limit
+        assert task
+        self._watchdog.watch(task, min(stalls_at, self.deadline))
         try:
-            async with asyncio.timeout(min(limit, left)):
-                return await transfer
-        except TimeoutError:
+            return await transfer
+        except asyncio.CancelledError:
+            if not self._watchdog.forget(task) or task.uncancel():
+                raise
             stalled = DeadlineExceededError(f"the {what} stalled")
-            raise (_too_late() if left <= limit else stalled) from None
+            raise (stalled if stalls_at < self.deadline else _too_late()) from None
+        finally:
+            self._watchdog.forget(task)
 
     def close(self) -> None:
         if self._watcher:

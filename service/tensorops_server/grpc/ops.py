@@ -1,5 +1,7 @@
 """The service `tensorops.v1.TensorOps`."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import Any
 
@@ -72,9 +74,11 @@ async def _stream(exchange: Exchange) -> None:
             f"the tensors are {quoted(names)}, but must be input, then any input.lod0, ..."
         )
 
-    async def read() -> tuple[bytes, bool]:
+    async def read() -> tuple[Chunk, bool]:
         if (message := await exchange.next_message()) is None:
             return b"", False
+        if (chunk := proto.read_chunk(message)) is not None:
+            return chunk, True
         part = parse(pb.RunRequest, message)
         if part.HasField("header"):
             raise InvalidArgumentError("only the first message may be a header")
@@ -91,7 +95,7 @@ async def _stream(exchange: Exchange) -> None:
         return body
 
     async def write(chunk: Chunk) -> None:
-        await exchange.write(pb.RunResponse(chunk=bytes(chunk)).SerializeToString())
+        await exchange.write(proto.write_chunk(chunk))
 
     body = await call.encode(encode)
     await call.write(

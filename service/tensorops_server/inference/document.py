@@ -11,7 +11,13 @@ from tensorops_server.inference import models
 
 T = TypeVar("T")
 
-_KINDS = {"dict": "an object", "list": "a list", "str": "a string", "int": "an integer", "bool": "true or false"}
+_KINDS = {
+    "dict": "an object",
+    "list": "a list",
+    "str": "a string",
+    "int": "an integer",
+    "bool": "true or false",
+}
 
 
 @dataclass(slots=True)

@@ -1,8 +1,10 @@
 """The protocol over gRPC: `inference.GRPCInferenceService`."""
 
-import asyncio
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from importlib.resources import files
+from inspect import isawaitable
 from typing import Any
 
 import grpc
@@ -60,9 +62,7 @@ def services(engine: Engine) -> dict[str, Any]:
         "ServerMetadata": lambda _: models.SERVER,
         "ModelMetadata": lambda request: models.metadata(find(request)),
         "ModelConfig": lambda request: {"config": models.config(find(request))},
-        "ModelStatistics": lambda request: statistics(
-            engine.metrics, request.name, request.version
-        ),
+        "ModelStatistics": lambda request: statistics(engine, request.name, request.version),
     }
     handlers = {
         **{rpc: _answering(rpc, answer) for rpc, answer in health.items()},
@@ -77,8 +77,8 @@ def _answering(rpc: str, answer: Callable[[Any], Any]) -> Any:
 
     async def handle(request: Any, context: Any) -> Any:
         try:
-            slow = rpc == "ModelStatistics"  # It may read files.
-            fields = await asyncio.to_thread(answer, request) if slow else answer(request)
+            fields = answer(request)
+            fields = await fields if isawaitable(fields) else fields
         except models.UnknownModelError as error:
             await context.abort(grpc.StatusCode.NOT_FOUND, str(error))
         return json_format.ParseDict(fields, response_type(), ignore_unknown_fields=True)

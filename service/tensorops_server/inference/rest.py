@@ -1,10 +1,14 @@
 """The protocol over HTTP, under /v2, with Triton's binary tensor extension."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
 from functools import partial
+from inspect import isawaitable
 from typing import Any
 
 import orjson
+from fastapi import Request
 from fastapi.responses import JSONResponse
 
 from tensorops import codecs, dtypes
@@ -41,27 +45,22 @@ def add_routes(app: App) -> None:
             raise UnavailableError(f"the server is not {key}")
         return {key: True}
 
-    def route(path: str, answer: Any, method: str = "GET") -> None:
-        def endpoint(request: Any) -> Any:
+    def route(path: str, answer: Callable[[str, str], Any]) -> None:
+        async def endpoint(request: Request) -> JSONResponse:
             given = request.path_params
-            return JSONResponse(answer(given.get("model", ""), given.get("version", "")))
+            fields = answer(given.get("model", ""), given.get("version", ""))
+            return JSONResponse(await fields if isawaitable(fields) else fields)
 
-        async def quick(request: Any) -> Any:
-            return endpoint(request)
-
-        # Statistics may read files, so they run on a thread. Health must not wait for one.
-        app.api.add_route(
-            path, endpoint if path.endswith("stats") else quick, [method], None, False
-        )
+        app.api.add_route(path, endpoint, ["GET"], include_in_schema=False)
 
     route("/v2", lambda *_: models.SERVER)
     route("/v2/health/live", lambda *_: healthy(engine.live, "live"))
     route("/v2/health/ready", lambda *_: healthy(engine.ready, "ready"))
-    route("/v2/models/stats", partial(statistics, engine.metrics))
+    route("/v2/models/stats", partial(statistics, engine))
     for model in ("/v2/models/{model}", "/v2/models/{model}/versions/{version}"):
         route(model, lambda *key: models.metadata(models.find(*key)))
         route(f"{model}/config", lambda *key: models.config(models.find(*key)))
-        route(f"{model}/stats", partial(statistics, engine.metrics))
+        route(f"{model}/stats", partial(statistics, engine))
         route(
             f"{model}/ready",
             lambda *key: {"name": models.find(*key).name, **healthy(engine.ready, "ready")},

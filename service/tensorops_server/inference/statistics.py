@@ -1,10 +1,11 @@
 """Triton's statistics, read off the Prometheus metrics so that they too cover all workers."""
 
+import asyncio
 from collections import Counter
 from typing import Any
 
 from tensorops.ops import OPS
-from tensorops_server.engine.metrics import Metrics
+from tensorops_server.engine.engine import Engine
 from tensorops_server.inference import models
 
 _STAGES = {
@@ -15,11 +16,12 @@ _STAGES = {
 }
 
 
-def statistics(metrics: Metrics, name: str = "", version: str = "") -> dict[str, Any]:
+async def statistics(engine: Engine, name: str = "", version: str = "") -> dict[str, Any]:
     """Those of one model or, with no name, of all."""
     names = [models.find(name, version).name] if name else list(OPS)
     totals: Counter[tuple[str, str, str]] = Counter()
-    for family in metrics.registry.collect():
+    engine.publish_metrics()
+    for family in await asyncio.to_thread(lambda: list(engine.metrics.registry.collect())):
         for sample in family.samples:
             scale = 1e9 if sample.name.endswith("_sum") else 1
             key = (sample.labels.get("op", ""), sample.name, sample.labels.get("stage", ""))

@@ -150,6 +150,6 @@ def _add_routes(api: FastAPI, engine: Engine) -> None:
     @api.get("/metrics", tags=["server"], response_class=Response, responses={200: text})
     async def metrics() -> Response:
         """Prometheus metrics, summed over all workers."""
-        engine.publish_gauges()
+        engine.publish_metrics()
         page = await run_in_threadpool(generate_latest, engine.metrics.registry)
         return Response(page, media_type=CONTENT_TYPE_LATEST)

@@ -1,5 +1,7 @@
 """`POST /v1/<op>`."""
 
+from __future__ import annotations
+
 from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qsl

@@ -1,7 +1,6 @@
 """unstack, stack, unfold and fold."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,10 +12,20 @@ from tensorops.ops.layout import around
 from tensorops.tensor import Outputs, Tensor, offsets_of
 from tensorops_server.backends.base import windows_are_a_view
 from tensorops_server.backends.cpu import pool
-from tensorops_server.backends.cpu.jit import F32, F64, I64, UNSIGNED, kernel, read, u64, write
+from tensorops_server.backends.cpu.jit import (
+    F32,
+    F64,
+    I64,
+    UNSIGNED,
+    inline,
+    kernel,
+    read,
+    u64,
+    write,
+)
 from tensorops_server.backends.cpu.strided import contiguous
 
-_FOLD_BLOCK = 1 << 13
+_FOLD_BLOCK = 1 << 11
 
 
 def unstack(op: Unstack, x: Tensor) -> Outputs:
@@ -145,29 +154,57 @@ def _fold_floats(op: Fold, windows: Array) -> Array:
 
 
 def _summed(op: Fold, windows: Array) -> Array:
-    outer, _, inner, size = windows.shape
-    out = np.empty((outer, op.length, inner), windows.dtype)
-    step, block = min(op.step, op.length), max(_FOLD_BLOCK // inner, size)
+    outer, count, inner, size = windows.shape
+    out = np.empty(outer * op.length * inner, windows.dtype)
+    sizes = (count, inner, size, op.length, min(op.step, op.length))
+    flat, block = windows.reshape(-1), max(_FOLD_BLOCK // inner, size)
     weight = max(windows.size, out.size) / (outer * op.length)
-    pool.over(outer * op.length, lambda a, b: _sum(windows, out, step, block, a, b), weight)
-    return out
+    pool.over(outer * op.length, lambda a, b: _sum(flat, out, *sizes, block, a, b), weight)
+    return out.reshape(outer, op.length, inner)
 
 
-@kernel(*[(read(kind, 4), write(kind, 3), I64, I64, I64, I64) for kind in (*UNSIGNED, F32, F64)])
-def _sum(windows: Array, out: Any, step: int, block: int, start: int, stop: int) -> None:
-    """Fill the places from `start` to `stop`, counted over the first two axes of `out`."""
-    _, count, inner, size = windows.shape
-    length = out.shape[1]
+@inline
+def _add(out: Array, at: int, by: int, terms: Array, start: int, stride: int, count: int) -> None:
+    for i in range(count):
+        out[u64(at + i * by)] += terms[u64(start + i * stride)]
+
+
+@kernel(*[(read(kind), write(kind), *[I64] * 8) for kind in (*UNSIGNED, F32, F64)])
+def _sum(
+    windows: Array,
+    out: Array,
+    count: int,
+    inner: int,
+    size: int,
+    length: int,
+    step: int,
+    block: int,
+    start: int,
+    stop: int,
+) -> None:
+    """Fill the places from `start` to `stop`, counted over the outer axes and the folded one.
+
+    Each order of the loops has the longest one inside, and adds to a place in window order.
+    """
     while start < stop:
-        o, lo = u64(start // length), start % length
+        outer, lo = start // length, start % length
         hi = min(lo + block, length, lo + stop - start)
-        for place in range(u64(lo), u64(hi)):
-            for i in range(inner):
-                out[o, place, i] = 0
-        for w in range(max((lo - size) // step + 1, 0), min((hi - 1) // step + 1, count)):
-            origin = w * step
-            first, last = u64(max(lo - origin, 0)), u64(min(hi - origin, size))
-            for i in range(inner):
-                for k in range(first, last):
-                    out[o, u64(origin) + k, i] += windows[o, u64(w), i, k]
+        for at in range(u64(start * inner), u64((start + hi - lo) * inner)):
+            out[at] = 0
+        if inner == 1 and size < 16:
+            for k in range(size - 1, -1, -1):
+                w, end = max((lo - k - 1) // step + 1, 0), min((hi - k - 1) // step + 1, count)
+                at, source = outer * length + w * step + k, (outer * count + w) * size + k
+                _add(out, at, step, windows, source, size, end - w)
+        else:
+            for w in range(max((lo - size) // step + 1, 0), min((hi - 1) // step + 1, count)):
+                k, end = max(lo - w * step, 0), min(hi - w * step, size)
+                at = (outer * length + w * step + k) * inner
+                source = (outer * count + w) * inner * size + k
+                if inner < size:
+                    for i in range(inner):
+                        _add(out, at + i, inner, windows, source + i * size, np.int64(1), end - k)
+                else:
+                    for j in range(end - k):
+                        _add(out, at + j * inner, np.int64(1), windows, source + j, size, inner)
         start += hi - lo

@@ -18,6 +18,7 @@ from tensorops_server.backends.cpu.jit import (
     INDEXES,
     U16,
     U64,
+    Kernel,
     bits_over,
     helper,
     kernel,
@@ -28,6 +29,7 @@ from tensorops_server.backends.cpu.jit import (
 )
 
 ONE_BUCKET = 1 << 16
+_FEW = 1 << 13
 _BUCKET = 1 << 13
 _MOST_BUCKETS = 1024
 _FINE_BITS = 16
@@ -37,6 +39,20 @@ _NO_FLIP = u64(0)
 
 
 def group(keys: Array, flip: Any, want: Want) -> Groups:
+    groups = (_group_few if keys.size <= _FEW else _group_many)(keys, flip, want)
+    return groups if want.sorted else groups.reordered(argsort(groups.first))
+
+
+def _group_few(keys: Array, flip: Any, want: Want) -> Groups:
+    """In one call of one kernel, since at this size the calls are what takes the time."""
+    size = keys.size
+    distinct, indexes = np.empty(size, np.uint64), np.empty((3, size), want.index)
+    order = np.empty(size, np.int32)
+    found = _sort_and_fill(keys, flip, distinct, indexes, order, *workspace(size))
+    return Groups(distinct[:found], indexes[0, :found], indexes[1, :found], indexes[2])
+
+
+def _group_many(keys: Array, flip: Any, want: Want) -> Groups:
     ordered, order = sort(keys, flip)
     spans = pool.split(keys.size)
     if len(spans) > 1:  # Move each cut to the start of a group.
@@ -55,7 +71,7 @@ def group(keys: Array, flip: Any, want: Want) -> Groups:
         lambda a, b, base: _fill(ordered[a:b], order[a:b], flip, u64(base), *arrays),
         [(a, b, base) for (a, b), base in zip(spans, bases, strict=False)],
     )
-    return groups if want.sorted else groups.reordered(argsort(groups.first))
+    return groups
 
 
 def argsort(positions: Array) -> Array:
@@ -214,8 +230,8 @@ def _count_groups(ordered: Array) -> int:
     return found
 
 
-@kernel(*[(read(U64), read(I32), U64, U64, write(U64), *[write(index)] * 3) for index in INDEXES])
-def _fill(
+@helper
+def _number(
     ordered: Array,
     order: Array,
     flip: Any,
@@ -224,8 +240,8 @@ def _fill(
     first: Array,
     counts: Array,
     ids: Array,
-) -> None:
-    """`keys` may be `ordered` itself, where every key differs."""
+) -> Any:
+    """Number the groups from `base` on, and return the next number. `keys` may be `ordered`."""
     size = u64(ordered.size)
     at = u64(0)
     while at < size:
@@ -242,3 +258,31 @@ def _fill(
         if counts.size:
             counts[base] = at - start
         base += u64(1)
+    return base
+
+
+_fill = Kernel(
+    _number.py_func,
+    tuple((read(U64), read(I32), U64, U64, write(U64), *[write(index)] * 3) for index in INDEXES),
+)
+
+
+@kernel(
+    *[
+        (read(U64), U64, write(U64), write(index, 2), write(I32), write(U64), write(I32))
+        for index in INDEXES
+    ]
+)
+def _sort_and_fill(
+    keys: Array,
+    flip: Any,
+    out: Array,
+    indexes: Array,
+    order: Array,
+    spare_keys: Array,
+    spare: Array,
+) -> Any:
+    for i in range(keys.size):
+        out[i], order[i] = keys[i] ^ flip, i
+    sort_run(out, order, u64(0), u64(keys.size), spare_keys, spare)
+    return _number(out, order, flip, u64(0), out, indexes[0], indexes[1], indexes[2])

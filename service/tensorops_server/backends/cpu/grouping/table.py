@@ -19,7 +19,6 @@ from tensorops_server.backends.cpu.jit import (
     U64,
     inline,
     kernel,
-    multiply_high,
     prefetch,
     read,
     u64,
@@ -29,7 +28,8 @@ from tensorops_server.backends.cpu.jit import (
 MOST_DISTINCT = 0.4
 """The share of distinct keys in a span past which a sort is faster and smaller."""
 
-_AHEAD = 32
+_BLOCK = 512
+_AHEAD = 48
 _ONE_MORE = u64(1 << 32)
 _LOW_HALF = u64((1 << 32) - 1)
 _SPREAD = u64(0x9E3779B97F4A7C15)
@@ -43,7 +43,7 @@ class _Table:
         # Secret, so that no choice of keys can make them collide.
         self._salt = u64(secrets.randbits(64))
         # A small table can afford to be nearly empty, which spares mispredicted branches.
-        self._bits = max(min(16 * expected, 1 << 16), 3 * expected).bit_length()
+        self._bits = max(min(32 * expected, 2**16 - 1), 2 * expected).bit_length()
         self._slots = np.zeros(2 << self._bits, np.uint64)
         self.found = 0
         # Pages that are never written to cost nothing.
@@ -52,11 +52,11 @@ class _Table:
 
     def add(self, keys: Array, ids: Array, most: int) -> bool:
         """Number `keys`, unless that takes more than `most` groups."""
-        at = 0
+        at, homes = 0, np.zeros(_BLOCK + _AHEAD, np.uint64)
         while True:
             room = min(most, 1 << self._bits - 1)
             state = (self._slots, u64(64 - self._bits), self._salt, u64(self.found), u64(room))
-            at, self.found = _probe(keys, u64(at), *state, self.keys, self.first, ids)
+            at, self.found = _probe(keys, u64(at), *state, self.keys, self.first, ids, homes)
             if at == keys.size or room == most:
                 return bool(at == keys.size)
             self._bits = min(self._bits + 3, max(self._bits + 1, 21), (2 * most).bit_length())
@@ -108,13 +108,13 @@ def group(keys: Array, flip: Any, want: Want, expected: int) -> Groups | None:
 
 @inline
 def _slot(key: Any, shift: Any, salt: Any) -> Any:
-    salted = key ^ salt
-    return (((multiply_high(salted, _SPREAD) ^ (salted * _SPREAD)) * _SPREAD) >> shift) << u64(1)
+    mixed = (key ^ salt) * (salt | u64(1))
+    return ((mixed ^ mixed >> u64(32)) * _SPREAD >> shift) << u64(1)
 
 
 @kernel(
     *[
-        (read(U64), U64, write(U64), U64, U64, U64, U64, write(U64), write(I32), write(index))
+        (read(U64), U64, write(U64), *[U64] * 4, write(U64), write(I32), write(index), write(U64))
         for index in INDEXES
     ]
 )
@@ -129,26 +129,30 @@ def _probe(
     distinct: Array,
     first: Array,
     ids: Array,
+    homes: Array,
 ) -> Any:
     """Stops at a new key that there is no room for. Returns where, and the groups found."""
     one, size, mask = u64(1), u64(keys.size), u64(slots.size - 1)
-    for i in range(start, size):
-        if slots.size > 1 << 16 and i + u64(_AHEAD) < size:
-            prefetch(slots, _slot(keys[i + u64(_AHEAD)], shift, salt))
-        key = keys[i]
-        at = _slot(key, shift, salt)
-        while slots[at] != key and slots[at + one]:
-            at = (at + u64(2)) & mask
-        entry = slots[at + one]
-        if not entry:
-            if found == room:
-                return i, found
-            slots[at], distinct[found], first[found] = key, key, i
-            entry = found
-            found += one
-        slots[at + one] = entry + _ONE_MORE
-        if ids.size:
-            ids[i] = entry & _LOW_HALF
+    for base in range(start, size, u64(_BLOCK)):
+        # Hashing a block in a loop of its own lets it vectorise, and the prefetch run far ahead.
+        for j in range(min(u64(_BLOCK + _AHEAD), size - base)):
+            homes[j] = _slot(keys[base + j], shift, salt)
+        for j in range(min(u64(_BLOCK), size - base)):
+            if slots.size > 1 << 17:
+                prefetch(slots, homes[j + u64(_AHEAD)])
+            key, at = keys[base + j], homes[j]
+            while slots[at] != key and slots[at + one]:
+                at = (at + u64(2)) & mask
+            entry = slots[at + one]
+            if not entry:
+                if found == room:
+                    return base + j, found
+                slots[at], distinct[found], first[found] = key, key, base + j
+                entry = found
+                found += one
+            slots[at + one] = entry + _ONE_MORE
+            if ids.size:
+                ids[base + j] = entry & _LOW_HALF
     return size, found
 
 

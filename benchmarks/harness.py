@@ -1,0 +1,59 @@
+"""Timing in turns, and the rows of the report."""
+
+import statistics
+import time
+
+import numpy as np
+
+ROUNDS = 9
+# A peer that takes seconds is steady enough to need fewer rounds.
+PATIENCE_SECONDS = 6
+FEWEST_ROUNDS = 3
+
+
+def medians(contenders, rounds=ROUNDS):
+    """By name, median seconds. Each round runs all in turn, so that drift hits all alike."""
+    times = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, task in contenders.items():
+            if len(times[name]) < FEWEST_ROUNDS or sum(times[name]) < PATIENCE_SECONDS:
+                start = time.perf_counter()
+                result = task()
+                times[name].append(time.perf_counter() - start)
+                del result
+    return {name: statistics.median(own) for name, own in times.items()}
+
+
+def milliseconds(seconds):
+    return f"{1000 * seconds:,.{0 if seconds >= 0.01 else 1 if seconds >= 0.001 else 3}f} ms"
+
+
+def heading(title):
+    print(f"\n### {title}\n\n| work | tensorops | peer | ratio | target |\n|---|---|---|---|---|")
+
+
+def row(work, ours, peer, ratio, target="", met=True):
+    print(
+        f"| {work} | {ours} | {peer} | {ratio} | {target}{'' if met else ' **missed**'} |",
+        flush=True,
+    )
+
+
+def compare(work, ours, peers, *, faster=None, within=None, rounds=ROUNDS):
+    """Against the best of `peers`: that many times `faster`, or `within` that many times."""
+    times = medians({"ours": ours, **peers}, rounds)
+    own, best = times.pop("ours"), min(times, key=times.get)
+    cells = (work, milliseconds(own), f"{best} {milliseconds(times[best])}")
+    if within:
+        ratio = own / times[best]
+        row(*cells, f"{ratio:.2f}x the time", f"within {within}x", ratio <= within)
+    else:
+        ratio = times[best] / own
+        target = f"{faster}x" if faster else ""
+        row(*cells, f"{ratio:.{1 if ratio >= 2 else 2}f}x faster", target, ratio >= (faster or 0))
+
+
+def check(actual, expected):
+    for got, want in zip(actual, expected, strict=True):
+        if not np.array_equal(np.asarray(got), np.asarray(want)):
+            raise AssertionError("tensorops gave a wrong answer")

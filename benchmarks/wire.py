@@ -1,0 +1,153 @@
+"""Round trips to a server on loopback, which shares this machine's cores with the caller."""
+
+import re
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import httpx
+import numpy as np
+
+from benchmarks import inputs
+from benchmarks.harness import check, compare, heading, medians, milliseconds, row
+from benchmarks.inputs import BOTH, torch_unique
+from tensorops import Client, Hash, Unique
+from tests.support import formats
+from tests.support.server import ROOT, Server, eventually
+
+WRK_SECONDS = 3
+
+
+@contextmanager
+def clients():
+    with Server() as server, Client(server.http) as rest, Client(server.grpc) as grpc:
+        yield {"REST": rest, "gRPC": grpc}
+
+
+def round_trips():
+    heading("Round trips, against the call in the caller's process")
+    skewed, halves = inputs.skewed(), inputs.halves()
+    with clients() as each:
+        for work, x, flags, faster in (
+            ("10M skewed int64", skewed, BOTH, 1.5),
+            ("62M float16, counts only", halves, {"return_counts": True}, 50),
+        ):
+            expected = torch_unique(x, **flags)
+            for name, ops in each.items():
+                check(ops.unique(x, **flags), expected)
+                peers = {"torch": partial(torch_unique, x, **flags)}
+                compare(f"{work}, {name}", partial(ops.unique, x, **flags), peers, faster=faster)
+        for name, ops in each.items():
+            one = partial(ops.pipeline, skewed, Hash(mod_by=2**20), Unique(**BOTH))
+
+            def two(ops=ops):
+                return ops.unique(ops.hash(skewed, 2**20), **BOTH)
+
+            check(one(), torch_unique(ops.hash(skewed, 2**20), **BOTH))
+            compare(f"hash then unique of 10M, {name}", one, {"two calls": two}, faster=1.4)
+
+
+@contextmanager
+def echo_server():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    process = subprocess.Popen([sys.executable, "-m", "benchmarks.echo", str(port)], cwd=ROOT)
+    url = f"http://127.0.0.1:{port}/echo"
+
+    def answers():
+        with suppress(httpx.TransportError):
+            return httpx.post(url)
+
+    try:
+        eventually(answers)
+        yield url
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def requests_per_second(url, body):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "body").write_bytes(body)
+        Path(folder, "post.lua").write_text(
+            'wrk.method = "POST"; wrk.body = io.open("body", "rb"):read("*a")\n'
+            f'wrk.headers["Content-Type"] = "{formats.NPY}"; wrk.headers["Accept"] = "{formats.NPY}"'
+        )
+        command = ["wrk", "-t1", "-c16", f"-d{WRK_SECONDS}s", "-s", "post.lua", url]
+        report = subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, check=True
+        ).stdout
+    if "Non-2xx" in report or "Socket errors" in report:
+        raise AssertionError(report)
+    return float(re.search(r"Requests/sec:\s*(\S+)", report)[1])
+
+
+def small_calls():
+    if not shutil.which("wrk"):
+        sys.exit("the small-call benchmark needs wrk (apt install wrk)")
+    heading("Calls on 1,000 ids")
+    x = inputs.skewed(1000)
+    body, expected = formats.npy(x), torch_unique(x, **BOTH)
+    with echo_server() as echo:
+        with Server(workers=2) as server:
+            url = f"{server.http}/v1/unique?return_inverse=true&return_counts=true"
+            reply = formats.read_numpy(
+                httpx.post(url, content=body, headers={"accept": formats.NPY})
+            )
+            check([each.array for each in reply.values()], expected)
+            rates = [[requests_per_second(at, body) for at in (url, echo)] for _ in range(5)]
+        ours, theirs = map(statistics.median, zip(*rates, strict=True))
+        cells = (f"{ours:,.0f}/s", f"echo {theirs:,.0f}/s", f"{ours / theirs:.2f}x the rate")
+        row("wrk, 16 connections, 2 workers", *cells, "1x", ours >= theirs)
+
+        with clients() as each, httpx.Client() as http:
+            peers = {"echo by httpx": lambda: http.post(echo, content=body)}
+            for name, ops in each.items():
+                check(ops.unique(x, **BOTH), expected)
+                ours = partial(ops.unique, x, **BOTH)
+                within = 1.3 if name == "REST" else None
+                compare(f"one SDK caller, {name}", ours, peers, within=within, rounds=3000)
+
+
+def plot():
+    """Writes docs/round-trip.png."""
+    from matplotlib import pyplot
+
+    heading("Round trips by size: skewed int64")
+    sizes, times = (
+        [10**3, 10**4, 3 * 10**4, 10**5, 3 * 10**5, 10**6, 3 * 10**6, 10**7, 3 * 10**7],
+        [],
+    )
+    with clients() as each:
+        for size in sizes:
+            x = inputs.skewed(size)
+            calls = {
+                f"tensorops, {name}": partial(ops.unique, x, **BOTH) for name, ops in each.items()
+            }
+            for call in calls.values():
+                check(call(), torch_unique(x, **BOTH))
+            local = {"torch.unique in process": partial(torch_unique, x, **BOTH)}
+            times.append(medians(calls | local, rounds=41 if size <= 10**6 else 7))
+            rest, grpc, theirs = times[-1].values()
+            ours = f"REST {milliseconds(rest)}, gRPC {milliseconds(grpc)}"
+            row(
+                f"{size:,}",
+                ours,
+                f"torch {milliseconds(theirs)}",
+                f"{theirs / min(rest, grpc):.2f}x faster",
+            )
+    figure, axes = pyplot.subplots(figsize=(7, 4), layout="constrained")
+    for name in times[0]:
+        style = "k--" if name.startswith("torch") else "o-"
+        axes.loglog(sizes, 1000 * np.array([each[name] for each in times]), style, label=name)
+    axes.set(xlabel="skewed int64 ids", ylabel="median time (ms)")
+    axes.set_title("Sorted unique with inverse and counts")
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(ROOT / "docs/round-trip.png", dpi=110, metadata={"Software": None})
