@@ -12,6 +12,7 @@ from tensorops_server import machine
 USUAL = [
     wire.round_trips,
     wire.small_calls,
+    wire.health,
     embedded.unique,
     embedded.cliffs,
     embedded.hashing,

@@ -1,12 +1,17 @@
 """Round trips to a server on loopback, which shares this machine's cores with the caller."""
 
+import json
+import math
+import multiprocessing
 import re
 import shutil
-import socket
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
+import timeit
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -19,6 +24,7 @@ from benchmarks.harness import check, compare, heading, medians, milliseconds, r
 from benchmarks.inputs import BOTH, torch_unique
 from tensorops import Client, Hash, Unique
 from tests.support import formats
+from tests.support.programs import free_ports
 from tests.support.server import ROOT, Server, eventually
 
 WRK_SECONDS = 3
@@ -55,8 +61,7 @@ def round_trips():
 
 @contextmanager
 def echo_server():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    (port,) = free_ports(1)
     process = subprocess.Popen([sys.executable, "-m", "benchmarks.echo", str(port)], cwd=ROOT)
     url = f"http://127.0.0.1:{port}/echo"
 
@@ -113,6 +118,48 @@ def small_calls():
                 ours = partial(ops.unique, x, **BOTH)
                 within = 1.3 if name == "REST" else None
                 compare(f"one SDK caller, {name}", ours, peers, within=within, rounds=3000)
+
+
+def health():
+    heading("Health checks while eight callers keep the server busy")
+    x = inputs.all_distinct(5_000_000)
+    document = json.dumps({"input": (x[:2_000_000] % 10**9).tolist()})
+    # In other processes, so that the probe here does not wait for their GIL.
+    with (
+        Server() as server,
+        ProcessPoolExecutor(8, multiprocessing.get_context("spawn")) as callers,
+    ):
+        jobs = [(server.http, x), (server.grpc, x)] * 3 + [(server.http, document)] * 2
+        list(callers.map(keep_busy, *zip(*jobs, strict=True), [0] * 8))
+        busy = [callers.submit(keep_busy, *job, 12) for job in jobs]
+        with httpx.Client() as http, Client(server.http) as ops:
+            probes = {
+                "/health/ready": lambda: http.get(f"{server.http}/health/ready").raise_for_status(),
+                "unique of 1,000 ids": lambda: ops.unique(x[:1000]),
+            }
+            times = {name: [] for name in probes}
+            while not any(each.done() for each in busy):
+                for name, probe in probes.items():
+                    times[name].append(timeit.timeit(probe, number=1))
+                time.sleep(0.02)
+        for each in busy:
+            each.result()
+    for (name, own), limit in zip(times.items(), (0.1, None), strict=True):
+        cells = f"median {milliseconds(statistics.median(own))}, worst {milliseconds(max(own))}"
+        row(name, cells, "", "", "within 100 ms" if limit else "", max(own) < (limit or math.inf))
+
+
+def keep_busy(url, payload, seconds):
+    end = time.monotonic() + seconds
+    with Client(url) as ops:
+        while True:
+            if isinstance(payload, str):
+                httpx.post(f"{url}/v1/unique", content=payload, timeout=120).raise_for_status()
+            else:
+                values, inverse = ops.unique(payload, return_inverse=True)
+                check([values[inverse[:1000]]], [payload[:1000]])
+            if time.monotonic() > end:
+                return
 
 
 def plot():

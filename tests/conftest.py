@@ -1,8 +1,8 @@
 import functools
+import importlib.util
 
 import httpx
 import pytest
-import torch
 from hypothesis import HealthCheck, settings
 
 import tensorops
@@ -21,7 +21,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 BACKENDS = {"cpu": {"backend": "cpu"}, "torch": {"backend": "torch"}}
-if torch.cuda.is_available():
+# The SDK's tests also run where there is no torch, against a server from another environment.
+if importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available():
     BACKENDS["cuda"] = {"backend": "torch", "device": "cuda"}
 
 

@@ -14,7 +14,7 @@ class Stack(Address):
 
     def __init__(self, service="tensorops", *, memory_limit="0", **settings):
         program = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
-        self._command = [*program, "-p", f"tensorops-test-{secrets.token_hex(4)}", "--profile", "*"]
+        self._command = [*program, "-p", f"tensorops-test-{secrets.token_hex(4)}"]
         settings |= {"published_http": 0, "published_grpc": 0, "memory_limit": memory_limit}
         self._env = os.environ | {f"TENSOROPS_{k.upper()}": str(v) for k, v in settings.items()}
         service = "gpu" if settings.get("device") == "cuda" else service
@@ -27,8 +27,9 @@ class Stack(Address):
         http, grpc = (self.compose("port", service, port).strip() for port in ("8000", "50051"))
         super().__init__(f"http://{http}", f"grpc://{grpc}")
 
-    def compose(self, *arguments):
-        return _output(*self._command, *arguments, env=self._env)
+    def compose(self, *arguments, all_profiles=True):
+        profiles = ["--profile", "*"] * all_profiles
+        return _output(*self._command, *profiles, *arguments, env=self._env)
 
     def containers(self, service):
         return self.compose("ps", "--all", "--quiet", service).split()
@@ -40,15 +41,15 @@ class Stack(Address):
         self.compose("down", "--volumes", "--timeout", "10")
 
 
-def docker(*arguments):
-    return _output("docker", *arguments)
+def docker(*arguments, stream="stdout"):
+    return _output("docker", *arguments, stream=stream)
 
 
 def inspect(container):
     return json.loads(docker("inspect", container))[0]
 
 
-def _output(*command, env=None):
+def _output(*command, env=None, stream="stdout"):
     done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
-    return done.stdout
+    return getattr(done, stream)

@@ -14,7 +14,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).parents[2]
-COMMAND = (sys.executable, "-m", "tensorops_server")
+COMMAND = (os.environ.get("SERVER_PYTHON", sys.executable), "-m", "tensorops_server")
 
 
 def clean_environment(**more):
@@ -62,7 +62,7 @@ class Address:
 class Server(Address):
     """Keywords are flags of `tensorops serve`. Leaving the `with` block stops it."""
 
-    def __init__(self, *, env=None, command=COMMAND, **flags):
+    def __init__(self, *, env=None, command=COMMAND, patience=180, **flags):
         flags = {"http_port": 0, "grpc_port": 0, "device": "cpu"} | flags
         arguments = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
         self._folder = tempfile.TemporaryDirectory()
@@ -75,7 +75,7 @@ class Server(Address):
                 cwd=self._folder.name,
             )
         try:
-            eventually(lambda: self.events("ready") or self.process.poll() is not None, 180)
+            eventually(lambda: self.events("ready") or self.process.poll() is not None, patience)
             assert self.process.poll() is None, self.log
         except BaseException:
             self.__exit__()

@@ -16,7 +16,6 @@ from tensorops_server.engine.waiting import CallerGone
 
 log = logging.getLogger(__name__)
 
-RETRY_AFTER_SECONDS = 1
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._:=-]{1,128}")
 _TIMING = ", ".join(f"{stage};dur=%.3f" for stage in STAGES)
 

@@ -16,7 +16,7 @@ from tensorops.codecs.body import Body
 from tensorops.errors import InvalidArgumentError, TensorOpsError
 from tensorops_server.engine.call import Call
 from tensorops_server.engine.engine import Engine
-from tensorops_server.engine.report import RETRY_AFTER_SECONDS
+from tensorops_server.engine.refusals import RETRY_AFTER_SECONDS, NotFoundError
 from tensorops_server.engine.waiting import CallerGone
 
 M = TypeVar("M", bound=Message)
@@ -118,7 +118,7 @@ def parse(kind: type[M], data: bytes) -> M:
 
 
 def fail(context: Context, error: TensorOpsError, headers: list[tuple[str, str]]) -> None:
-    code = _CODES[error.code]
+    code = grpc.StatusCode.NOT_FOUND if isinstance(error, NotFoundError) else _CODES[error.code]
     # gRPC drops metadata past 8 KiB, and the text goes twice, once percent-encoded.
     detail = str(error).encode(errors="backslashreplace")[:1500].decode(errors="ignore")
     status = status_pb2.Status(code=code.value[0], message=detail)

@@ -18,6 +18,7 @@ from tensorops.ops import Op
 from tensorops.strings import Strings
 from tensorops.tensor import Tensor, check_shape
 from tensorops_server.engine.engine import Engine
+from tensorops_server.engine.refusals import NotFoundError
 from tensorops_server.grpc.exchange import UNARY_COPIES, Exchange, guarded, method, parse
 from tensorops_server.inference import models, raw
 from tensorops_server.inference.statistics import statistics
@@ -79,7 +80,7 @@ def _answering(rpc: str, answer: Callable[[Any], Any]) -> Any:
         try:
             fields = answer(request)
             fields = await fields if isawaitable(fields) else fields
-        except models.UnknownModelError as error:
+        except NotFoundError as error:
             await context.abort(grpc.StatusCode.NOT_FOUND, str(error))
         return json_format.ParseDict(fields, response_type(), ignore_unknown_fields=True)
 

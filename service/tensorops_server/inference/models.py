@@ -8,6 +8,7 @@ from tensorops.errors import InvalidArgumentError, InvalidTypeError, quoted
 from tensorops.ops import OPS, Op, text
 from tensorops.results import UNIQUE_FLAGS
 from tensorops.tensor import Outputs, Tensor, is_level, join_lod, split_lod
+from tensorops_server.engine.refusals import NotFoundError
 
 VERSION = "1"
 SERVER = {
@@ -28,13 +29,9 @@ _NOT_OUR_PREFIXES = ("sequence_", "triton_")
 _FLAGS = {**UNIQUE_FLAGS, "signs": "return_signs"}
 
 
-class UnknownModelError(InvalidArgumentError):
-    """The protocol answers this with its own "not found"."""
-
-
 def find(name: str, version: str = "") -> type[Op[Any]]:
     if name not in OPS or version not in ("", VERSION):
-        raise UnknownModelError(
+        raise NotFoundError(
             f"there is no model {quoted(name)} of version {quoted(version or VERSION)}; "
             f"there are {', '.join(OPS)}, of version {VERSION}"
         )

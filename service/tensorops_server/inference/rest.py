@@ -68,7 +68,6 @@ def add_routes(app: App) -> None:
 
 
 def _render(error: TensorOpsError, status: int | None = None) -> problems.Rendered:
-    status = 404 if isinstance(error, models.UnknownModelError) else status
     status, (_, *headers), problem = problems.render(error, status)
     body = orjson.dumps({"error": orjson.loads(problem)["detail"]})
     return status, [("content-type", codecs.JSON), *headers], body

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from tensorops import codecs
 from tensorops.errors import UnsupportedFormatError, quoted
-from tensorops_server.rest.problems import NotAcceptableError
+from tensorops_server.engine.refusals import NotAcceptableError
 
 CURL_DEFAULT = "application/x-www-form-urlencoded"
 # What HTTP clients send when their user has named no type.

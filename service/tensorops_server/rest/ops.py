@@ -16,9 +16,10 @@ from tensorops.dtypes import Bytes
 from tensorops.errors import InvalidArgumentError, UnsupportedFormatError, quoted
 from tensorops.ops import Op, text
 from tensorops.tensor import Tensor, split_lod
+from tensorops_server.engine.refusals import NotAcceptableError
 from tensorops_server.rest import formats
 from tensorops_server.rest.exchange import Exchange
-from tensorops_server.rest.problems import Headers, NotAcceptableError
+from tensorops_server.rest.problems import Headers
 
 _MAX_QUERY_BYTES = 8192
 _READ_OPTIONS = ("dtype", "column", "lists")

@@ -4,8 +4,8 @@ from http import HTTPStatus
 
 import orjson
 
-from tensorops.errors import TensorOpsError, UnsupportedFormatError
-from tensorops_server.engine.report import RETRY_AFTER_SECONDS
+from tensorops.errors import TensorOpsError
+from tensorops_server.engine.refusals import RETRY_AFTER_SECONDS, NotAcceptableError, NotFoundError
 
 MEDIA_TYPE = "application/problem+json"
 STATUS = {
@@ -27,12 +27,10 @@ Headers = list[tuple[str, str]]
 Rendered = tuple[int, Headers, bytes]
 
 
-class NotAcceptableError(UnsupportedFormatError):
-    """It is the reply's format that will not do, not the request's."""
-
-
 def render(error: TensorOpsError, status: int | None = None) -> Rendered:
-    status = status or (406 if isinstance(error, NotAcceptableError) else STATUS[error.code])
+    status = status or {NotAcceptableError: 406, NotFoundError: 404}.get(
+        type(error), STATUS[error.code]
+    )
     problem = {
         "type": "about:blank",
         "title": HTTPStatus(status).phrase,

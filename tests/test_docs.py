@@ -1,0 +1,70 @@
+"""Every snippet in the README and the docs runs, and the example in Python too."""
+
+import re
+import sys
+
+import pytest
+
+from tensorops_server.settings import Settings, flag
+from tests.support.programs import PAGES, output, snippets
+from tests.support.server import ROOT
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_snippets(page, server, tmp_path):
+    """A page's Python is one program. A `text` block is what the shell block before it prints."""
+
+    def aimed(text):
+        return text.replace("http://127.0.0.1:8000", server.http).replace(
+            "127.0.0.1:50051", server.target
+        )
+
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    program, printed = [], None
+    assert 2 * len(snippets(page)) == page.read_text().count("```")
+    for language, name, text in snippets(page):
+        if name:
+            assert f'snippet("{name}")' in tests
+        elif language == "python":
+            program.append(aimed(text))
+        elif language == "sh":
+            printed = output("bash", "-euo", "pipefail", "-c", aimed(text), cwd=tmp_path)
+        elif language == "text":
+            assert printed.strip() == text.strip()
+        else:
+            assert language == "mermaid"
+    output(sys.executable, "-c", "\n".join(program), cwd=tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.S)
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs/configuration.md").read_text()
+    assert re.findall(r"^\| `(--[a-z-]+)`", page, re.M) == list(map(flag, Settings.model_fields))
+
+
+def test_click_histories_example(server, transport):
+    printed = output(sys.executable, "examples/click_histories.py", server.url(transport))
+    shapes = [f"user {user}: [{clicks}, 3, 16]" for user, clicks in enumerate([4, 1, 0, 2])]
+    assert printed.splitlines() == ["5 lookups for 21 places", *shapes]
+
+
+def test_every_route_is_described_and_its_example_succeeds(http):
+    assert http.get("/", follow_redirects=True).url.path == "/docs"
+    for path, methods in http.get("/openapi.json").json()["paths"].items():
+        ((method, operation),) = methods.items()
+        request = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
+        response = http.request(method, path.format(model="unique"), json=request.get("example"))
+        assert response.status_code == 200, path
+        success, *failures = operation["responses"].values()
+        assert success["content"][response.headers["content-type"].partition(";")[0]]["schema"]
+        assert failures

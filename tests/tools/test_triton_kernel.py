@@ -1,0 +1,47 @@
+"""The fused hash kernel without a GPU: its bits in Triton's interpreter, and its compilation."""
+
+import sys
+
+import pytest
+
+from tests.support.programs import output
+
+pytestmark = pytest.mark.tools
+
+# In a process of its own, since Triton chooses the interpreter when it is imported.
+INTERPRETED = """
+import numpy as np, torch
+from tensorops_server.backends.torch import fused_hash
+from tests.support import cases, oracles
+from tests.support.values import Value
+
+checks = [case for case in cases.CASES["vectors"] if case.op == "hash"]
+for dtype in ("int32", "int64"):
+    for width in (0, 1, 7, 8, 9, 21):
+        x = np.random.default_rng(width).integers(2**63, size=(130, width)).astype(dtype)
+        checks.append(cases.by_oracle("hash", Value(-x), mod_by=2**63 - 1 - width, num_hash=3))
+for case in checks:
+    buckets = fused_hash.hash_rows(torch.from_numpy(case.x.array), **case.params)
+    assert np.array_equal(buckets[..., None], case.expected["buckets"].array), case
+print(len(checks))
+"""
+
+
+def test_its_bits_in_the_interpreter():
+    assert output(sys.executable, "-c", INTERPRETED, TRITON_INTERPRET="1") == "44\n"
+
+
+def test_it_compiles_for_sm_90(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    from tensorops_server.backends.torch.fused_hash import BLOCK, hash_kernel
+
+    numbers = dict.fromkeys(["total", "words", "num_hash", "mod_by"], "i64")
+    signature = {"data": "*i32", "out": "*i64", **numbers, "block": "constexpr"}
+    source = triton.compiler.ASTSource(hash_kernel, signature, {"block": BLOCK})
+    compiled = triton.compile(source, target=GPUTarget("cuda", 90, 32))
+    assert ".target sm_90" in compiled.asm["ptx"]
+    assert "rem.u64" in compiled.asm["ptx"]
+    assert compiled.asm["cubin"].startswith(b"\x7fELF")
