@@ -82,7 +82,8 @@ def requests_per_second(url, body):
         Path(folder, "body").write_bytes(body)
         Path(folder, "post.lua").write_text(
             'wrk.method = "POST"; wrk.body = io.open("body", "rb"):read("*a")\n'
-            f'wrk.headers["Content-Type"] = "{formats.NPY}"; wrk.headers["Accept"] = "{formats.NPY}"'
+            f'wrk.headers["Content-Type"] = "{formats.NPY}"\n'
+            f'wrk.headers["Accept"] = "{formats.NPY}"'
         )
         command = ["wrk", "-t1", "-c16", f"-d{WRK_SECONDS}s", "-s", "post.lua", url]
         report = subprocess.run(

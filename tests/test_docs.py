@@ -10,6 +10,7 @@ from tests.support.programs import PAGES, output, snippets
 from tests.support.server import ROOT
 
 
+@pytest.mark.tools
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_snippets(page, server, tmp_path):
     """A page's Python is one program. A `text` block is what the shell block before it prints."""

@@ -152,7 +152,8 @@ def test_damaged_messages(server, http, effort):
 
 @pytest.mark.parametrize("effort", EFFORT)
 def test_schemathesis(server, tmp_path, effort):
-    checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+    checks = "not_a_server_error,status_code_conformance"
+    checks += ",content_type_conformance,response_schema_conformance"
     # A deadline that it makes up would rightly give a 504.
     (tmp_path / "schemathesis.toml").write_text('headers = { "Tensorops-Timeout" = "60" }')
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.http}/openapi.json"]

@@ -1,5 +1,6 @@
 """Inputs that are large enough to take each kernel path at its real thresholds."""
 
+import tracemalloc
 from unittest import mock
 
 import numpy as np
@@ -7,8 +8,12 @@ import pytest
 import torch
 
 import tensorops_server
+from tensorops import Unique
+from tensorops.tensor import Tensor
+from tensorops_server import backends
 from tensorops_server.backends.cpu.grouping import histogram, sorting, table
 from tensorops_server.backends.torch import transfer
+from tensorops_server.engine import compute
 from tests.support import oracles
 from tests.support.cases import ALL
 from tests.support.values import STRING, Value, assert_same
@@ -61,6 +66,22 @@ def test_unique(embedded, kind, ordered):
     assert_same(embedded("unique", x, **params), expected)
     alone = embedded("unique", x, sorted=ordered, axis=params["axis"])
     assert_same(alone, {"values": expected["values"]})
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_unique_allocates_no_more_than_was_reserved_for_it(kind):
+    backend = backends.create("cpu", "cpu")
+    backend.warm()
+    x = Tensor.from_numpy(KINDS[kind](np.random.default_rng(0)))
+    x = x.with_lod([np.array([9, x.shape[0] - 9])])
+    for form in ({}, {"sorted": False}, {"consecutive": True}, {"per_sequence": True}):
+        op = Unique(axis=0 if len(x.shape) == 2 else None, **ALL, **form)
+        with mock.patch("tensorops_server.backends.cpu.pool._threads", 2):
+            tracemalloc.start()
+            compute.run(backend, op, x)
+            _, peak = tracemalloc.get_traced_memory()
+            tracemalloc.stop()
+        assert peak <= compute.plan(backend, op, x.spec, 2**32).memory, form
 
 
 @pytest.mark.parametrize(

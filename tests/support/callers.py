@@ -64,7 +64,7 @@ def rich_status():
         trailers = dict(failure.trailing_metadata())
         info = error_details_pb2.ErrorInfo()
         status_pb2.Status.FromString(trailers["grpc-status-details-bin"]).details[0].Unpack(info)
-        assert failure.code() == GRPC_STATUS.get(info.reason), failure.details()
+        assert failure.code() == GRPC_STATUS.get(info.reason), failure.details()  # noqa: PT017
         raise RefusedError(info.reason, failure.details()) from None
 
 

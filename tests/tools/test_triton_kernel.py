@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+import torch
 
 from tests.support.programs import output
 
@@ -35,13 +36,22 @@ def test_it_compiles_for_sm_90(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     import triton
     from triton.backends.compiler import GPUTarget
+    from triton.compiler import make_backend
+    from triton.runtime.jit import create_function_from_signature
 
     from tensorops_server.backends.torch.fused_hash import BLOCK, hash_kernel
 
-    numbers = dict.fromkeys(["total", "words", "num_hash", "mod_by"], "i64")
-    signature = {"data": "*i32", "out": "*i64", **numbers, "block": "constexpr"}
+    # The types that a launch would give its arguments. Triton makes a constant of a 1 if it may.
+    target = GPUTarget("cuda", 90, 32)
+    bind = create_function_from_signature(
+        hash_kernel.signature, hash_kernel.params, make_backend(target)
+    )
+    tensors = (torch.zeros(1, dtype=dtype) for dtype in (torch.int32, torch.int64))
+    names, kinds, _ = bind(*tensors, 1, 1, 1, 16, block=BLOCK)
+    signature = {name: kind for name, (kind, _) in zip(names, kinds, strict=True)}
+    assert list(signature.values()) == ["*i32", "*i64", *["i64"] * 4, "constexpr"]
     source = triton.compiler.ASTSource(hash_kernel, signature, {"block": BLOCK})
-    compiled = triton.compile(source, target=GPUTarget("cuda", 90, 32))
+    compiled = triton.compile(source, target=target)
     assert ".target sm_90" in compiled.asm["ptx"]
     assert "rem.u64" in compiled.asm["ptx"]
     assert compiled.asm["cubin"].startswith(b"\x7fELF")

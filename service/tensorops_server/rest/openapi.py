@@ -171,7 +171,7 @@ def _operation(name: str, kind: type[Op[Any]]) -> Schema:
     return {
         "tags": ["ops"],
         "operationId": name,
-        "summary": inspect.getdoc(kind),
+        "summary": (inspect.getdoc(kind) or "").replace("`", ""),
         "parameters": [*(_in_query(*each) for each in (own | options).items()), timeout],
         "requestBody": {
             "required": True,
@@ -190,6 +190,6 @@ def add_ops(document: Schema) -> None:
 def add_security(document: Schema, open_paths: Collection[str]) -> None:
     document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     for path, methods in document["paths"].items():
-        for operation in methods.values() if path not in open_paths else ():
+        for operation in methods.values() if path.format(model="hash") not in open_paths else ():
             operation["security"] = [{}, {"token": []}]  # Only a server that has tokens needs one.
             operation["responses"].setdefault("401", problem_response(401))

@@ -70,7 +70,7 @@ def _unique_scratch(op: Unique, x: Spec) -> int:
     if op.consecutive:
         return 32 * items
     if not is_narrow(x.dtype):
-        return 64 * items
+        return (48 if op.sorted else 80) * items
     # A histogram takes no room per element, unless that element is a NaN of its own.
     apart = x.dtype in dtypes.FLOATS and not op.equal_nan
     return min(64 * items, 8 << 20) + items * apart * (20 if op.sorted else 64)

@@ -1,7 +1,5 @@
 """hash as one Triton kernel. Tensor operations would take some forty passes over memory."""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -23,27 +21,27 @@ def hash_rows(rows: torch.Tensor, num_hash: int, mod_by: int) -> torch.Tensor:
 
 
 @triton.jit
-def _rotate(value: Any, count: tl.constexpr) -> Any:
+def _rotate(value: tl.tensor, count: tl.constexpr) -> tl.tensor:
     return (value << count) | (value >> (64 - count))
 
 
 @triton.jit
-def _round(lane: Any, word: Any) -> Any:
+def _round(lane: tl.tensor, word: tl.tensor) -> tl.tensor:
     return _rotate(lane + word * P2, 31) * P1
 
 
 @triton.jit
-def _merge(h: Any, lane: Any) -> Any:
+def _merge(h: tl.tensor, lane: tl.tensor) -> tl.tensor:
     return (h ^ _round(tl.zeros_like(lane), lane)) * P1 + P4
 
 
 @triton.jit
-def _load32(at: Any, live: Any) -> Any:
+def _load32(at: tl.tensor, live: tl.tensor) -> tl.tensor:
     return tl.load(at, mask=live, other=0).to(tl.uint32).to(tl.uint64)
 
 
 @triton.jit
-def _load64(at: Any, live: Any) -> Any:
+def _load64(at: tl.tensor, live: tl.tensor) -> tl.tensor:
     # In halves, because a row of an odd number of int32 leaves the next one unaligned.
     return _load32(at, live) | (_load32(at + 1, live) << 32)
 
@@ -54,8 +52,8 @@ def _load64(at: Any, live: Any) -> Any:
     do_not_specialize_on_alignment=["data", "out"],
 )
 def hash_kernel(
-    data: Any,
-    out: Any,
+    data: tl.tensor,
+    out: tl.tensor,
     total: tl.int64,
     words: tl.int64,
     num_hash: tl.int64,
