@@ -116,3 +116,14 @@ def test_limits_come_from_the_cgroup(tmp_path, monkeypatch, membership, files):
     monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
     monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "cgroup")
     assert (machine.memory(), machine.cores()) == (1000, 1)
+
+
+@on_a_loop
+def test_small_bodies_that_wait_to_be_large_calls_leave_room_for_small_calls(admission):
+    admission.request(Share(), 700)
+    first, second = Share(), Share()
+    admission.request(first, 40)
+    admission.request(second, 40)
+    assert not admission.request(first, 700, in_use=40).done()
+    with pytest.raises(UnavailableError):
+        admission.request(second, 700, in_use=40)

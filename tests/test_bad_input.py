@@ -84,6 +84,11 @@ BODIES = {
     "JSON key twice": ('{"input": [1], "input": [2]}', ARGUMENT, "twice"),
     "JSON bare NaN": ('{"input": [NaN]}', ARGUMENT, '"NaN"'),
     "JSON too deep": ('{"input": ' + "[" * 99_999, ARGUMENT, "nested"),
+    "JSON parameter too deep": (
+        '{"input": [1], "axis": ' + "[" * 600 + "]" * 600 + "}" + " " * 600_000,
+        ARGUMENT,
+        "nested",
+    ),
     "JSON no tensor": ('{"input": "abc"}', TYPE, "no tensor"),
     "JSON null": ('{"input": [1, null]}', TYPE, "element 1 is null"),
     "JSON mixed": ('{"input": [1, "a"]}', TYPE, "mix"),
@@ -265,6 +270,33 @@ def test_a_message_that_is_no_protobuf_or_has_an_unknown_parameter(server, stub)
         assert_refused(lambda: raw(b"\xff\xff"), ARGUMENT, "HashRequest")
     request = pb.HashRequest(input=ONE, params=pb.HashParams.FromString(b"\x78\x01"))
     assert_refused(lambda: stub.Hash(request), ARGUMENT, "unknown parameter")
+
+
+def test_a_message_whose_fields_would_expand(stub):
+    request = pb.HashRequest(input=ONE | {"lod": [{"lengths": [0] * 5_000_000}]})
+    assert_refused(lambda: stub.Hash(request), "too_large", "Run")
+
+
+def test_a_unary_reply_past_the_message_limit(stub):
+    request = pb.HashRequest(input=ONE, params={"num_hash": 2**26})
+    assert_refused(lambda: stub.Hash(request), "too_large", "Run")
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/grpc.health.v1.Health/Check",
+        "/tensorops.v1.TensorOps/Info",
+        "/inference.GRPCInferenceService/ModelReady",
+        "/inference.GRPCInferenceService/ModelConfig",
+    ],
+)
+def test_an_rpc_that_computes_nothing_checks_its_message_too(server, path):
+    with grpc.insecure_channel(server.target) as channel:
+        call = channel.stream_unary(path)
+        assert_refused(lambda: call(iter([b"\xff\xff"])), ARGUMENT, "not a valid")
+        assert_refused(lambda: call(iter([])), ARGUMENT, "no request")
+        assert_refused(lambda: call(iter([bytes(2**20)])), "too_large", "65536")
 
 
 def opening(**changes):

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -234,3 +235,30 @@ def test_the_drain_has_a_limit(threads, tmp_path):
         assert server.process.wait(30) == 0
         assert server.events("the drain timed out")
         assert isinstance(call.exception(), UnavailableError)
+
+
+def test_an_upload_that_leaves_the_queue_gives_up_its_place(threads, tight, transport):
+    threads.submit(hashed, tight, transport)
+    eventually(lambda: tight.entered)
+    with stalled_upload(tight, transport, np.arange(7_000_000)):
+        eventually(lambda: tight.metric("queue_depth") == 1)
+    eventually(lambda: tight.metric("queue_depth") == 0)
+    tight.release()
+
+
+def test_grpc_calls_that_send_nothing_do_not_shut_out_others(tight):
+    ended = threading.Event()
+
+    def nothing():
+        ended.wait(60)
+        yield from ()
+
+    with grpc.insecure_channel(tight.target) as channel:
+        run = channel.stream_stream("/tensorops.v1.TensorOps/Run")
+        silent = [run(nothing()) for _ in range(100)]
+        eventually(lambda: tight.metric("queue_depth") > 50)
+        assert hashed(tight, "grpc", LARGE[:9], mod_by=7)
+        assert grpc_health(tight)
+        assert tight.metric("queue_depth") > 0  # So that call went ahead of them.
+        ended.set()
+        assert {call.code().name for call in silent} <= {"INVALID_ARGUMENT", "DEADLINE_EXCEEDED"}

@@ -266,3 +266,17 @@ for url in {[server.http, server.grpc]}:
 assert not {{"torch", "numba", "fastapi", "tensorops_server"}} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("size", [1, 10**6])
+def test_closing_a_client_ends_its_calls_with_an_error_of_ours(size):
+    async def main():
+        ops = AsyncClient(f"grpc://127.0.0.1:{silent.getsockname()[1]}")
+        call = asyncio.create_task(ops.unique(np.zeros(size)))
+        await asyncio.sleep(0.1)
+        await ops.aclose()
+        with pytest.raises(InvalidArgumentError, match="closed"):
+            await call
+
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        asyncio.run(main())

@@ -161,3 +161,13 @@ def test_mutual_tls(pems):
                 with pytest.raises(TensorOpsError) as failure:
                     works(url, ca_file=pems["ca"], **identity)
                 assert failure.value.code in ("unauthenticated", "unavailable")
+
+
+def test_an_early_refusal_of_a_large_async_upload_keeps_its_class(guarded, transport):
+    async def main():
+        async with AsyncClient(guarded.url(transport), retries=0) as ops:
+            for _ in range(20):
+                with pytest.raises(UnauthenticatedError):
+                    await ops.unique(np.zeros(2_000_000))
+
+    asyncio.run(main())

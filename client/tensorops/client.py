@@ -11,7 +11,7 @@ from tensorops.errors import InvalidArgumentError
 from tensorops.methods import Methods
 from tensorops.ops import Op
 from tensorops.retries import Patience
-from tensorops.transports.base import AsyncTransport, Endpoint, FilePath, Info, Transport
+from tensorops.transports.base import Endpoint, FilePath, Info, Transport
 
 
 class _Base(Methods):
@@ -85,16 +85,9 @@ class AsyncClient(_Base):
     """`Client` for asyncio: the same methods, awaited. It belongs to one event loop."""
 
     def _open(self, endpoint: Endpoint) -> None:
-        transports.is_grpc(endpoint)
         self._endpoint = endpoint
-        self._transport: AsyncTransport | None = None
+        self._transport = transports.connect_async(endpoint)
         self._twin: Client | None = None
-
-    def _connected(self) -> AsyncTransport:
-        self._require_open()
-        # Not in __init__: a gRPC channel binds to the loop that is current when it is made.
-        self._transport = self._transport or transports.connect_async(self._endpoint)
-        return self._transport
 
     def _blocking(self) -> Client:
         """A client for `backward()`, which cannot await."""
@@ -105,21 +98,21 @@ class AsyncClient(_Base):
         return self._twin
 
     async def _call(self, kind: type[Op[Any]], x: Any, /, **params: Any) -> Any:
-        transport = self._connected()
+        self._require_open()
         call = Call(self._op(kind, params), x, remote=True)
-        outputs = await self._patience.run_async(partial(transport.call, call.request))
+        outputs = await self._patience.run_async(partial(self._transport.call, call.request))
         return call.result(outputs, self._blocking)
 
     async def info(self) -> Info:
         """The server's version, device, backend, ops and limits."""
-        return await self._patience.run_async(self._connected().info)
+        self._require_open()
+        return await self._patience.run_async(self._transport.info)
 
     async def aclose(self) -> None:
         self._closed = True
         if self._twin:
             self._twin.close()
-        if self._transport:
-            await self._transport.close()
+        await self._transport.close()
 
     async def __aenter__(self) -> Self:
         return self

@@ -48,6 +48,8 @@ class Settings(BaseModel):
     """The largest JSON body."""
     max_reply_bytes: Size = Field("4GiB")  # type: ignore[assignment]
     """The largest reply, as predicted from the input's shape."""
+    max_grpc_message_bytes: Annotated[Size, Field(lt=2**31 - 2**20)] = Field("256MiB")  # type: ignore[assignment]
+    """The largest unary gRPC request or reply. The streaming RPC is not bound by it."""
     memory_budget: Size | None = None
     """Memory for the calls in flight, over all workers. By default, half of the container's."""
     max_queue: Annotated[int, Field(ge=0)] = 64

@@ -52,7 +52,7 @@ def call_four_ops(scripts, server, folder):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_server_extra_serves(folder, wheel, source):
     scripts = environment(folder)
-    url = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    url = wheel.as_uri() if source == "wheel" else f"git+file://localhost{ROOT}"
     output(scripts / "pip", "install", "-c", LOCK, f"tensorops[server] @ {url}", cwd=folder)
     with Server(command=[scripts / "tensorops"]) as server:
         call_four_ops(scripts, server, folder)

@@ -4,7 +4,8 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from itertools import chain, islice
+from typing import Any, TypeVar
 
 import numpy as np
 import orjson
@@ -22,10 +23,14 @@ from tensorops.errors import (
 )
 from tensorops.tensor import Shape, Tensor, check_shape
 
+T = TypeVar("T")
+
 # Memory per byte of text while it is parsed. `[[0],[0],...]` is the worst case.
 EXPANSION = 32
 _BLOCK = 1 << 14
 _MAX_EMPTY_LISTS = 1 << 24
+_MAX_PARAMETERS = 512
+_MAX_PARAMETER_DEPTH = 8
 _FIELDS = ("dtype", "shape", "data", "lod")
 _MINUS_ZERO = re.compile(rb"-0(?![.0-9eE])")
 
@@ -87,7 +92,22 @@ def decode(text: bytes, options: ReadOptions) -> tuple[Tensor, dict[str, Any]]:
     document = parse(text)
     if not isinstance(document, dict) or "input" not in document:
         raise InvalidArgumentError('the JSON must be an object with the tensor under "input"')
-    return to_tensor(document.pop("input"), options), document
+    return to_tensor(document.pop("input"), options), small(document, "the parameters")
+
+
+def small(value: T, what: str) -> T:
+    """`value`, if it is no larger or deeper than any op's parameters could be."""
+    level: list[Any] = [value]
+    for _ in range(_MAX_PARAMETER_DEPTH):
+        nested = (
+            v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
+        )
+        level = list(islice(chain.from_iterable(nested), _MAX_PARAMETERS + 1))
+        if not level:
+            return value
+        if len(level) > _MAX_PARAMETERS:
+            break
+    raise InvalidArgumentError(f"{what} are too many, or nested too deeply")
 
 
 def to_tensor(value: object, options: ReadOptions) -> Tensor:

@@ -78,7 +78,6 @@ def read_tensor(message: pb.Tensor, allowance: Allowance) -> Tensor:
     if message.lod and message.HasField("arrow"):
         raise InvalidArgumentError("an Arrow stream has its own lod, as a List column")
     check_levels(len(message.lod))
-    allowance.spend(16 * sum(len(level.lengths) for level in message.lod))
     tensor = _read(message, np.frombuffer(message.data, np.uint8), allowance)
     return tensor.with_lod([np.array(level.lengths, np.int64) for level in message.lod])
 

@@ -9,7 +9,7 @@ from tensorops.transports.base import AsyncTransport, Endpoint, Transport
 
 
 def connect(endpoint: Endpoint) -> Transport:
-    if is_grpc(endpoint):
+    if _is_grpc(endpoint):
         from tensorops.transports.grpc import GrpcTransport
 
         return GrpcTransport(endpoint)
@@ -19,7 +19,7 @@ def connect(endpoint: Endpoint) -> Transport:
 
 
 def connect_async(endpoint: Endpoint) -> AsyncTransport:
-    if is_grpc(endpoint):
+    if _is_grpc(endpoint):
         from tensorops.transports.grpc import AsyncGrpcTransport
 
         return AsyncGrpcTransport(endpoint)
@@ -28,7 +28,7 @@ def connect_async(endpoint: Endpoint) -> AsyncTransport:
     return AsyncHttpTransport(endpoint)
 
 
-def is_grpc(endpoint: Endpoint) -> bool:
+def _is_grpc(endpoint: Endpoint) -> bool:
     """Check the endpoint, and tell which protocol it speaks."""
     if not isinstance(endpoint.url, str) or not isinstance(endpoint.token, str | None):
         raise InvalidTypeError("url and token must be strings")
@@ -47,6 +47,8 @@ def is_grpc(endpoint: Endpoint) -> bool:
     for name in ("ca_file", "cert_file", "key_file"):
         if (path := getattr(endpoint, name)) is None:
             continue
+        if not isinstance(path, str | os.PathLike):
+            raise InvalidTypeError(f"{name}={quoted(path)} must be a path")
         if not scheme.endswith("s"):
             raise InvalidArgumentError(f"{name} needs an https:// or grpcs:// url")
         if not (os.path.isfile(path) and os.access(path, os.R_OK)):

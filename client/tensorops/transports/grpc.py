@@ -1,6 +1,8 @@
 """The gRPC transport: a typed unary RPC for a small call, the chunked stream for a large one."""
 
+import asyncio
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from google.rpc import error_details_pb2, status_pb2
 
 from tensorops import errors
 from tensorops.codecs import proto
-from tensorops.codecs.body import CHUNK_BYTES, Chunk
+from tensorops.codecs.body import CHUNK_BYTES
 from tensorops.codecs.inbox import Inbox
 from tensorops.codecs.reading import Allowance
 from tensorops.tensor import Outputs
@@ -42,34 +44,58 @@ _BY_STATUS: dict[grpc.StatusCode, type[errors.TensorOpsError]] = {
 }
 
 
-class _Channel:
-    """What the blocking and the asyncio transport share: all but the I/O."""
-
-    def __init__(self, endpoint: Endpoint, api: Any) -> None:
+class GrpcTransport:
+    def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._metadata = tuple(endpoint.headers.items())
+        self._closed = False
         url = urlsplit(endpoint.url)
         if url.scheme == "grpc":
-            self._channel = api.insecure_channel(url.netloc, _OPTIONS)
+            self._channel = grpc.insecure_channel(url.netloc, _OPTIONS)
         else:
             files = (endpoint.ca_file, endpoint.key_file or endpoint.cert_file, endpoint.cert_file)
             pems = [Path(file).read_bytes() if file else None for file in files]
             credentials = grpc.ssl_channel_credentials(*pems)
-            self._channel = api.secure_channel(url.netloc, credentials, _OPTIONS)
+            self._channel = grpc.secure_channel(url.netloc, credentials, _OPTIONS)
         self._stub: Any = TensorOpsStub(self._channel)  # type: ignore[no-untyped-call]
-        self._run = self._channel.stream_stream(f"/{proto.SERVICE}/Run")  # Of serialised messages.
+        self._run: Any = self._channel.stream_stream(f"/{proto.SERVICE}/Run")  # Of bytes.
 
-    def _start_unary(self, request: Request, timeout: float | None) -> Any:
+    def call(self, request: Request, timeout: float | None) -> Outputs:
+        with self.translating():
+            if not _is_small(request):
+                return self.read_stream(self.start_stream(request, timeout))
+            rpc, message = self.unary(request)
+            return _unary_outputs(request, rpc(message, timeout, self._metadata))
+
+    def info(self, timeout: float | None) -> Info:
+        with self.translating():
+            return _info(self._stub.Info(pb.InfoRequest(), timeout, self._metadata))
+
+    def close(self) -> None:
+        self._closed = True
+        self._channel.close()
+
+    def unary(self, request: Request) -> tuple[Any, Any]:
+        """The RPC to call, and its message."""
         rpc, request_type, _ = proto.RPCS[request.op.name]
         message = request_type(params=proto.write_params(request.op))
         proto.write_tensor(request.x, message.input)
-        return getattr(self._stub, rpc)(message, timeout=timeout, metadata=self._metadata)
+        return getattr(self._stub, rpc), message
 
-    def _start_stream(self, request: Request, timeout: float | None) -> Any:
-        return self._run(self._parts(request), timeout=timeout, metadata=self._metadata)
+    def start_stream(self, request: Request, timeout: float | None) -> Any:
+        return self._run(self._parts(request), timeout, self._metadata)
 
-    def _start_info(self, timeout: float | None) -> Any:
-        return self._stub.Info(pb.InfoRequest(), timeout=timeout, metadata=self._metadata)
+    def read_stream(self, stream: Any) -> Outputs:
+        try:
+            headers = pb.RunResponse.FromString(next(stream, b"")).header.tensors
+            size = proto.stream_size(headers)
+            inbox = Inbox(size)
+            for message in stream:
+                inbox.add(proto.read_chunk(message) or pb.RunResponse.FromString(message).chunk)
+                self._endpoint.progress("receive", inbox.filled, size)
+        finally:
+            stream.cancel()
+        return proto.read_stream(headers, inbox.contents(), Allowance())
 
     def _parts(self, request: Request) -> Iterator[bytes]:
         headers, body = proto.write_stream({"input": request.x})
@@ -79,32 +105,57 @@ class _Channel:
             yield proto.write_chunk(chunk)
 
     @contextmanager
-    def _translating(self) -> Iterator[None]:
+    def translating(self) -> Iterator[None]:
         try:
             yield
-        except grpc.RpcError as failure:
+        except (grpc.RpcError, ValueError) as failure:
+            if self._closed:
+                raise errors.InvalidArgumentError("the client is closed") from None
+            if isinstance(failure, ValueError):
+                raise
             raise _error(failure, self._endpoint.url) from None
 
 
-class _StreamedReply:
+class AsyncGrpcTransport:
+    """On the blocking API's futures and threads.
+
+    `grpc.aio` replaces the server's status with one of its own when a write fails, which is how
+    every early refusal of a large upload ends.
+    """
+
     def __init__(self, endpoint: Endpoint) -> None:
-        self._progress = endpoint.progress
-        self._headers: list[pb.TensorHeader] = []
-        self._inbox = Inbox(0)
+        self._blocking = GrpcTransport(endpoint)
+        self._metadata = tuple(endpoint.headers.items())
 
-    def add(self, message: bytes) -> None:
-        chunk: Chunk | None = proto.read_chunk(message)
-        if chunk is None:
-            part = pb.RunResponse.FromString(message)
-            if part.HasField("header"):
-                self._headers = list(part.header.tensors)
-                self._inbox = Inbox(proto.stream_size(self._headers))
-            chunk = part.chunk
-        self._inbox.add(chunk)
-        self._progress("receive", self._inbox.filled, proto.stream_size(self._headers))
+    async def call(self, request: Request, timeout: float | None) -> Outputs:
+        with self._blocking.translating():
+            if _is_small(request):
+                rpc, message = self._blocking.unary(request)
+                response = await _awaited(rpc.future(message, timeout, self._metadata))
+                return _unary_outputs(request, response)
+            stream, reader = self._blocking.start_stream(request, timeout), ThreadPoolExecutor(1)
+            try:
+                return await asyncio.wrap_future(reader.submit(self._blocking.read_stream, stream))
+            finally:
+                stream.cancel()
+                reader.shutdown(wait=False)
 
-    def outputs(self) -> Outputs:
-        return proto.read_stream(self._headers, self._inbox.contents(), Allowance())
+    async def info(self, timeout: float | None) -> Info:
+        return await asyncio.to_thread(self._blocking.info, timeout)
+
+    async def close(self) -> None:
+        self._blocking.close()
+
+
+async def _awaited(rpc: Any) -> Any:
+    done: Future[None] = Future()
+    done.set_running_or_notify_cancel()  # So that it can be set even after a cancelled wait.
+    rpc.add_done_callback(lambda _: done.set_result(None))
+    try:
+        await asyncio.wrap_future(done)
+        return rpc.result()
+    finally:
+        rpc.cancel()
 
 
 def _is_small(request: Request) -> bool:
@@ -137,51 +188,3 @@ def _error(failure: Any, url: str) -> errors.TensorOpsError:
     details = failure.details() or ""
     kind = _BY_STATUS.get(failure.code(), errors.UnavailableError)
     return (errors.UnauthenticatedError if "CERTIFICATE" in details else kind)(f"{url}: {details}")
-
-
-class GrpcTransport(_Channel):
-    def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__(endpoint, grpc)
-
-    def call(self, request: Request, timeout: float | None) -> Outputs:
-        with self._translating():
-            if _is_small(request):
-                return _unary_outputs(request, self._start_unary(request, timeout))
-            reply, stream = _StreamedReply(self._endpoint), self._start_stream(request, timeout)
-            try:
-                for part in stream:
-                    reply.add(part)
-            finally:
-                stream.cancel()
-            return reply.outputs()
-
-    def info(self, timeout: float | None) -> Info:
-        with self._translating():
-            return _info(self._start_info(timeout))
-
-    def close(self) -> None:
-        self._channel.close()
-
-
-class AsyncGrpcTransport(_Channel):
-    def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__(endpoint, grpc.aio)
-
-    async def call(self, request: Request, timeout: float | None) -> Outputs:
-        with self._translating():
-            if _is_small(request):
-                return _unary_outputs(request, await self._start_unary(request, timeout))
-            reply, stream = _StreamedReply(self._endpoint), self._start_stream(request, timeout)
-            try:
-                async for part in stream:
-                    reply.add(part)
-            finally:
-                stream.cancel()
-            return reply.outputs()
-
-    async def info(self, timeout: float | None) -> Info:
-        with self._translating():
-            return _info(await self._start_info(timeout))
-
-    async def close(self) -> None:
-        await self._channel.close()

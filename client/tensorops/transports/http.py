@@ -88,11 +88,14 @@ class _Exchange:
     def _check_deadline(self) -> None:
         """httpx times each read and write; this makes them share one deadline."""
         if self._deadline is not None:
-            self._timeouts["read"] = left = self._deadline - time.monotonic()
+            self._timeouts["read"] = self._timeouts["write"] = left = (
+                self._deadline - time.monotonic()
+            )
             if left <= 0:
                 raise TimeoutError
 
     def begin(self, response: httpx.Response) -> None:
+        self._check_deadline()
         length = response.headers.get("content-length")
         self._size = None if length is None else int(length)
         self._inbox = Inbox(self._size)

@@ -84,10 +84,17 @@ class Admission:
         ahead = [each for each in lane.waiters if not growing or each.share.lane is lane]
         if _deadlocks(lane, ahead, share) if growing else len(ahead) >= self._max_queue or not wait:
             raise overloaded()
+        if large and share.lane is self.small and self._crowds_small_lane(share):
+            raise overloaded()
         waiter = _Waiter(share, nbytes, asyncio.get_running_loop().create_future())
         lane.waiters.insert(len(ahead), waiter)
         self._wake()
         return waiter.granted
+
+    def _crowds_small_lane(self, share: Share) -> bool:
+        """A small body that asks for a large call keeps its small share while it waits."""
+        held = [each.share.nbytes for each in self.large.waiters if each.share.lane is self.small]
+        return share.nbytes + sum(held) > self.small.capacity // 2
 
     def release(self, share: Share) -> None:
         """Give back the share, and any place in a queue."""

@@ -33,7 +33,8 @@ Reader = Callable[[], Awaitable[tuple[Chunk, bool]]]
 _TINY_BYTES = 128 << 10
 _CALL_BYTES = 32 << 10
 _PROGRESS_BYTES = 64 << 10
-_UNSIZED_READ_SECONDS = 1.0
+# A reply in one message exists as bytes, in the message, serialised, and in gRPC's buffer.
+_MESSAGE_COPIES = 4
 _LARGE_EFFORT = 32 << 20
 
 
@@ -120,24 +121,10 @@ class Call:
 
     async def receive_unsized(self, read: Callable[[], Awaitable[bytes]]) -> bytes:
         """Read a message whose size shows only once it has arrived, and account for it."""
-        slots = self.engine.unsized_reads
-        await self.waiting.for_caller(slots.acquire(), self.engine.settings.queue_timeout, "queue")
-        # A slow sender gives up its slot, or a few of them would hold up every other call.
-        released = False
-
-        def release() -> None:
-            nonlocal released
-            if not released:
-                released = True
-                slots.release()
-
-        timer = asyncio.get_running_loop().call_later(_UNSIZED_READ_SECONDS, release)
-        try:
-            stall_timeout = self.engine.settings.stall_timeout
-            message = await self.waiting.for_caller(read(), stall_timeout, "upload")
-        finally:
-            timer.cancel()
-            release()
+        stall_timeout = self.engine.settings.stall_timeout
+        message = await self.engine.call_turnstile.read(
+            lambda: self.waiting.for_caller(read(), stall_timeout, "upload")
+        )
         # The message, its parsed form and the tensor's bytes. A large one may not wait, since
         # it is in memory already.
         large = len(message) > CHUNK_BYTES
@@ -153,8 +140,8 @@ class Call:
         allowance.spend(json.EXPANSION * text.size)
         return self.engine.json.run(parse, text.tobytes(), *arguments)
 
-    async def run(self, decode: Decoder, reply_copies: int = 0) -> tuple[Op[Any], Outputs]:
-        """Decode, plan, admit and compute. The transport may copy the reply this many times."""
+    async def run(self, decode: Decoder, *, one_message: bool = False) -> tuple[Op[Any], Outputs]:
+        """Decode, plan, admit and compute. With `one_message`, the reply cannot be streamed."""
         backend, settings = self.engine.backend, self.engine.settings
         wanted = 0
 
@@ -178,19 +165,27 @@ class Call:
             await self._reserve(self._held + wanted)
         op, x, cost, decoded = prepared
         self._held += decoded
-        if reply_copies and cost.reply > 2**31 - (1 << 20):
-            raise TooLargeError(
-                f"the output could take {cost.reply} bytes, past what one gRPC message holds; "
-                "use the streaming RPC, Run"
-            )
-        copies = reply_copies * cost.reply
+        copies = 0
+        if one_message:
+            self._check_message(cost.least_reply)
+            copies = _MESSAGE_COPIES * min(cost.reply, settings.max_grpc_message_bytes)
         await self._reserve(self._held + cost.memory + copies, large=cost.effort > _LARGE_EFFORT)
         self._tiny = backend.quick_when_small and cost.effort <= _TINY_BYTES
         try:
-            return op, await self._work("compute", lambda: compute.run(backend, op, x))
+            outputs = await self._work("compute", lambda: compute.run(backend, op, x))
         except RuntimeError:
             await self.engine.check_device()
             raise
+        if one_message:
+            self._check_message(sum(tensor.spec.nbytes for tensor in outputs.values()))
+        return op, outputs
+
+    def _check_message(self, nbytes: int) -> None:
+        if nbytes > (limit := self.engine.settings.max_grpc_message_bytes):
+            raise TooLargeError(
+                f"a reply of {nbytes} bytes is past the limit of {limit} for one gRPC message; "
+                "use REST or the streaming RPC, Run"
+            )
 
     async def encode(self, encode: Callable[[], Body]) -> Body:
         body = await self._work("encode", encode, self.engine.reply_threads)

@@ -15,6 +15,8 @@ from tensorops_server.backends.base import Backend, windows_are_a_view
 class Cost(NamedTuple):
     reply: int
     """The most bytes that the outputs have."""
+    least_reply: int
+    """The bytes of those outputs whose size does not depend on the data."""
     memory: int
     """The most bytes that are allocated beside the input."""
     effort: int
@@ -37,7 +39,8 @@ def plan(backend: Backend, op: Op[Any], x: Spec, max_reply_bytes: int) -> Cost:
         outputs += min(reply, spec.nbytes + 4 * CHUNK_BYTES) if streamed else reply
         scratch = max(scratch, backend.scratch(step, spec, planned))
         effort += step.work(spec) + (reply or _empty_rows(planned))
-    return Cost(reply, outputs + scratch, effort)
+    least = sum([each.nbytes for each in planned.values() if each.exact])
+    return Cost(reply, least, outputs + scratch, effort)
 
 
 def _empty_rows(planned: dict[str, Spec]) -> int:

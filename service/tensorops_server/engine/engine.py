@@ -14,6 +14,7 @@ from tensorops_server.engine.admission import Admission
 from tensorops_server.engine.json_process import JsonProcess
 from tensorops_server.engine.metrics import Metrics
 from tensorops_server.engine.tokens import Tokens
+from tensorops_server.engine.turnstile import Turnstile
 from tensorops_server.engine.waiting import Watchdog
 from tensorops_server.settings import Settings
 
@@ -22,7 +23,6 @@ log = logging.getLogger(__name__)
 # The rest is for Python and its libraries, socket buffers, and what the allocator keeps.
 _HOST_SHARE = 0.5
 _DEVICE_SHARE = 0.8
-_PROTOBUF_MAX_BYTES = 2**31 - 1
 _METRICS_SECONDS = 0.1
 
 
@@ -45,12 +45,10 @@ class Engine:
         self.admission = Admission(budget, settings.max_queue, self.schedule_metrics)
         self.metrics.budget.set(budget)
         self._metrics_due = False
-        # gRPC tells a message's size only once it has read all of it. So a few are read at a
-        # time, and none may be so large that those few would threaten the budget.
-        self.unsized_reads = asyncio.Semaphore(4)
-        self.max_message_bytes = min(
-            settings.max_request_bytes + (64 << 10), max(budget // 16, 4 << 20), _PROTOBUF_MAX_BYTES
-        )
+        self.call_turnstile = Turnstile(settings.queue_timeout)
+        self.health_turnstile = Turnstile(settings.queue_timeout)
+        # The few messages in the turnstiles are outside the budget, and must be small beside it.
+        self.max_message_bytes = min(settings.max_grpc_message_bytes, max(budget // 16, 4 << 20))
 
         # Threads of their own for each kind of work, so that none queues behind another.
         self.small_threads = ThreadPoolExecutor(2, "small")
@@ -66,7 +64,7 @@ class Engine:
     def info(self) -> Info:
         limits = {
             "max_call_memory_bytes": self.admission.large.capacity,
-            "max_grpc_message_bytes": self.max_message_bytes,
+            "max_grpc_message_bytes": int(self.max_message_bytes),
             "max_json_bytes": int(self.settings.max_json_bytes),
             "max_reply_bytes": int(self.settings.max_reply_bytes),
             "max_request_bytes": int(self.settings.max_request_bytes),
@@ -82,7 +80,7 @@ class Engine:
         self._metrics_due = False
         self.metrics.flush()
         self.metrics.bytes_in_flight.set(self.admission.used)
-        self.metrics.queue_depth.set(self.admission.waiting)
+        self.metrics.queue_depth.set(self.admission.waiting + len(self.call_turnstile.waiting))
 
     async def check_device(self) -> None:
         """A CUDA error can leave the process unable to use its GPU. Only a restart mends that."""

@@ -16,7 +16,8 @@ from tensorops_server import children
 
 T = TypeVar("T")
 
-_LARGE_BYTES = 256 << 10
+# From here on JSON reserves enough to be a large call, so small calls never wait for the helper.
+_LARGE_BYTES = 512 << 10
 
 
 def _prepare() -> None:

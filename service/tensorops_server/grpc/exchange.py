@@ -5,10 +5,11 @@ checked before a message is read, and a reply keeps its share until it has been 
 """
 
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 import grpc
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 
 from tensorops.codecs import proto
@@ -18,12 +19,9 @@ from tensorops_server.engine.call import Call
 from tensorops_server.engine.engine import Engine
 from tensorops_server.engine.refusals import RETRY_AFTER_SECONDS, NotFoundError
 from tensorops_server.engine.waiting import CallerGone
+from tensorops_server.grpc.messages import parse
 
-M = TypeVar("M", bound=Message)
 Context = Any
-
-# A unary reply exists as bytes, in its message, serialised, and in gRPC's buffer.
-UNARY_COPIES = 3
 
 _CODES = {
     "invalid_argument": grpc.StatusCode.INVALID_ARGUMENT,
@@ -43,16 +41,10 @@ class Exchange:
         self._context = context
 
     async def first_message(self) -> bytes:
-        async def read() -> bytes:
-            if (message := await self.next_message()) is None:
-                raise InvalidArgumentError("the call has no request message")
-            return message
-
-        return await self.call.receive_unsized(read)
+        return await self.call.receive_unsized(lambda: _required_message(self._context))
 
     async def next_message(self) -> bytes | None:
-        message = await self._context.read()
-        return None if message is grpc.aio.EOF else bytes(message)
+        return await _next_message(self._context)
 
     async def write(self, message: bytes) -> None:
         try:
@@ -87,34 +79,49 @@ def method(engine: Engine, op: str, handle: Callable[[Exchange], Awaitable[None]
     return grpc.stream_stream_rpc_method_handler(answer)
 
 
-def guarded(engine: Engine, handler: Any) -> Any:
-    """A handler that computes nothing, behind the token check."""
+def describing(
+    engine: Engine,
+    kind: type[Message],
+    answer: Callable[[Any, Context], Awaitable[Message | None]],
+    *,
+    health: bool = False,
+    repeated: bool = False,
+) -> Any:
+    """The handler of an RPC that computes nothing. `answer` returns its reply, or writes some."""
+    turnstile = engine.health_turnstile if health else engine.call_turnstile
 
-    async def answer(requests: Any, context: Context) -> None:
+    async def handle(requests: object, context: Context) -> None:
         try:
-            engine.tokens.check(read_metadata(context).get("authorization"))
-            if handler.stream_stream:
-                async for response in handler.stream_stream(requests, context):
-                    await context.write(response)
-            else:
-                await context.write(await handler.unary_unary(await context.read(), context))
+            if not health:
+                engine.tokens.check(read_metadata(context).get("authorization"))
+            read = partial(_next_message if repeated else _required_message, context)
+            while (message := await turnstile.read(read)) is not None:
+                request = parse(kind, message)
+                if (reply := await answer(request, context)) is not None:
+                    await context.write(reply)
+                if not repeated:
+                    break
         except TensorOpsError as error:
             fail(context, error, [])
 
     return grpc.stream_stream_rpc_method_handler(
-        answer, handler.request_deserializer, handler.response_serializer
+        handle, None, lambda reply: reply.SerializeToString()
     )
+
+
+async def _next_message(context: Context) -> bytes | None:
+    message = await context.read()
+    return None if message is grpc.aio.EOF else bytes(message)
+
+
+async def _required_message(context: Context) -> bytes:
+    if (message := await _next_message(context)) is None:
+        raise InvalidArgumentError("the call has no request message")
+    return message
 
 
 def read_metadata(context: Context) -> dict[str, str]:
     return {key: value for key, value in context.invocation_metadata() if isinstance(value, str)}
-
-
-def parse(kind: type[M], data: bytes) -> M:
-    try:
-        return kind.FromString(data)
-    except DecodeError:
-        raise InvalidArgumentError(f"the message is not a valid {kind.__name__}") from None
 
 
 def fail(context: Context, error: TensorOpsError, headers: list[tuple[str, str]]) -> None:

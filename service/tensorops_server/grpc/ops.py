@@ -5,8 +5,6 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-import grpc
-
 from tensorops.codecs import proto
 from tensorops.codecs.body import Body, Chunk
 from tensorops.codecs.reading import Allowance
@@ -15,21 +13,22 @@ from tensorops.ops import OPS, Op
 from tensorops.tensor import MAX_RANK, Tensor
 from tensorops.v1 import tensorops_pb2 as pb
 from tensorops_server.engine.engine import Engine
-from tensorops_server.grpc.exchange import UNARY_COPIES, Context, Exchange, guarded, method, parse
+from tensorops_server.grpc.exchange import Context, Exchange, describing, method
+from tensorops_server.grpc.messages import parse, parse_with_tensors
 
-_MAX_HEADER_BYTES = 64 << 10
+_TO_DATA = (pb.UniqueRequest.INPUT_FIELD_NUMBER, pb.Tensor.DATA_FIELD_NUMBER)
 
 
 def handlers(engine: Engine) -> dict[str, Any]:
     """By the name of each RPC."""
 
-    async def info(request: bytes, context: Context) -> bytes:
-        return pb.InfoResponse(**engine.info()).SerializeToString()
+    async def info(request: pb.InfoRequest, context: Context) -> pb.InfoResponse:
+        return pb.InfoResponse(**engine.info())
 
     return {
         **{rpc: method(engine, op, partial(_unary, op)) for op, (rpc, *_) in proto.RPCS.items()},
         "Run": method(engine, "run", _stream),
-        "Info": guarded(engine, grpc.unary_unary_rpc_method_handler(info)),
+        "Info": describing(engine, pb.InfoRequest, info),
     }
 
 
@@ -41,14 +40,14 @@ async def _unary(name: str, exchange: Exchange) -> None:
 
     def decode(allowance: Allowance) -> tuple[Op[Any], Tensor]:
         nonlocal as_arrow
-        request = parse(request_type, message)
+        request = parse_with_tensors(request_type, message, _TO_DATA, allowance)
         op = OPS[name](**proto.read_params(request.params))
         if not request.HasField("input"):
             raise InvalidArgumentError("input is required")
         as_arrow = request.input.HasField("arrow")
         return op, proto.read_tensor(request.input, allowance)
 
-    _, outputs = await exchange.call.run(decode, UNARY_COPIES)
+    _, outputs = await exchange.call.run(decode, one_message=True)
 
     def build() -> Any:
         response = response_type()
@@ -63,9 +62,9 @@ async def _unary(name: str, exchange: Exchange) -> None:
 async def _stream(exchange: Exchange) -> None:
     call = exchange.call
     message = await exchange.first_message()
-    first = parse(pb.RunRequest, message if len(message) <= _MAX_HEADER_BYTES else b"")
+    first = parse(pb.RunRequest, b"" if proto.read_chunk(message) else message)
     if not first.HasField("header"):
-        raise InvalidArgumentError("the first message must be a header, of at most 64 KiB")
+        raise InvalidArgumentError("the first message must be a header")
     call.report.op = first.header.op.WhichOneof("op") or call.report.op
     op, tensors = proto.read_op(first.header.op), first.header.tensors
     names = [tensor.name for tensor in tensors]

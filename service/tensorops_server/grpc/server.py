@@ -5,24 +5,24 @@ from collections.abc import Mapping
 from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from tensorops.codecs import proto
 from tensorops_server.engine.engine import Engine
 from tensorops_server.grpc import ops
-from tensorops_server.grpc.exchange import guarded
+from tensorops_server.grpc.exchange import Context, describing
 from tensorops_server.settings import Settings
 
 
 async def start(engine: Engine, address: str, services: Mapping[str, Any]) -> grpc.aio.Server:
     """`services` are further ones, each as its handlers by the name of their RPC."""
     server = grpc.aio.server(options=_options(engine))
-    services = {proto.SERVICE: ops.handlers(engine), **_reflection(engine), **services}
+    own = {proto.SERVICE: ops.handlers(engine), health.SERVICE_NAME: await _health(engine)}
+    services = {**own, **_reflection(engine), **services}
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(*service) for service in services.items()]
     )
-    await _add_health(server, engine)
     if engine.settings.tls_cert:
         server.add_secure_port(address, _credentials(engine.settings))
     else:
@@ -52,23 +52,28 @@ def _credentials(settings: Settings) -> grpc.ServerCredentials:
     return grpc.ssl_server_credentials([pair], client_ca or None, bool(client_ca))
 
 
-async def _add_health(server: grpc.aio.Server, engine: Engine) -> None:
+async def _health(engine: Engine) -> dict[str, Any]:
     servicer = health.aio.HealthServicer()
     await servicer.set(proto.SERVICE, health_pb2.HealthCheckResponse.SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(servicer, server)
     tasks = []
     engine.health_listeners.append(
         lambda: tasks.append(asyncio.create_task(servicer.enter_graceful_shutdown()))
     )
+    return {
+        rpc: describing(engine, health_pb2.HealthCheckRequest, getattr(servicer, rpc), health=True)
+        for rpc in ("Check", "Watch")
+    }
 
 
 def _reflection(engine: Engine) -> dict[str, Any]:
     """Under both of its names: v1 and v1alpha have the same messages."""
-    listed = (proto.SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME)
-    handler = grpc.stream_stream_rpc_method_handler(
-        reflection.aio.ReflectionServicer(listed).ServerReflectionInfo,
-        reflection_pb2.ServerReflectionRequest.FromString,
-        reflection_pb2.ServerReflectionResponse.SerializeToString,
+    servicer = reflection.ReflectionServicer(
+        (proto.SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME)
     )
+
+    async def answer(request: Any, context: Context) -> Any:
+        return next(servicer.ServerReflectionInfo([request], context))
+
+    handler = describing(engine, reflection_pb2.ServerReflectionRequest, answer, repeated=True)
     names = (reflection.SERVICE_NAME, "grpc.reflection.v1.ServerReflection")
-    return {name: {"ServerReflectionInfo": guarded(engine, handler)} for name in names}
+    return {name: {"ServerReflectionInfo": handler} for name in names}

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from tensorops.codecs import json
 from tensorops.codecs.reading import ReadOptions
 from tensorops.errors import InvalidArgumentError, quoted
-from tensorops.tensor import Tensor
+from tensorops.tensor import Shape, Tensor, check_shape
 from tensorops_server.inference import models
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ class Binary:
     """An input whose data follows the JSON."""
 
     dtype: str
-    shape: list[int]
+    shape: Shape
     nbytes: int
 
 
@@ -41,8 +41,9 @@ class Document:
 
 def read(text: bytes) -> Document:
     document = json.parse(text)
-    parameters = _field(document, "parameters", dict, {})
+    parameters = json.small(_field(document, "parameters", dict, {}), "the parameters")
     inputs, outputs = _field(document, "inputs", list), _field(document, "outputs", list, [])
+    json.small(outputs, "the outputs")
     models.check_inputs([_field(each, "name", str) for each in inputs])
     for each in inputs + outputs:
         models.check_tensor_parameters(list(_field(each, "parameters", dict, {})))
@@ -65,7 +66,7 @@ def _input(given: dict[str, Any]) -> Tensor | Binary:
     dtype, shape = models.dtype_of(given.get("datatype")), _field(given, "shape", list)
     parameters = given.get("parameters") or {}
     if "binary_data_size" in parameters:
-        return Binary(dtype, shape, _field(parameters, "binary_data_size", int))
+        return Binary(dtype, check_shape(shape), _field(parameters, "binary_data_size", int))
     tensor = {"dtype": dtype, "shape": shape, "data": _field(given, "data", list)}
     return json.to_tensor(tensor, ReadOptions())
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from importlib.resources import files
 from inspect import isawaitable
 from typing import Any
 
-import grpc
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
 
@@ -18,8 +18,8 @@ from tensorops.ops import Op
 from tensorops.strings import Strings
 from tensorops.tensor import Tensor, check_shape
 from tensorops_server.engine.engine import Engine
-from tensorops_server.engine.refusals import NotFoundError
-from tensorops_server.grpc.exchange import UNARY_COPIES, Exchange, guarded, method, parse
+from tensorops_server.grpc.exchange import Context, Exchange, describing, method
+from tensorops_server.grpc.messages import parse_with_tensors
 from tensorops_server.inference import models, raw
 from tensorops_server.inference.statistics import statistics
 
@@ -66,37 +66,27 @@ def services(engine: Engine) -> dict[str, Any]:
         "ModelStatistics": lambda request: statistics(engine, request.name, request.version),
     }
     handlers = {
-        **{rpc: _answering(rpc, answer) for rpc, answer in health.items()},
-        **{rpc: guarded(engine, _answering(rpc, answer)) for rpc, answer in descriptions.items()},
-        "ModelInfer": method(engine, "infer", _infer),
+        rpc: describing(engine, _types(rpc)[0], partial(_reply, rpc, answer), health=rpc in health)
+        for rpc, answer in (health | descriptions).items()
     }
-    return {_SERVICE.full_name: handlers}
+    return {_SERVICE.full_name: {**handlers, "ModelInfer": method(engine, "infer", _infer)}}
 
 
-def _answering(rpc: str, answer: Callable[[Any], Any]) -> Any:
-    request_type, response_type = _types(rpc)
-
-    async def handle(request: Any, context: Any) -> Any:
-        try:
-            fields = answer(request)
-            fields = await fields if isawaitable(fields) else fields
-        except NotFoundError as error:
-            await context.abort(grpc.StatusCode.NOT_FOUND, str(error))
-        return json_format.ParseDict(fields, response_type(), ignore_unknown_fields=True)
-
-    return grpc.unary_unary_rpc_method_handler(
-        handle, request_type.FromString, response_type.SerializeToString
-    )
+async def _reply(rpc: str, answer: Callable[[Any], Any], request: Any, context: Context) -> Any:
+    fields = answer(request)
+    fields = await fields if isawaitable(fields) else fields
+    return json_format.ParseDict(fields, _types(rpc)[1](), ignore_unknown_fields=True)
 
 
 async def _infer(exchange: Exchange) -> None:
     call, (request_type, response_type) = exchange.call, _types("ModelInfer")
+    to_data = [request_type.RAW_INPUT_CONTENTS_FIELD_NUMBER]
     message = await exchange.first_message()
     call.check_size(len(message))
     response, asked = response_type(model_version=models.VERSION), list[str]()
 
     def decode(allowance: Allowance) -> tuple[Op[Any], Tensor]:
-        request = parse(request_type, message)
+        request = parse_with_tensors(request_type, message, to_data, allowance)
         kind = models.find(request.model_name, request.model_version)
         call.report.op = response.model_name = kind.name
         response.id, asked[:] = request.id, [output.name for output in request.outputs]
@@ -105,7 +95,7 @@ async def _infer(exchange: Exchange) -> None:
         op = models.to_op(kind, parameters, asked)
         return op, models.to_input(_inputs(request, allowance))
 
-    _, outputs = await call.run(decode, UNARY_COPIES)
+    _, outputs = await call.run(decode, one_message=True)
 
     def build() -> Any:
         for name, tensor in models.select(outputs, asked).items():
@@ -127,7 +117,7 @@ def _inputs(request: Any, allowance: Allowance) -> dict[str, Tensor]:
         models.check_tensor_parameters(list(each.parameters))
     contents = request.raw_input_contents
     if not contents:
-        return {each.name: _from_contents(each, allowance) for each in request.inputs}
+        return {each.name: _from_contents(each) for each in request.inputs}
     if len(contents) != len(request.inputs):
         raise InvalidArgumentError("raw_input_contents must have one entry for each input")
     return {
@@ -138,7 +128,7 @@ def _inputs(request: Any, allowance: Allowance) -> dict[str, Tensor]:
     }
 
 
-def _from_contents(given: Any, allowance: Allowance) -> Tensor:
+def _from_contents(given: Any) -> Tensor:
     dtype, shape = models.dtype_of(given.datatype), check_shape(given.shape)
     if dtype not in _CONTENTS:
         raise InvalidArgumentError(f"{given.datatype} travels only in raw_input_contents")
@@ -147,7 +137,6 @@ def _from_contents(given: Any, allowance: Allowance) -> Tensor:
         raise InvalidArgumentError(
             f"shape {shape} disagrees with the {len(values)} elements of {_CONTENTS[dtype]}"
         )
-    allowance.spend(128 * len(values))
     if dtype == dtypes.STRING:
         return Tensor(Strings.from_numpy(np.array(list(values), object).reshape(shape)), dtype)
     return lists.to_tensor(list(values), dtype).reshape(shape)

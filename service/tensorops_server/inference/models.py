@@ -7,7 +7,7 @@ from tensorops import __version__, dtypes
 from tensorops.errors import InvalidArgumentError, InvalidTypeError, quoted
 from tensorops.ops import OPS, Op, text
 from tensorops.results import UNIQUE_FLAGS
-from tensorops.tensor import Outputs, Tensor, is_level, join_lod, split_lod
+from tensorops.tensor import Outputs, Tensor, check_levels, is_level, join_lod, split_lod
 from tensorops_server.engine.refusals import NotFoundError
 
 VERSION = "1"
@@ -64,6 +64,7 @@ def timeout_of(parameters: Mapping[str, Any]) -> float | None:
 
 
 def check_inputs(names: Sequence[str]) -> None:
+    check_levels(len(names) - 1)
     if sorted(names) != sorted(["input", *(f"input.lod{i}" for i in range(len(names) - 1))]):
         raise InvalidArgumentError(
             f"the inputs are {quoted(names)}, but must be input, with any input.lod0, ..."

@@ -1,7 +1,6 @@
 """One call over raw ASGI. FastAPI's routing alone would take longer than a small call does."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
 
 from starlette.types import Receive, Scope, Send
 
@@ -28,6 +27,7 @@ class Exchange:
         self.headers = read_headers(scope)
         self.query: bytes = scope["query_string"]
         self.call = Call(engine, "rest", op, self.headers)
+        self.call.waiting.until_gone = scope["state"]["gone"].wait
         self._receive = receive
         self._send = send
         self._started = False
@@ -78,10 +78,7 @@ class Exchange:
                 self.call.check_size(declared or received, is_json=True)
             return chunk, message["more_body"]
 
-        body = await self.call.receive(read, declared)
-        # Once the body is in, the only message left is the disconnect.
-        self.call.waiting.until_gone = partial(_next_message, self._receive)
-        return body
+        return await self.call.receive(read, declared)
 
     def _timeout(self) -> float | None:
         text = self.headers.get("tensorops-timeout")
@@ -108,7 +105,3 @@ class Exchange:
         await self.call.write(self._start(200, headers, body.nbytes))
         await self.call.send(body, write)
         await self.call.write(write(b""))
-
-
-async def _next_message(receive: Receive) -> None:
-    await receive()

@@ -1,5 +1,6 @@
 """uvicorn, on a socket that is already bound and with signals left to the worker."""
 
+import asyncio
 import socket
 import ssl
 from collections.abc import Iterator
@@ -24,7 +25,18 @@ class _Protocol(HttpToolsProtocol):
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
+        # ASGI tells of a disconnect only those who read the body, and a queued call does not.
+        self.app_state = {"gone": asyncio.Event()}
         self._close_if_idle()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self.app_state["gone"].set()
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        if not self.pipeline:  # A socket that is not being read does not show that it has closed.
+            self.flow.resume_reading()
 
     def on_message_begin(self) -> None:
         self._head_bytes = 0

@@ -63,10 +63,10 @@ def _unique_scratch(op: Unique, x: Spec) -> int:
         return (
             2 * x.text_bytes + 96 * x.size + 96 * items * (op.axis is not None or op.per_sequence)
         )
-    if op.per_sequence:
-        return 4 * x.nbytes + 96 * items
     if op.axis is not None:
-        return 4 * x.nbytes + 112 * items
+        return 4 * x.nbytes + 208 * items
+    if op.per_sequence:
+        return 112 * items
     if op.consecutive:
         return 32 * items
     if not is_narrow(x.dtype):

@@ -1,0 +1,69 @@
+"""Parsing requests, within bounds: a few bytes of protobuf can become a hundred times as many."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from tensorops.codecs.reading import Allowance
+from tensorops.errors import InvalidArgumentError, TooLargeError
+
+M = TypeVar("M", bound=Message)
+
+_PLAIN_BYTES = 64 << 10
+_MAX_FIELD_BYTES = 4 << 20
+_EXPANSION = 128
+_FIELDS_SEARCHED = 128
+
+
+def parse(kind: type[M], data: bytes) -> M:
+    """A message that carries no tensor."""
+    if len(data) > _PLAIN_BYTES:
+        raise TooLargeError(f"this {kind.__name__} may take {_PLAIN_BYTES} bytes, not {len(data)}")
+    return _parse(kind, data)
+
+
+def parse_with_tensors(kind: type[M], data: bytes, path: Sequence[int], allowance: Allowance) -> M:
+    """`path` is the field numbers that lead to raw tensor data, which does not expand."""
+    fields = len(data)
+    if fields > 512:
+        fields -= _bytes_at(memoryview(data), path)
+    if fields > _MAX_FIELD_BYTES:
+        raise TooLargeError(
+            f"the fields beside the raw tensor data take {fields} bytes, past the limit of "
+            f"{_MAX_FIELD_BYTES}; send elements as raw bytes, and a long lod through Run"
+        )
+    allowance.spend(_EXPANSION * fields)
+    return _parse(kind, data)
+
+
+def _parse(kind: type[M], data: bytes) -> M:
+    try:
+        return kind.FromString(data)
+    except DecodeError:
+        raise InvalidArgumentError(f"the message is not a valid {kind.__name__}") from None
+
+
+def _bytes_at(data: memoryview, path: Sequence[int]) -> int:
+    """It stops at anything odd, so the answer is never too large."""
+    if not path:
+        return len(data)
+    total = 0
+    for _ in range(_FIELDS_SEARCHED):
+        tag, data = _varint(data)
+        if tag & 7 != 2:  # Every field around tensor data is length-delimited.
+            break
+        size, data = _varint(data)
+        if tag >> 3 == path[0]:
+            total += _bytes_at(data[:size], path[1:])
+        data = data[size:]
+    return total
+
+
+def _varint(data: memoryview) -> tuple[int, memoryview]:
+    value = 0
+    for position, byte in enumerate(data[:10]):
+        value |= (byte & 0x7F) << 7 * position
+        if byte < 0x80:
+            return value, data[position + 1 :]
+    return 0, data[:0]
