@@ -6,7 +6,15 @@ import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
 
-from tensorops import AsyncClient, InvalidArgumentError, Ragged, Stack, Unfold, Unstack
+from tensorops import (
+    AsyncClient,
+    InvalidArgumentError,
+    InvalidTypeError,
+    Ragged,
+    Stack,
+    Unfold,
+    Unstack,
+)
 from tests.support.cases import UNFOLDS
 
 
@@ -86,6 +94,11 @@ def test_a_ragged_tensor_that_requires_a_gradient_is_refused(client):
         client.unfold(batch, 0, 2)
     with torch.no_grad():
         assert client.unfold(batch, 0, 2).lod == [[0, 1]]
+
+
+def test_torch_func_is_refused_with_an_error_of_ours(client):
+    with pytest.raises(InvalidTypeError, match="cannot be read"):
+        torch.func.grad(lambda x: client.unfold(x, 0, 2).sum())(torch.ones(3))
 
 
 def test_backward_after_an_async_call(server, transport):

@@ -18,7 +18,7 @@ from tests.support.formats import JSON, NPY, STREAM, ipc, npy, npz
 from tests.support.server import Server
 from tests.support.stalls import head, raw_http
 from tests.support.values import BFLOAT16
-from tests.test_formats import CURL, column, written
+from tests.test_formats import CURL, column, growing_dictionary, written
 
 IDS = np.arange(10)
 ARGUMENT, TYPE, FORMAT = "invalid_argument", "invalid_type", "unsupported_format"
@@ -37,6 +37,10 @@ def tensor(**fields):
 def bzipped(file):
     with zipfile.ZipFile(file, "w", zipfile.ZIP_BZIP2) as archive:
         archive.writestr("input.npy", npy(IDS))
+
+
+def falling(body):
+    return body.replace(np.int32([0, 5, 6, 7]).tobytes(), np.int32([0, 6, 5, 7]).tobytes())
 
 
 BODIES = {
@@ -76,6 +80,14 @@ BODIES = {
         ARGUMENT,
         "null",
     ),
+    "Arrow index past its dictionary": (
+        column(pa.DictionaryArray.from_arrays([0, 7], ["a"], safe=False)),
+        ARGUMENT,
+        "malformed",
+    ),
+    "Arrow list offsets that fall": (falling(column([[1] * 5, [2], [3]])), ARGUMENT, "malformed"),
+    "Arrow text offsets that fall": (falling(column(["a" * 5, "b", "c"])), ARGUMENT, "malformed"),
+    "Arrow text that is no UTF-8": (column(pa.array([b"\xff"]).view(pa.string())), ARGUMENT, "UTF"),
     "Arrow columns": (ipc(pa.table({"a": [1], "b": [2]})), ARGUMENT, "column="),
     "Arrow structs": (column([{"a": 1}]), TYPE, "struct"),
     "JSON syntax": ('{"input": [1,]}', ARGUMENT, "line 1"),
@@ -346,6 +358,7 @@ EXPANDING = {
     "Arrow stream": column(ZEROS, compression="zstd"),
     "Arrow file": column(ZEROS, file=True, compression="lz4"),
     "dictionary": column(pa.DictionaryArray.from_arrays(np.zeros(1000, np.int8), LONG)),
+    "dictionary deltas": growing_dictionary([*map(str, range(40)), "x" * 40_000, *"x" * 40], 40),
     "string views": column(pa.Array.from_buffers(pa.string_view(), 1000, SHARED_VIEWS)),
     "JSON": json.dumps({"input": [0] * 1000}).encode(),
 }

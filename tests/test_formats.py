@@ -10,6 +10,8 @@ import pyarrow as pa
 import pytest
 from pyarrow import feather
 
+from tensorops.codecs import arrow
+from tensorops.codecs.reading import Allowance, ReadOptions
 from tests.support import formats
 from tests.support.formats import FILE, JSON, NPY, NPZ, STREAM, ipc, npy, npz
 from tests.support.values import BFLOAT16, Value, assert_same, value
@@ -99,6 +101,34 @@ def test_every_kind_of_string_column(http, body):
     assert [found["values"]["data"][i] for i in found["inverse"]["data"]] == WORDS
 
 
+def growing_dictionary(words, batches):
+    """Batch i holds word i, and its dictionary comes as an addition to the one before."""
+    words = pa.array(words)
+    chunks = [
+        pa.DictionaryArray.from_arrays([i], words[: len(words) - batches + i + 1])
+        for i in range(batches)
+    ]
+    return column(pa.chunked_array(chunks), emit_dictionary_deltas=True)
+
+
+def test_a_dictionary_that_grows_or_is_replaced(http):
+    replaced = pa.chunked_array([pa.array([word]).dictionary_encode() for word in WORDS])
+    for body in (growing_dictionary(WORDS, len(WORDS)), column(replaced)):
+        reply = http.post("/v1/unique?consecutive=1", content=body, headers={"accept": JSON})
+        assert reply.json()["values"]["data"] == WORDS
+
+
+def test_batches_share_the_work_on_their_dictionary():
+    coded = pa.array([str(i) for i in range(100_000)]).dictionary_encode()
+    body = column(pa.chunked_array([coded[i : i + 1] for i in range(200)]))
+    allowance = Allowance()
+    before = pa.default_memory_pool().total_bytes_allocated()
+    read = arrow.decode(np.frombuffer(body, np.uint8), ReadOptions(), allowance)
+    allocated = pa.default_memory_pool().total_bytes_allocated() - before
+    assert read.data.to_numpy().tolist() == [str(i) for i in range(200)]
+    assert max(allocated, allowance.spent) < 5 * len(body)
+
+
 @pytest.mark.parametrize("dtype", ["S", "<U", ">U"])
 def test_fixed_width_strings_keep_an_embedded_nul(http, dtype):
     body = npy(np.array(["b", "a\0c", ""], dtype))
@@ -118,6 +148,10 @@ def test_fixed_width_strings_keep_an_embedded_nul(http, dtype):
         ("[-0, 1]", value([0, 1])),
         ("[-0, 1.5]", value([-0.0, 1.5], "float64")),
         ('{"dtype": "float32", "data": [-0, 0.1]}', value([-0.0, 0.1], "float32")),
+        (
+            '{"dtype": "bfloat16", "data": [1.00390625001, -1.01171874999, 1.00390625, 1e-60]}',
+            value([1.0078125, -1.0078125, 1, 0], "bfloat16"),
+        ),
         (f'{{"dtype": "uint64", "data": ["{2**64 - 1}"]}}', value([2**64 - 1], "uint64")),
     ],
 )

@@ -131,6 +131,12 @@ def test_hash(embedded):
     assert_same(embedded("hash_bucket", x, **params), oracles.hash_bucket(x, **params))
 
 
+@pytest.mark.parametrize("width", [8192, 1_000_001])
+def test_hash_of_long_rows(embedded, width):
+    x = Value(np.arange(2 * width).reshape(2, width))
+    assert_same(embedded("hash", x, num_hash=2), oracles.hash(x, num_hash=2))
+
+
 def test_far_apart_windows_do_not_pay_for_all_the_padding(embedded):
     pads = {"pad_before": 2**31 - 1, "pad_after": 2**31 - 1, "pad_value": -1}
     windows = embedded.client.unfold(np.arange(3), 0, 2, 2**31 - 1, **pads)

@@ -24,6 +24,8 @@ from tensorops import (
     UnavailableError,
     Unique,
 )
+from tests.support.formats import STREAM
+from tests.support.values import BFLOAT16
 
 IDS = [9, 4, 9, 6]
 WORDS = ["b", "a\0", "", "b"]
@@ -47,6 +49,10 @@ WORDS = ["b", "a\0", "", "b"]
         pd.Series(IDS, dtype="category"),
         pd.Series(IDS, dtype=object),
         pd.Index(IDS),
+        pd.DataFrame({"id": IDS}, index=[7, 5, 3, 1]),
+        pa.Table.from_pandas(pd.DataFrame({"id": IDS}, index=[7, 5, 3, 1])),
+        pa.record_batch({"id": IDS}),
+        pl.DataFrame({"id": IDS}),
         pl.Series(IDS),
     ],
     ids=lambda x: type(x).__name__,
@@ -85,6 +91,35 @@ def test_a_column_of_lists_is_ragged(client, make):
     assert (windows.values.tolist(), windows.lod) == ([[1, 2], [2, 3], [4, 5]], [[2, 0, 1]])
 
 
+@pytest.mark.parametrize(
+    ("cells", "dtype"),
+    [
+        ([[2**63 + 1], [5]], np.uint64),
+        ([np.array([1, 2], np.int32), np.array([]), np.array([3], np.int32)], np.int32),
+        ([[np.nan], [], [1.0, 2]], np.float64),
+    ],
+)
+def test_a_pandas_column_of_lists_keeps_its_elements(client, cells, dtype):
+    windows = client.unfold(pd.Series(cells), 0, 1)
+    assert (windows.values.dtype, windows.lod) == (dtype, [[len(cell) for cell in cells]])
+    flat = np.array([element for cell in cells for element in cell], dtype)
+    assert np.array_equal(windows.values[:, 0], flat, equal_nan=True)
+
+
+def test_an_arrow_reply_can_be_passed_on(client, http):
+    body = {"input": {"dtype": "bfloat16", "data": [1.5, -2, 1.5]}}
+    reply = http.post("/v1/unique", json=body, headers={"accept": STREAM})
+    values = client.unique(pa.ipc.open_stream(reply.content).read_all()).values
+    assert (values.dtype, values.tolist()) == (BFLOAT16, [-2, 1.5])
+
+
+@pytest.mark.parametrize("x", [[], [[], []], np.empty((0, 3), object), pd.Series([], dtype=object)])
+def test_no_strings_at_all_have_no_buckets(each_client, x):
+    buckets, signs = each_client.hash_bucket(x, 8, scheme="sklearn", return_signs=True)
+    assert (buckets.shape, buckets.dtype) == (np.shape(x), np.int64)
+    assert (signs.shape, signs.dtype) == (np.shape(x), np.int8)
+
+
 def test_a_nan_in_a_column_stays_a_nan_and_a_null_is_refused(client):
     assert np.isnan(client.unique(pd.Series([1.0, np.nan])).values[1])
     for x in (pd.Series([1, None], dtype="Int64"), pl.Series(["a", None])):
@@ -103,6 +138,10 @@ def test_a_list_keeps_every_digit_and_numpy_elements_keep_their_width(client):
     [
         *((x, {}) for x in (None, 5, "abc", {"a": 1}, {1}, [None], np.ones(2, np.float32))),
         (pd.DataFrame({"a": [1], "b": [2]}), {}),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), {}),
+        (pa.table({"a": [1], "b": [2]}), {}),
+        ([np.longdouble(1), 2.0], {}),
+        (Ragged([1, 2], np.array(2)), {}),
         ([1], {"hash_size": 1024.5}),
         ([1], {"num_hash": 2.5}),
         ([1], {"num_hash": "2"}),
@@ -125,8 +164,13 @@ def test_value_errors(client):
         client.unique([1], return_count=True)
     with pytest.raises(InvalidArgumentError, match="sums to 3"):
         client.hash(Ragged([1, 2], lod=[[1, 2]]))
-    with pytest.raises(InvalidArgumentError, match="masked"):
-        client.unique(np.ma.masked_equal(IDS, 4))
+    masked = np.ma.masked_equal(IDS, 4)
+    for x in (masked, [masked], list(masked), pd.Series([masked, masked[:1]])):
+        with pytest.raises(InvalidArgumentError, match="masked"):
+            client.unique(x)
+    for x in (pd.Series(["\ud800"], dtype=object), pa.array([b"\xff"]).view(pa.string())):
+        with pytest.raises(InvalidArgumentError, match=r"UTF-?8"):
+            client.unique(x)
 
 
 def test_unfold_by_position_by_keyword_and_by_another_spelling(each_client):

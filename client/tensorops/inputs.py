@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -34,9 +35,14 @@ def to_tensor(x: Any) -> Tensor:
         return Tensor.from_numpy(torch_arrays.to_numpy(x))
     if isinstance(x, list | tuple | range):
         return lists.to_tensor(list(x))
+    if "pandas" in sys.modules and isinstance(x, sys.modules["pandas"].DataFrame):
+        return to_tensor(x.iloc[:, _only(range(x.shape[1]))])
     # By NumPy where a column is one, since on its way to Arrow pandas turns NaN into null.
-    if isinstance(getattr(x, "dtype", None), np.dtype) and x.dtype.kind != "O":
-        return _from_numpy(np.asarray(x))
+    if isinstance(getattr(x, "dtype", None), np.dtype):
+        if x.dtype.kind != "O":
+            return _from_numpy(np.asarray(x))
+        if _are_sequences(cells := np.asarray(x).reshape(-1).tolist()):
+            return _from_sequences(cells)
     if hasattr(x, "__arrow_c_stream__") or hasattr(x, "__arrow_c_array__"):
         return _from_arrow(x)
     if hasattr(x, "__array__"):
@@ -48,28 +54,56 @@ def to_tensor(x: Any) -> Tensor:
 
 def _from_numpy(x: Any) -> Tensor:
     if type(x) is not np.ndarray:
-        if np.ma.is_masked(x):
-            raise InvalidArgumentError("the array has masked elements; fill or drop them first")
+        lists.refuse_masked(x)
         x = np.asarray(x)
-    return lists.to_tensor(x.tolist()) if x.dtype.kind == "O" else Tensor.from_numpy(x)
+    if x.dtype.kind != "O":
+        return Tensor.from_numpy(x)
+    return lists.to_tensor(x.tolist()) if x.size else Tensor.from_numpy(x.astype(np.int64))
+
+
+def _are_sequences(cells: list[Any]) -> bool:
+    return bool(cells) and all(
+        isinstance(cell, list | tuple) or (isinstance(cell, np.ndarray) and cell.ndim)
+        for cell in cells
+    )
+
+
+def _from_sequences(cells: list[Any]) -> Tensor:
+    """A column whose cells are lists or arrays is ragged. An empty one says nothing of dtype."""
+    filled = [cell for cell in cells if len(cell)] or cells[:1]
+    kinds = {type(cell) is np.ndarray and cell.ndim == 1 and cell.dtype.str for cell in filled}
+    if len(kinds) == 1 and all(kinds) and filled[0].dtype.kind != "O":
+        values = Tensor.from_numpy(np.concatenate(filled))
+    else:
+        items = list(chain.from_iterable(filled))
+        values = _from_sequences(items) if _are_sequences(items) else lists.to_tensor(items)
+    return values.with_lod([np.array(list(map(len, cells))), *values.lod])
 
 
 def _from_arrow(x: Any) -> Tensor:
     try:
+        if isinstance(x, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
+            table = pa.table(x)
+            position = _only(arrow.data_columns(table.schema.names))
+            return arrow.read_table(table, position, ReadOptions(), Allowance())
         if isinstance(x, pa.Array) or not hasattr(x, "__arrow_c_stream__"):
             x = [x if isinstance(x, pa.Array) else pa.array(x)]
         column = x if isinstance(x, pa.ChunkedArray) else pa.chunked_array(x)
         if pa.types.is_struct(column.type):
-            if column.type.num_fields != 1:
-                raise InvalidTypeError("the input is a table: pass one column, or .to_numpy()")
-            column = column.flatten()[0]
+            column = column.flatten()[_only(range(column.type.num_fields))]
         return arrow.read_column(column, ReadOptions(), Allowance())
     except TensorOpsError:
         raise
-    except (pa.ArrowException, OverflowError) as error:
+    except (pa.ArrowException, OverflowError, ValueError) as error:
         if isinstance(getattr(x, "dtype", None), np.dtype):  # Objects, such as very large ints.
             return _from_numpy(np.asarray(x))
         raise InvalidTypeError(f"the column cannot be read as Arrow: {error}") from None
+
+
+def _only(columns: Sequence[int]) -> int:
+    if len(columns) != 1:
+        raise InvalidTypeError("the input is a table: pass one column, or .to_numpy()")
+    return columns[0]
 
 
 def stacked(pieces: Any) -> Any:

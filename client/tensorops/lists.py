@@ -44,7 +44,8 @@ def to_tensor(nested: object, dtype: str | None = None, *, json: bool = False) -
 
 def to_lod(levels: object) -> Lod:
     """Read a `lod` as its levels. `Tensor.with_lod` checks them."""
-    if not isinstance(levels, list | tuple | np.ndarray) or not all(
+    levels = list(levels) if isinstance(levels, np.ndarray) and levels.ndim else levels
+    if not isinstance(levels, list | tuple) or not all(
         isinstance(level, list | tuple | range | np.ndarray) for level in levels
     ):
         raise InvalidTypeError("lod must be a list of levels of lengths, such as [[2, 6]]")
@@ -55,6 +56,11 @@ def to_lod(levels: object) -> Lod:
         )
     except (InvalidArgumentError, InvalidTypeError) as error:
         raise error.within("lod") from None
+
+
+def refuse_masked(array: object) -> None:
+    if np.ma.is_masked(array):
+        raise InvalidArgumentError("the array has masked elements; fill or drop them first")
 
 
 def _lengths(level: Sequence[object]) -> Array:
@@ -82,6 +88,12 @@ def _flatten(nested: object) -> tuple[list[Any], Shape, set[type]]:
 def _from_numpy_leaves(leaves: list[Any], shape: Shape, dtype: str | None) -> Tensor:
     """NumPy's scalars and rows keep their dtype if they agree on one: width changes a hash."""
     found = {getattr(leaf, "dtype", object) for leaf in leaves}
+    for kind in found:
+        if isinstance(kind, np.dtype) and kind.kind not in "OSUT":
+            dtypes.name_of(kind)
+    for leaf in leaves:
+        if isinstance(leaf, np.ma.MaskedArray):
+            refuse_masked(leaf)
     rows = {np.shape(leaf) for leaf in leaves}
     if len(rows) != 1:
         raise InvalidArgumentError("the arrays differ in shape; give sequences as a Ragged")
@@ -135,11 +147,20 @@ def _floats(leaves: list[Any], dtype: str) -> Array:
     except OverflowError:
         raise InvalidArgumentError(f"an integer is out of range for {dtype}") from None
     with np.errstate(all="ignore"):
-        array = wide.astype(dtypes.NUMPY[dtype], copy=False)
+        near = _rounded_to_odd(wide) if dtype == "bfloat16" else wide
+        array = near.astype(dtypes.NUMPY[dtype], copy=False)
         overflowed = np.isinf(array) & np.isfinite(wide)
     if overflowed.any():
         raise InvalidArgumentError(f"element {overflowed.argmax()} is out of range for {dtype}")
     return array
+
+
+def _rounded_to_odd(wide: Array) -> Array:
+    """As float32, through which ml_dtypes converts, such that rounding again rounds but once."""
+    near = wide.astype(np.float32)
+    inexact = np.isfinite(wide) & (near != wide)
+    toward_zero = dtypes.bits(near) - (np.abs(near) > np.abs(wide))
+    return np.asarray((toward_zero | inexact).view(np.float32))
 
 
 def _integer(leaf: Any) -> int | None:

@@ -17,7 +17,10 @@ def to_numpy(tensor: torch.Tensor) -> Array:
         raise InvalidTypeError("the torch tensor must be dense and hold data")
     if dtype_name(tensor) == "bfloat16":
         return to_numpy(tensor.detach().view(torch.int16)).view(dtypes.NUMPY["bfloat16"])
-    return tensor.numpy(force=True)
+    try:
+        return tensor.numpy(force=True)
+    except RuntimeError as error:  # Inside torch.func's transforms, for one, a tensor has no data.
+        raise InvalidTypeError(f"the torch tensor cannot be read: {error}") from None
 
 
 def from_numpy(array: Array) -> torch.Tensor:

@@ -66,7 +66,8 @@ class HashBucket(Op[Array]):
             raise InvalidArgumentError(
                 f"return_signs=True needs scheme='sklearn', not {self.scheme!r}"
             )
-        require_dtype(x, _TAKES[self.scheme])
+        if x.size or x.dtype != "int64":  # An empty list is int64 for want of an element.
+            require_dtype(x, _TAKES[self.scheme])
         planned = {"buckets": Spec("int64", x.shape, x.lod, exact=x.exact)}
         if self.return_signs:
             planned["signs"] = Spec("int8", x.shape, x.lod, exact=x.exact)

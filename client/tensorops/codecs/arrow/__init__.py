@@ -3,17 +3,17 @@
 import pyarrow as pa
 
 from tensorops.codecs.arrow import framing
-from tensorops.codecs.arrow.columns import pick, read_column
+from tensorops.codecs.arrow.columns import data_columns, pick, read_column, refusing_malformed
 from tensorops.codecs.arrow.framing import FILE_MAGIC, STREAM_MAGIC
 from tensorops.codecs.arrow.writing import LAYOUT_KEY, encode
 from tensorops.codecs.reading import Allowance, ReadOptions
 from tensorops.dtypes import Bytes
-from tensorops.errors import InvalidArgumentError, quoted
 from tensorops.tensor import Outputs, Tensor
 
 __all__ = [
     "FILE_MAGIC",
     "STREAM_MAGIC",
+    "data_columns",
     "decode",
     "decode_reply",
     "encode",
@@ -24,16 +24,9 @@ __all__ = [
 
 
 def decode(body: Bytes, options: ReadOptions, allowance: Allowance) -> Tensor:
-    try:
+    with refusing_malformed():
         table = _table(body, allowance)
-        position = pick(table.schema.names, options.column)
-        table.column(position).validate(full=True)
-        return read_table(table, position, options, allowance)
-    except pa.ArrowMemoryError:
-        raise
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        reason = quoted(str(error).partition(":")[0])  # What follows can be data.
-        raise InvalidArgumentError(f"the Arrow data is malformed: {reason}") from None
+        return read_table(table, pick(table.schema.names, options.column), options, allowance)
 
 
 def decode_reply(body: Bytes) -> Outputs:
@@ -59,5 +52,6 @@ def read_table(
     column = table.column(position)
     one_row = (table.schema.metadata or {}).get(LAYOUT_KEY) == b"one-row"
     if one_row and table.num_rows == 1 and isinstance(column.type, pa.ListType | pa.LargeListType):
+        column.validate()
         column = pa.chunked_array([chunk.flatten() for chunk in column.chunks])
     return read_column(column, options, allowance, table.field(position).metadata)

@@ -1,10 +1,12 @@
 """An Arrow column as a tensor.
 
 Everything goes through storage arrays: pyarrow's own conversion of tensor columns misreads
-some permutations and turns nulls into zeros.
+some permutations and turns nulls into zeros. Contents are checked level by level, as they are
+read: its full validation would go over a shared dictionary again for every batch.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -22,11 +24,26 @@ _VIEWS = (pa.string_view(), pa.binary_view())
 _TEXT = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary(), *_VIEWS)
 
 
+@contextmanager
+def refusing_malformed() -> Iterator[None]:
+    try:
+        yield
+    except pa.ArrowMemoryError:
+        raise
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        reason = quoted(str(error).partition(":")[0])  # What follows can be data.
+        raise InvalidArgumentError(f"the Arrow data is malformed: {reason}") from None
+
+
+def data_columns(names: Sequence[str]) -> list[int]:
+    """The positions of all columns but those in which pandas stores its row labels."""
+    return [i for i, name in enumerate(names) if not name.startswith("__index_level_")]
+
+
 def pick(names: Sequence[str], wanted: str | None) -> int:
     """The position of the column to read."""
     if wanted is None:
-        # pandas stores its row labels as a column of this name.
-        found = [i for i, name in enumerate(names) if not name.startswith("__index_level_")]
+        found = data_columns(names)
         rule = "pick one with column="
     else:
         found = [i for i, name in enumerate(names) if name == wanted]
@@ -36,12 +53,14 @@ def pick(names: Sequence[str], wanted: str | None) -> int:
     return found[0]
 
 
+@refusing_malformed()
 def read_column(
     column: pa.ChunkedArray,
     options: ReadOptions,
     allowance: Allowance,
     metadata: Mapping[bytes, bytes] | None = None,
 ) -> Tensor:
+    column.validate()
     levels: list[Array] = []
     shape = [len(column)]
     order = [0]
@@ -60,7 +79,7 @@ def read_column(
             column = _children(column, allowance)
         elif isinstance(kind, pa.ListType | pa.LargeListType):
             allowance.spend(16 * len(column))
-            lengths = pc.list_value_length(column).to_numpy()
+            lengths = _lengths(column)
             column = _children(column, allowance)
             if options.lists == "dense":
                 order.append(len(shape))
@@ -88,6 +107,8 @@ def read_column(
 def _refuse_nulls(column: pa.ChunkedArray) -> None:
     if column.null_count:
         untyped = column.type == pa.null()
+        if isinstance(column.type, pa.DictionaryType):
+            column = pa.chunked_array([chunk.indices for chunk in column.chunks])
         position = 0 if untyped else pc.index(column.is_null(), True).as_py()
         raise InvalidArgumentError(
             f"the column has a null at position {position}; fill or drop nulls first"
@@ -101,6 +122,14 @@ def _storage(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def _children(column: pa.ChunkedArray, allowance: Allowance) -> pa.ChunkedArray:
     allowance.spend(256 * column.num_chunks)
     return pa.chunked_array([chunk.flatten() for chunk in column.chunks], column.type.value_type)
+
+
+def _lengths(column: pa.ChunkedArray) -> Array:
+    for chunk in filter(len, column.chunks):
+        offsets = chunk.offsets.to_numpy()
+        if (offsets[1:] < offsets[:-1]).any():
+            raise InvalidArgumentError("the Arrow data is malformed: a list ends before it starts")
+    return np.asarray(pc.list_value_length(column).to_numpy())
 
 
 def _common_length(lengths: Array) -> int:
@@ -122,9 +151,17 @@ def _looked_up(column: pa.ChunkedArray, allowance: Allowance) -> pa.ChunkedArray
     allowance.expand(8 * len(column), "the decoded dictionary column")
     if kind not in _TEXT:
         return column.cast(kind)
-    chunks = [(_text(chunk.dictionary, allowance), chunk.indices) for chunk in column.chunks]
-    sizes = (pc.sum(pc.binary_length(words).take(at)).as_py() or 0 for words, at in chunks)
-    allowance.expand(sum(sizes), "the decoded dictionary column")
+    chunks, size, last = [], 0, None
+    for chunk in column.chunks:
+        stored = chunk.dictionary
+        identity = (stored.offset, len(stored), [b.address for b in stored.buffers() if b])
+        if identity != last:
+            allowance.spend(16 * len(stored))
+            words, last = _text(stored, allowance), identity
+            lengths = pc.binary_length(words)
+        chunks.append((words, chunk.indices))
+        size += pc.sum(lengths.take(chunk.indices)).as_py() or 0
+    allowance.expand(size, "the decoded dictionary column")
     return pa.chunked_array([words.take(at) for words, at in chunks], pa.large_string())
 
 
@@ -134,6 +171,7 @@ def _text(array: pa.Array, allowance: Allowance) -> pa.Array:
         # Each view starts with its length, and any number of them may share their bytes.
         views = np.frombuffer(array.buffers()[1], np.uint32, 4 * len(array), 16 * array.offset)
         allowance.expand(int(views[::4].sum(dtype=np.int64)), "the text of the string views")
+    array.validate(full=True)
     return array.cast(pa.large_string())
 
 

@@ -16,8 +16,8 @@ FILE_MAGIC = b"ARROW1"
 STREAM_MAGIC = b"\xff\xff\xff\xff"
 
 _DICTIONARY_BATCH, _RECORD_BATCH = 2, 3
-# What pyarrow's objects take for each array of each batch.
-_ARRAY_OVERHEAD = 1024
+# What pyarrow's objects take, in each batch, for an array and for a buffer of its dictionary.
+_ARRAY_OVERHEAD, _BUFFER_OVERHEAD = 1024, 128
 
 
 class _Table:
@@ -69,12 +69,14 @@ def check_file(data: memoryview, allowance: Allowance) -> None:
 
 
 def _check(messages: Iterable[tuple[_Table, memoryview]], size: int, allowance: Allowance) -> None:
-    unpacked = plain = overhead = 0
+    unpacked = plain = overhead = dictionary_buffers = 0
+    dictionary_bytes: dict[int, int] = {}
     try:
         for message, body in messages:
             kind, batch = message.number(1, "<B"), message.table(2)
-            if batch and kind == _DICTIONARY_BATCH:
-                batch = batch.table(1)
+            dictionary = batch if kind == _DICTIONARY_BATCH else None
+            if dictionary:
+                batch = dictionary.table(1)
             overhead += _ARRAY_OVERHEAD
             if batch is None or kind not in (_DICTIONARY_BATCH, _RECORD_BATCH):
                 continue
@@ -83,11 +85,21 @@ def _check(messages: Iterable[tuple[_Table, memoryview]], size: int, allowance: 
             # Before format 1.0, compression was named in the message's custom metadata.
             if message.number(0, "<h") < 4 and message.table(4) is not None:
                 raise InvalidArgumentError("the Arrow data predates format version 1.0")
+            before, buffers = unpacked + plain, 0
             for offset, length in batch.structs(2, "<qq"):
+                buffers += 1
                 if compressed and length > 0:
                     unpacked += max(_number("<q", body, offset), length)
                 else:
                     plain += max(length, 0)
+            if dictionary:
+                key, added = dictionary.number(0, "<q"), unpacked + plain - before
+                is_delta = dictionary.number(2, "<?")
+                dictionary_bytes[key] = added + is_delta * dictionary_bytes.get(key, 0)
+                overhead += is_delta * dictionary_bytes[key]  # pyarrow copies all of it.
+                dictionary_buffers = max(dictionary_buffers, buffers)
+            else:
+                overhead += _BUFFER_OVERHEAD * dictionary_buffers
             if overhead > allowance.limit:
                 break
     except struct.error:

@@ -41,15 +41,17 @@ class TorchBackend(Backend):
     def __init__(self, device: str, threads: int | None = None) -> None:
         self.device = device
         self._device = torch.device(device)
-        self._strings = CpuBackend()
+        self._host = CpuBackend()
         if threads:
             torch.set_num_threads(threads)
         if self._device.type == "cuda":
             self.memory = torch.cuda.get_device_properties(self._device).total_memory
 
     def apply(self, op: Op[Any], x: Tensor) -> Outputs:
-        if x.dtype == dtypes.STRING:
-            return self._strings.apply(op, x)
+        if x.dtype == dtypes.STRING or (
+            isinstance(op, Hash) and hashing.rows_are_too_long(x, self._device)
+        ):
+            return self._host.apply(op, self.to_host(x))
         data = transfer.upload(x.data, self._device) if isinstance(x.data, np.ndarray) else x.data
         return _OPS[op.name](op, Tensor(data.contiguous(), x.dtype, x.lod))
 
@@ -60,7 +62,7 @@ class TorchBackend(Backend):
         return Tensor(array, tensor.dtype, tensor.lod)
 
     def warm(self) -> None:
-        self._strings.warm()
+        self._host.warm()
         # CUDA loads a kernel, and Triton compiles one, when it is first used.
         for dtype in ("int32", "int64", "float16", "float32"):
             x = Tensor.from_numpy(np.arange(64, dtype=dtype).reshape(16, 4))
@@ -92,7 +94,7 @@ class TorchBackend(Backend):
 
     def scratch(self, op: Op[Any], x: Spec, outputs: Mapping[str, Spec]) -> int:
         if x.dtype == dtypes.STRING:
-            return self._strings.scratch(op, x, outputs)
+            return self._host.scratch(op, x, outputs)
         out = next(iter(outputs.values()))
         if isinstance(op, Unique):
             items = x.size if op.axis is None else max(x.size, x.shape[op.axis])

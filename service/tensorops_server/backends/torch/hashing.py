@@ -27,6 +27,12 @@ _LOW_32 = 0xFFFF_FFFF
 _FUSED = bool(importlib.util.find_spec("triton") and (shutil.which("gcc") or shutil.which("clang")))
 
 
+def rows_are_too_long(x: Tensor, device: torch.device) -> bool:
+    """Without the fused kernel, every 32 bytes of a row cost a turn of a Python loop."""
+    fused = device.type == "cuda" and _FUSED
+    return not fused and math.prod(x.shape[1:]) * x.data.itemsize > 64 << 10
+
+
 def hash_rows(op: Hash, x: Tensor) -> Outputs:
     rows = x.data.reshape(x.shape[0], math.prod(x.shape[1:]))
     if not len(rows):
@@ -44,6 +50,9 @@ def hash_rows(op: Hash, x: Tensor) -> Outputs:
 
 def hash_bucket(op: HashBucket, x: Tensor) -> Outputs:
     flat = x.data.reshape(-1)
+    if op.scheme == "sklearn":  # It takes only strings, so there is no element.
+        signs = {"signs": Tensor(x.data.char(), "int8", x.lod)} if op.return_signs else {}
+        return {"buckets": Tensor(x.data.clone(), "int64", x.lod), **signs}
     if op.scheme == "tensorflow":
         buckets = _unsigned_modulo(_fingerprint64(*_decimal(flat, x.dtype)), op.mod_by)
     else:
