@@ -3,6 +3,7 @@
 import json
 import math
 import multiprocessing
+import os
 import re
 import shutil
 import statistics
@@ -125,10 +126,11 @@ def health():
     heading("Health checks while eight callers keep the server busy")
     x = inputs.all_distinct(5_000_000)
     document = json.dumps({"input": (x[:2_000_000] % 10**9).tolist()})
-    # In other processes, so that the probe here does not wait for their GIL.
+    # In other processes and at a low priority, as they stand for other machines: the probe here
+    # is not to wait for their GIL, nor for their turn on a core.
     with (
         Server() as server,
-        ProcessPoolExecutor(8, multiprocessing.get_context("spawn")) as callers,
+        ProcessPoolExecutor(8, multiprocessing.get_context("spawn"), os.nice, (19,)) as callers,
     ):
         jobs = [(server.http, x), (server.grpc, x)] * 3 + [(server.http, document)] * 2
         list(callers.map(keep_busy, *zip(*jobs, strict=True), [0] * 8))

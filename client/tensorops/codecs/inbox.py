@@ -1,5 +1,7 @@
 """Bytes on their way in."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tensorops.codecs.body import Chunk
@@ -7,13 +9,17 @@ from tensorops.dtypes import Bytes
 from tensorops.errors import InvalidArgumentError
 
 
+def _fresh(size: int) -> Bytes:
+    return np.empty(size, np.uint8)
+
+
 class Inbox:
     """One aligned buffer that chunks are copied into, so that decoders can view it in place."""
 
-    def __init__(self, size: int | None) -> None:
+    def __init__(self, size: int | None, allocate: Callable[[int], Bytes] = _fresh) -> None:
         """`size` is what the sender declared. Without it, the buffer grows."""
         self._declared = size
-        self._buffer = np.empty(size or 0, np.uint8)
+        self._buffer = allocate(size or 0)
         self._view = self._buffer.data
         self.filled = 0
 
@@ -29,7 +35,7 @@ class Inbox:
                 raise InvalidArgumentError(
                     f"the data is padded: more came than the {self._declared} bytes declared"
                 )
-            grown = np.empty(self.capacity_for(chunk), np.uint8)
+            grown = _fresh(self.capacity_for(chunk))
             grown[: self.filled] = self._buffer[: self.filled]
             self._buffer, self._view = grown, grown.data
         self._view[self.filled : end] = chunk

@@ -104,7 +104,7 @@ class Call:
             guess = min(8 * declared, self.engine.admission.large.capacity // 4)
             large = declared > CHUNK_BYTES
             await self._reserve(max(declared, guess * large), large=large)
-        inbox = Inbox(declared)
+        inbox = Inbox(declared, self.engine.spare.allocate)
         stall_timeout = self.engine.settings.stall_timeout
         more, progress, limit = True, 0, 0.0
         while more:

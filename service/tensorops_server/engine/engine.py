@@ -13,6 +13,7 @@ from tensorops_server.engine import compute, tracing
 from tensorops_server.engine.admission import Admission
 from tensorops_server.engine.json_process import JsonProcess
 from tensorops_server.engine.metrics import Metrics
+from tensorops_server.engine.spare import Spare
 from tensorops_server.engine.tokens import Tokens
 from tensorops_server.engine.turnstile import Turnstile
 from tensorops_server.engine.waiting import Watchdog
@@ -45,6 +46,7 @@ class Engine:
         self.admission = Admission(budget, settings.max_queue, self.schedule_metrics)
         self.metrics.budget.set(budget)
         self._metrics_due = False
+        self.spare = Spare(budget // 8)
         self.call_turnstile = Turnstile(settings.queue_timeout)
         self.health_turnstile = Turnstile(settings.queue_timeout)
         # The few messages in the turnstiles are outside the budget, and must be small beside it.

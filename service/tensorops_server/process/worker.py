@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import uvloop
 
+from tensorops.codecs.body import CHUNK_BYTES
 from tensorops_server import backends, machine
 from tensorops_server.backends.base import Backend
 from tensorops_server.engine.engine import Engine
@@ -38,6 +39,9 @@ def run(settings: Settings, index: int, ready: Callable[[], None]) -> None:
     # numba have imported.
     sys.setswitchinterval(0.001)
     gc.freeze()
+    # glibc keeps twice the largest block that it has seen freed. Until then, it would return
+    # every chunk of a stream to the system and fault it in again.
+    bytes(8 * CHUNK_BYTES)
     if not uvloop.run(_serve(settings, backend, ready)):
         os._exit(0)  # A normal exit would wait for the kernels of the calls that were cut off.
 

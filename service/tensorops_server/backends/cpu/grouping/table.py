@@ -68,9 +68,20 @@ class _Table:
         _read_counts(self._slots, counts)
         return counts[:-1]
 
+    def close(self) -> None:
+        """Free the slots. Only `keys` and `first` remain."""
+        del self._slots
+
 
 def group(keys: Array, flip: Any, want: Want, expected: int) -> Groups | None:
     """None if there turn out to be too many groups."""
+    groups = _in_order_seen(keys, want, expected)  # Its tables are freed before the sort.
+    if groups is None or not want.sorted:
+        return groups
+    return groups.reordered(sorting.sort(groups.keys, flip)[1])
+
+
+def _in_order_seen(keys: Array, want: Want, expected: int) -> Groups | None:
     ids = np.empty(keys.size * want.inverse, want.index)
     spans = pool.split(keys.size)
 
@@ -79,7 +90,10 @@ def group(keys: Array, flip: Any, want: Want, expected: int) -> Groups | None:
         table = _Table(min(expected, most), most if start else keys.size + 1)
         if not table.add(keys[start:stop], ids[start:stop], most):
             return None
-        return table, table.counts() if want.counts else _NONE
+        counts = table.counts() if want.counts else _NONE
+        if start:
+            table.close()
+        return table, counts
 
     numbered = [each for each in pool.run(number, spans) if each]
     if len(numbered) < len(spans):
@@ -95,15 +109,13 @@ def group(keys: Array, flip: Any, want: Want, expected: int) -> Groups | None:
         _merge(to, own_counts, counts, table.first, start, whole.first[known : whole.found])
         renumberings.append((start, stop, to))
     found = whole.found
-    groups = Groups(
+    return Groups(
         whole.keys[:found],
         whole.first[: found * want.first],
         counts[:found],
         ids,
         renumberings * want.inverse,
     )
-    del numbered, others, whole  # The tables are large.
-    return groups.reordered(sorting.sort(groups.keys, flip)[1]) if want.sorted else groups
 
 
 @inline
@@ -140,6 +152,7 @@ def _probe(
         for j in range(min(u64(_BLOCK), size - base)):
             if slots.size > 1 << 17:
                 prefetch(slots, homes[j + u64(_AHEAD)])
+            prefetch(keys, base + j + u64(2 * _BLOCK))
             key, at = keys[base + j], homes[j]
             while slots[at] != key and slots[at + one]:
                 at = (at + u64(2)) & mask
@@ -152,6 +165,7 @@ def _probe(
                 found += one
             slots[at + one] = entry + _ONE_MORE
             if ids.size:
+                prefetch(ids, base + j + u64(2 * _BLOCK))
                 ids[base + j] = entry & _LOW_HALF
     return size, found
 
