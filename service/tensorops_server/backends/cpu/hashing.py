@@ -31,17 +31,19 @@ from tensorops_server.backends.hash_constants import SPARK_SEED
 _SCHEMES = get_args(Scheme)
 _TENSORFLOW, _SKLEARN, _SPARK_HASH = map(_SCHEMES.index, ("tensorflow", "sklearn", "spark_hash"))
 _BLOCK = 1 << 16
+_ROWS_AT_ONCE = 512
 
 
 def hash_rows(op: Hash, x: Tensor) -> Outputs:
     rows, width = x.shape[0], math.prod(x.shape[1:]) * x.data.itemsize
     data = x.data.reshape(-1).view(np.uint8)
     out = np.empty((rows, op.num_hash), np.int64)
-    pool.over(
-        rows,
-        lambda a, b: _hash_rows(data[a * width :], width, u64(op.mod_by), out[a:b]),
-        weight=op.num_hash * (2 + width / 16),
-    )
+
+    def fill(start: int, stop: int) -> None:
+        hashes = np.empty(_ROWS_AT_ONCE, np.uint64)
+        _hash_rows(data[start * width :], width, u64(op.mod_by), out[start:stop], hashes)
+
+    pool.over(rows, fill, weight=op.num_hash * (2 + width / 16))
     return {"buckets": Tensor(out[..., None], "int64", x.lod)}
 
 
@@ -82,24 +84,27 @@ def _modulo(value: Any, divisor: Any, reciprocal: Any) -> Any:
 
 
 @inline
-def _fill_rows(data: Array, width: int, divisor: Any, out: Array) -> None:
+def _fill_rows(data: Array, width: int, divisor: Any, out: Array, hashes: Array) -> None:
     reciprocal = ~u64(0) // divisor
-    for start in range(0, len(out), 512):
+    for start in range(0, len(out), _ROWS_AT_ONCE):
+        count = u64(min(_ROWS_AT_ONCE, len(out) - start))
         for seed in range(u64(out.shape[1])):
-            for row in range(u64(start), u64(min(start + 512, len(out)))):
-                value = xxh64(data, np.int64(row) * width, width, seed)
-                out[row, seed] = _modulo(value, divisor, reciprocal)
+            # In a loop of its own the hash vectorises, which the strided stores would prevent.
+            for i in range(count):
+                hashes[i] = xxh64(data, (start + np.int64(i)) * width, width, seed)
+            for i in range(count):
+                out[u64(start) + i, seed] = _modulo(hashes[i], divisor, reciprocal)
 
 
-@kernel((read(U8), I64, U64, write(I64, 2)))
-def _hash_rows(data: Array, width: int, divisor: Any, out: Array) -> None:
+@kernel((read(U8), I64, U64, write(I64, 2), write(U64)))
+def _hash_rows(data: Array, width: int, divisor: Any, out: Array, hashes: Array) -> None:
     # With a constant width, the hash of a single id compiles to straight-line code.
     if width == 8:
-        _fill_rows(data, np.int64(8), divisor, out)
+        _fill_rows(data, np.int64(8), divisor, out, hashes)
     elif width == 4:
-        _fill_rows(data, np.int64(4), divisor, out)
+        _fill_rows(data, np.int64(4), divisor, out, hashes)
     else:
-        _fill_rows(data, width, divisor, out)
+        _fill_rows(data, width, divisor, out, hashes)
 
 
 @kernel((read(U8), read(I64), I64, U64, write(I64), write(I8)))

@@ -1,5 +1,6 @@
 """Choosing how to group 64-bit keys."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ _SAMPLE = 1 << 14
 
 def group(keys: Array, flip: Any, want: Want) -> Groups:
     """Every method gives the same answer, so a wrong guess costs only time."""
-    if keys.size >= SAMPLE_FROM and (expected := _estimate(keys)) <= keys.size // 5:
+    most = keys.size // (8 if want.sorted else 5)
+    if keys.size >= SAMPLE_FROM and (expected := _estimate(keys)) <= most:
         groups = table.group(keys, flip, want, expected)
         if groups is not None:
             return groups
@@ -30,7 +32,9 @@ def _estimate(keys: Array) -> int:
     counts = sorting.group(keys[places], np.uint64(0), want).counts
     once, twice = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
     least = int(counts.size + once * (once - 1) // (2 * (twice + 1)))
+    if counts[counts > 2].sum() <= places.size // 4 or once <= 4 * twice:
+        return least
     # That is a lower bound, and several times too low where popular keys come with a long tail.
-    # The share of keys seen once is how often a new key still turns up.
-    long_tail = counts[counts > 2].sum() > places.size // 4 and once > 4 * twice
-    return max(least, min(8 * least, int(once) * stride // 5)) if long_tail else least
+    # The keys seen once tell how many draws come from that tail.
+    tail, draws = 8 * least, int(once) * stride
+    return max(least, int(-tail * math.expm1(-draws / tail)))
