@@ -28,6 +28,12 @@ def milliseconds(seconds):
     return f"{1000 * seconds:,.{0 if seconds >= 0.01 else 1 if seconds >= 0.001 else 3}f} ms"
 
 
+def speedup(ratio):
+    if ratio < 1:
+        return f"{1 / ratio:.2f}x the time"
+    return f"{ratio:.{1 if ratio >= 2 else 2}f}x faster"
+
+
 def heading(title):
     print(f"\n### {title}\n\n| work | tensorops | peer | ratio | target |\n|---|---|---|---|---|")
 
@@ -50,7 +56,7 @@ def compare(work, ours, peers, *, faster=None, within=None, rounds=ROUNDS):
     else:
         ratio = times[best] / own
         target = f"{faster}x" if faster else ""
-        row(*cells, f"{ratio:.{1 if ratio >= 2 else 2}f}x faster", target, ratio >= (faster or 0))
+        row(*cells, speedup(ratio), target, ratio >= (faster or 0))
 
 
 def check(actual, expected):

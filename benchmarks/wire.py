@@ -21,7 +21,7 @@ import httpx
 import numpy as np
 
 from benchmarks import inputs
-from benchmarks.harness import check, compare, heading, medians, milliseconds, row
+from benchmarks.harness import check, compare, heading, medians, milliseconds, row, speedup
 from benchmarks.inputs import BOTH, torch_unique
 from tensorops import Client, Hash, Unique
 from tests.support import formats
@@ -186,12 +186,8 @@ def plot():
             times.append(medians(calls | local, rounds=41 if size <= 10**6 else 7))
             rest, grpc, theirs = times[-1].values()
             ours = f"REST {milliseconds(rest)}, gRPC {milliseconds(grpc)}"
-            row(
-                f"{size:,}",
-                ours,
-                f"torch {milliseconds(theirs)}",
-                f"{theirs / min(rest, grpc):.2f}x faster",
-            )
+            peer = f"torch {milliseconds(theirs)}"
+            row(f"{size:,}", ours, peer, speedup(theirs / min(rest, grpc)))
     figure, axes = pyplot.subplots(figsize=(7, 4), layout="constrained")
     for name in times[0]:
         style = "k--" if name.startswith("torch") else "o-"
