@@ -39,7 +39,7 @@ def urls(rng):
 KINDS = {
     "distinct": lambda rng: wide(rng, N),
     "few": lambda rng: rng.choice(wide(rng, 1000), N),
-    "skewed": lambda rng: wide(rng, N // 8)[rng.zipf(1.1, N) % (N // 8)],
+    "skewed": lambda rng: wide(rng, N // 32)[rng.zipf(1.1, N) % (N // 32)],
     "reversed": lambda rng: np.arange(N, dtype=np.uint64)[::-1] // 2,
     "constant": lambda rng: np.full(N, -1, np.int32),
     "multiples": lambda rng: rng.integers(5000, size=N) << 32,
