@@ -38,7 +38,8 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--compose"):
         for item in items:
-            if "shared" in item.fixturenames and not item.get_closest_marker("tools"):
+            apart = item.get_closest_marker("tools") or item.get_closest_marker("stress")
+            if "shared" in item.fixturenames and not apart:
                 item.add_marker("stack")
 
 

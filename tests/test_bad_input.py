@@ -1,5 +1,6 @@
 """Each way for a request to be malformed gets a 4xx or its gRPC code, and the cause."""
 
+import itertools
 import json
 import pickle
 import zipfile
@@ -14,7 +15,7 @@ import tensorops
 from tensorops.v1 import tensorops_pb2 as pb
 from tensorops.v1.tensorops_pb2_grpc import TensorOpsStub
 from tests.support.callers import RefusedError, rich_status
-from tests.support.formats import JSON, NPY, STREAM, ipc, npy, npz
+from tests.support.formats import JSON, NPY, NPZ, STREAM, ipc, npy, npz, read_numpy
 from tests.support.server import Server
 from tests.support.stalls import head, raw_http
 from tests.support.values import BFLOAT16
@@ -215,6 +216,33 @@ def test_a_reply_that_its_format_cannot_hold(http):
     assert_problem(response, FORMAT, "Arrow or JSON", 406)
     response = http.post("/v1/stack", content=header((2**40, 0)), headers={"accept": JSON})
     assert_problem(response, FORMAT, ".npy", 406)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "string"])
+def test_a_vast_empty_tensor_takes_no_time_per_row(each_server, dtype):
+    calls = [("hash", {}), ("hash_bucket", {"mod_by": 3, "scheme": "tensorflow"}), ("unique", {})]
+    for axis in range(3):
+        calls += [
+            ("unique", {"axis": axis, "return_inverse": True}),
+            ("unique", {"axis": axis, "consecutive": True}),
+            ("unstack", {"axis": axis}),
+            ("stack", {"axis": axis}),
+            ("unfold", {"axis": axis, "size": 1}),
+            ("fold", {"axis": axis, "length": 2}),
+        ]
+    with httpx.Client(base_url=each_server.http, timeout=60) as http:
+
+        def post(shape, op, params, accept):
+            body = {"input": {"dtype": dtype, "shape": shape, "data": []}, **params}
+            return http.post(f"/v1/{op}", json=body, headers={"accept": accept})
+
+        for shape, (op, params), accept in itertools.product(
+            itertools.permutations([2**44, 2, 0]), calls, [NPZ, STREAM, JSON]
+        ):
+            assert post(shape, op, params, accept).status_code < 500, (shape, op, params, accept)
+        reply = read_numpy(post([2**44, 2, 0], "unique", {"axis": 1, "return_counts": True}, NPZ))
+    assert reply["values"].array.shape == (2**44, 1, 0)
+    assert reply["counts"].array.tolist() == [2]
 
 
 def test_strings_that_npy_would_pad_past_the_reply_limit(http):

@@ -38,14 +38,14 @@ def plan(backend: Backend, op: Op[Any], x: Spec, max_reply_bytes: int) -> Cost:
         streamed = last and isinstance(step, Unfold) and windows_are_a_view(step, spec)
         outputs += min(reply, spec.nbytes + 4 * CHUNK_BYTES) if streamed else reply
         scratch = max(scratch, backend.scratch(step, spec, planned))
-        effort += step.work(spec) + (reply or _empty_rows(planned))
+        effort += (step.work(spec) or _rows(spec)) + (reply or max(map(_rows, planned.values())))
     least = sum([each.nbytes for each in planned.values() if each.exact])
     return Cost(reply, least, outputs + scratch, effort)
 
 
-def _empty_rows(planned: dict[str, Spec]) -> int:
+def _rows(empty: Spec) -> int:
     """An empty tensor has no bytes, but JSON spells out each of its rows."""
-    return max(math.prod(filter(None, spec.shape)) for spec in planned.values())
+    return math.prod(filter(None, empty.shape))
 
 
 def run(backend: Backend, op: Op[Any], x: Tensor) -> Outputs:

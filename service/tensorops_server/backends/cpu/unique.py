@@ -34,16 +34,25 @@ def unique(op: Unique, x: Tensor) -> Outputs:
     elif x.dtype == dtypes.STRING:
         places = groups.first
         if op.axis is not None:
-            places = np.arange(x.data.size).reshape(x.shape).take(places, op.axis)
+            places = _slices(np.arange(x.data.size).reshape(x.shape), places, op.axis)
         values = x.data.take(places)
     elif op.axis is None:
         values = take(x.data.reshape(-1), groups.first)
     else:
-        values = x.data.take(groups.first, op.axis)
+        values = _slices(x.data, groups.first, op.axis)
     counts = groups.counts.astype(op.index_dtype, copy=False)
     indices = groups.first.astype(op.index_dtype, copy=False) if op.return_index else None
     inverse = groups.inverse() if op.return_inverse else None
     return op.assemble(x, values, inverse, counts, indices, lengths)
+
+
+def _slices(array: Array, positions: Array, axis: int) -> Array:
+    if array.size:
+        return array.take(positions, axis)
+    # `take` would loop over the axes before `axis`, which in an empty array may be of any length.
+    shape = list(array.shape)
+    shape[axis] = positions.size
+    return np.empty(shape, array.dtype)
 
 
 def _groups(op: Unique, x: Tensor, want: Want) -> tuple[Groups, Array | None]:
