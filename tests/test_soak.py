@@ -39,7 +39,7 @@ def test_memory_is_flat():
                 small[0](clients[transport])
 
     with (
-        Server(log_level="error") as server,
+        Server() as server,
         httpx.Client(base_url=server.http) as http,
         Client(server.http, retries=0) as rest,
         Client(server.grpc, retries=0) as grpc,
