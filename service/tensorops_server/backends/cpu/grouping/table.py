@@ -152,6 +152,7 @@ def _probe(
         for j in range(min(u64(_BLOCK), size - base)):
             if slots.size > 1 << 17:
                 prefetch(slots, homes[j + u64(_AHEAD)])
+                prefetch(slots, homes[j + u64(_AHEAD)] + u64(2))  # Where a collision leads.
             prefetch(keys, base + j + u64(2 * _BLOCK))
             key, at = keys[base + j], homes[j]
             while slots[at] != key and slots[at + one]:
