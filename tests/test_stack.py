@@ -64,6 +64,12 @@ def calls_served(container, transport):
     )
 
 
+def all_serve(replicas):
+    """There is one gRPC connection, so only balancing by call can reach them all."""
+    before = {(r, t): calls_served(r, t) for r in replicas for t in ("rest", "grpc")}
+    eventually(lambda: all(calls_served(*key) > count for key, count in before.items()), 90)
+
+
 def test_no_call_fails_when_one_replica_stops_and_one_is_killed():
     calls, done, finished = [*mixed_calls(100), *mixed_calls(200_000)], Counter(), threading.Event()
 
@@ -89,12 +95,10 @@ def test_no_call_fails_when_one_replica_stops_and_one_is_killed():
                 threads.submit(keep_calling, *each) for each in enumerate([rest, over_grpc] * 2)
             ]
             try:
-                # There is one gRPC connection, so only balancing by call can reach them all.
-                eventually(
-                    lambda: all(calls_served(r, t) for r in replicas for t in ("rest", "grpc")), 90
-                )
+                all_serve(replicas)
                 docker("stop", replicas[0])
                 assert inspect(replicas[0])["State"]["ExitCode"] == 0
+                all_serve(replicas[1:])  # By now each has been through its health checks.
                 carry_on()
                 docker("kill", replicas[1])
                 carry_on()
