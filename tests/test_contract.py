@@ -13,8 +13,8 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 import tensorops
 import tensorops_server
-from tensorops.errors import BY_CODE
-from tensorops.ops import OPS, STEPS
+from tensorops.core.errors import BY_CODE
+from tensorops.core.ops import OPS, STEPS
 from tensorops.v1 import tensorops_pb2 as pb
 from tensorops_server.settings import Settings
 from tests.support.server import ROOT

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 from pyarrow import feather
 
-from tensorops.codecs import arrow
-from tensorops.codecs.reading import Allowance, ReadOptions
+from tensorops.core.codecs import arrow
+from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tests.support import formats
 from tests.support.formats import FILE, JSON, NPY, NPZ, STREAM, ipc, npy, npz
 from tests.support.values import BFLOAT16, Value, assert_same, value

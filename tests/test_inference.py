@@ -10,7 +10,7 @@ import tritonclient.http
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException
 
-from tensorops.ops import OPS
+from tensorops.core.ops import OPS
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import torch
 
 import tensorops_server
 from tensorops import Unique
-from tensorops.tensor import Tensor
+from tensorops.core.tensor import Tensor
 from tensorops_server import backends
 from tensorops_server.backends.cpu.grouping import histogram, sorting, table
 from tensorops_server.backends.torch import transfer

@@ -3,8 +3,7 @@
 The names below are public, and so is `tensorops.v1`. All other modules may change.
 """
 
-from tensorops.client import AsyncClient, Client
-from tensorops.errors import (
+from tensorops.core.errors import (
     DeadlineExceededError,
     InternalError,
     InvalidArgumentError,
@@ -15,8 +14,9 @@ from tensorops.errors import (
     UnavailableError,
     UnsupportedFormatError,
 )
-from tensorops.ops import Fold, Hash, HashBucket, Stack, Unfold, Unique, Unstack
-from tensorops.results import Ragged, UniqueResult
+from tensorops.core.ops import Fold, Hash, HashBucket, Stack, Unfold, Unique, Unstack
+from tensorops.sdk.client import AsyncClient, Client
+from tensorops.sdk.results import Ragged, UniqueResult
 
 __version__ = "0.1.0"
 

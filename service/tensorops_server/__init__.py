@@ -13,7 +13,7 @@ def embedded(
     `device` and `backend` are those of `tensorops serve`. It needs the `server` extra. Kernels
     are compiled when they are first used, and cached on disk.
     """
-    from tensorops.retries import Patience
+    from tensorops.sdk.retries import Patience
     from tensorops_server.engine.embedded import EmbeddedTransport
 
     transport = EmbeddedTransport(device, backend, max_reply_bytes)

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from tensorops.errors import InvalidArgumentError, quoted
+from tensorops.core.errors import InvalidArgumentError, quoted
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 Size = Annotated[ByteSize, Field(gt=0, lt=2**63)]

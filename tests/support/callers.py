@@ -17,7 +17,7 @@ from google.rpc import error_details_pb2, status_pb2
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 import tensorops
-from tensorops.ops import STEPS
+from tensorops.core.ops import STEPS
 from tensorops.v1 import tensorops_pb2 as pb
 from tensorops.v1.tensorops_pb2_grpc import TensorOpsStub
 from tests.support import formats

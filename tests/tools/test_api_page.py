@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tensorops.ops import OPS
+from tensorops.core.ops import OPS
 
 pytestmark = pytest.mark.tools
 

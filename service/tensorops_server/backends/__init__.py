@@ -2,7 +2,7 @@
 
 import re
 
-from tensorops.errors import InvalidArgumentError, quoted
+from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops_server.backends.base import Backend
 
 

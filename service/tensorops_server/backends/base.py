@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
-from tensorops import dtypes
-from tensorops.ops import Op, Unfold
-from tensorops.tensor import Outputs, Spec, Tensor
+from tensorops.core import dtypes
+from tensorops.core.ops import Op, Unfold
+from tensorops.core.tensor import Outputs, Spec, Tensor
 
 Implementation = Callable[[Any, Tensor], Outputs]
 

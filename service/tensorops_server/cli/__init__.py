@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from tensorops.errors import TensorOpsError
+from tensorops.core.errors import TensorOpsError
 from tensorops_server.cli import arguments, commands
 
 

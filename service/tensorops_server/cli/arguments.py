@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 from pydantic.fields import FieldInfo
 
 from tensorops import __version__
-from tensorops.ops import OPS, Op
-from tensorops.ops.base import SPELLINGS
+from tensorops.core.ops import OPS, Op
+from tensorops.core.ops.base import SPELLINGS
 from tensorops_server.settings import Settings, flag, variable
 
 

@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from tensorops import dtypes, transports
-from tensorops.codecs.reading import ReadOptions
-from tensorops.errors import InvalidArgumentError, TensorOpsError, quoted
-from tensorops.ops import Op, text
-from tensorops.ops.base import SPELLINGS
-from tensorops.retries import Patience
-from tensorops.tensor import Outputs, Tensor
-from tensorops.transports.base import Endpoint, Request, Transport
+from tensorops.core import dtypes
+from tensorops.core.codecs import parameters
+from tensorops.core.codecs.reading import ReadOptions
+from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
+from tensorops.core.ops import Op
+from tensorops.core.ops.base import SPELLINGS
+from tensorops.core.tensor import Outputs, Tensor
+from tensorops.sdk import transports
+from tensorops.sdk.retries import Patience
+from tensorops.sdk.transports.base import Endpoint, Request, Transport
 from tensorops_server.cli import files
 from tensorops_server.settings import Settings
 
@@ -62,7 +64,7 @@ def run_op(given: Namespace) -> None:
 def _op(given: Namespace, in_file: dict[str, Any]) -> Op[Any]:
     kind: type[Op[Any]] = given.kind
     flags = {
-        name: text.read(kind, name, value) if isinstance(value, str) else value
+        name: parameters.read(kind, name, value) if isinstance(value, str) else value
         for name, value in vars(given).items()
         if name in kind.model_fields or name in SPELLINGS
     }

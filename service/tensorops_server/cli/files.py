@@ -9,13 +9,13 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from tensorops import codecs
-from tensorops.codecs import arrow, json
-from tensorops.codecs.reading import Allowance, ReadOptions
-from tensorops.dtypes import Bytes
-from tensorops.errors import InvalidArgumentError, TensorOpsError, UnsupportedFormatError
-from tensorops.ops import Op, Pipeline
-from tensorops.tensor import Outputs, Spec, Tensor
+from tensorops.core import codecs
+from tensorops.core.codecs import arrow, json
+from tensorops.core.codecs.reading import Allowance, ReadOptions
+from tensorops.core.dtypes import Bytes
+from tensorops.core.errors import InvalidArgumentError, TensorOpsError, UnsupportedFormatError
+from tensorops.core.ops import Op, Pipeline
+from tensorops.core.tensor import Outputs, Spec, Tensor
 
 _PARQUET = "parquet"
 _BY_EXTENSION = {

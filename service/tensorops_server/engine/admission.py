@@ -10,7 +10,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tensorops.errors import TooLargeError, UnavailableError
+from tensorops.core.errors import TooLargeError, UnavailableError
 
 _SMALL_BYTES = 16 << 20
 

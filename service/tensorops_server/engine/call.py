@@ -9,14 +9,14 @@ from time import perf_counter
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
-from tensorops.codecs import json
-from tensorops.codecs.body import CHUNK_BYTES, Body, Chunk
-from tensorops.codecs.inbox import Inbox
-from tensorops.codecs.reading import Allowance, AllowanceSpent
-from tensorops.dtypes import Bytes
-from tensorops.errors import TooLargeError, UnavailableError
-from tensorops.ops import Op
-from tensorops.tensor import Outputs, Tensor
+from tensorops.core.codecs import json
+from tensorops.core.codecs.body import CHUNK_BYTES, Body, Chunk
+from tensorops.core.codecs.inbox import Inbox
+from tensorops.core.codecs.reading import Allowance, AllowanceSpent
+from tensorops.core.dtypes import Bytes
+from tensorops.core.errors import TooLargeError, UnavailableError
+from tensorops.core.ops import Op
+from tensorops.core.tensor import Outputs, Tensor
 from tensorops_server.engine import compute
 from tensorops_server.engine.admission import Share, overloaded
 from tensorops_server.engine.engine import Engine

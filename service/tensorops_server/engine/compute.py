@@ -4,11 +4,11 @@ import math
 from typing import Any, NamedTuple
 
 from tensorops import __version__
-from tensorops.codecs.body import CHUNK_BYTES
-from tensorops.errors import TensorOpsError, TooLargeError
-from tensorops.ops import OPS, Op, Unfold
-from tensorops.tensor import Outputs, Spec, Tensor
-from tensorops.transports.base import Info
+from tensorops.core.codecs.body import CHUNK_BYTES
+from tensorops.core.errors import TensorOpsError, TooLargeError
+from tensorops.core.ops import OPS, Op, Unfold
+from tensorops.core.tensor import Outputs, Spec, Tensor
+from tensorops.sdk.transports.base import Info
 from tensorops_server.backends.base import Backend, windows_are_a_view
 
 

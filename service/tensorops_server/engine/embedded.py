@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tensorops import dtypes
-from tensorops.errors import TensorOpsError, TooLargeError
-from tensorops.tensor import Outputs, Tensor
-from tensorops.transports.base import Info, Request
+from tensorops.core import dtypes
+from tensorops.core.errors import TensorOpsError, TooLargeError
+from tensorops.core.tensor import Outputs, Tensor
+from tensorops.sdk.transports.base import Info, Request
 from tensorops_server import backends
 from tensorops_server.backends.cpu import strided
 from tensorops_server.engine import compute

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from tensorops.errors import TensorOpsError
-from tensorops.transports.base import Info
+from tensorops.core.errors import TensorOpsError
+from tensorops.sdk.transports.base import Info
 from tensorops_server import machine
 from tensorops_server.backends.base import Backend
 from tensorops_server.engine import compute, tracing

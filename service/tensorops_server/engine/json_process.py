@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
-from tensorops.errors import UnavailableError
+from tensorops.core.errors import UnavailableError
 from tensorops_server import children
 
 T = TypeVar("T")

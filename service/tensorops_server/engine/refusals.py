@@ -1,6 +1,6 @@
 """What the server says of a refusal beyond its code. The SDK sees only the base classes."""
 
-from tensorops.errors import InvalidArgumentError, UnsupportedFormatError
+from tensorops.core.errors import InvalidArgumentError, UnsupportedFormatError
 
 RETRY_AFTER_SECONDS = 1
 

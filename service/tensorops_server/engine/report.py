@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from time import perf_counter
 from typing import Any
 
-from tensorops.errors import InternalError, TensorOpsError, UnavailableError
+from tensorops.core.errors import InternalError, TensorOpsError, UnavailableError
 from tensorops_server.engine.engine import Engine
 from tensorops_server.engine.metrics import STAGES
 from tensorops_server.engine.waiting import CallerGone

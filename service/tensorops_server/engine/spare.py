@@ -10,7 +10,7 @@ from collections import deque
 
 import numpy as np
 
-from tensorops.dtypes import Bytes
+from tensorops.core.dtypes import Bytes
 
 _SMALLEST = 4 << 20
 _KEEP_SECONDS = 30

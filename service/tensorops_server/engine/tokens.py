@@ -6,7 +6,7 @@ import logging
 import re
 import time
 
-from tensorops.errors import InvalidArgumentError, UnauthenticatedError
+from tensorops.core.errors import InvalidArgumentError, UnauthenticatedError
 from tensorops_server.settings import Settings
 
 log = logging.getLogger(__name__)

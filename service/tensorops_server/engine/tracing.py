@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorops import __version__
-from tensorops.errors import InvalidArgumentError, quoted
+from tensorops.core.errors import InvalidArgumentError, quoted
 
 
 def _variable(*names: str) -> str:

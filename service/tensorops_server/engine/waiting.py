@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from time import perf_counter
 from typing import Any, TypeVar
 
-from tensorops.errors import DeadlineExceededError, TensorOpsError
+from tensorops.core.errors import DeadlineExceededError, TensorOpsError
 
 T = TypeVar("T")
 

@@ -12,9 +12,9 @@ import grpc
 from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 
-from tensorops.codecs import proto
-from tensorops.codecs.body import Body
-from tensorops.errors import InvalidArgumentError, TensorOpsError
+from tensorops.core.codecs import proto
+from tensorops.core.codecs.body import Body
+from tensorops.core.errors import InvalidArgumentError, TensorOpsError
 from tensorops_server.engine.call import Call
 from tensorops_server.engine.engine import Engine
 from tensorops_server.engine.refusals import RETRY_AFTER_SECONDS, NotFoundError

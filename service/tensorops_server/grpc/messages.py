@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
-from tensorops.codecs.reading import Allowance
-from tensorops.errors import InvalidArgumentError, TooLargeError
+from tensorops.core.codecs.reading import Allowance
+from tensorops.core.errors import InvalidArgumentError, TooLargeError
 
 M = TypeVar("M", bound=Message)
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from tensorops.codecs import proto
-from tensorops.codecs.body import Body, Chunk
-from tensorops.codecs.reading import Allowance
-from tensorops.errors import InvalidArgumentError, quoted
-from tensorops.ops import OPS, Op
-from tensorops.tensor import MAX_RANK, Tensor
+from tensorops.core.codecs import proto
+from tensorops.core.codecs.body import Body, Chunk
+from tensorops.core.codecs.reading import Allowance
+from tensorops.core.errors import InvalidArgumentError, quoted
+from tensorops.core.ops import OPS, Op
+from tensorops.core.tensor import MAX_RANK, Tensor
 from tensorops.v1 import tensorops_pb2 as pb
 from tensorops_server.engine.engine import Engine
 from tensorops_server.grpc.exchange import Context, Exchange, describing, method

@@ -8,7 +8,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from tensorops.codecs import proto
+from tensorops.core.codecs import proto
 from tensorops_server.engine.engine import Engine
 from tensorops_server.grpc import ops
 from tensorops_server.grpc.exchange import Context, describing

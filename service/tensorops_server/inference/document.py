@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from tensorops.codecs import json
-from tensorops.codecs.reading import ReadOptions
-from tensorops.errors import InvalidArgumentError, quoted
-from tensorops.tensor import Shape, Tensor, check_shape
+from tensorops.core.codecs import json
+from tensorops.core.codecs.reading import ReadOptions
+from tensorops.core.errors import InvalidArgumentError, quoted
+from tensorops.core.tensor import Shape, Tensor, check_shape
 from tensorops_server.inference import models
 
 T = TypeVar("T")

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
 
-from tensorops import dtypes, lists
-from tensorops.codecs.reading import Allowance
-from tensorops.errors import InvalidArgumentError
-from tensorops.ops import Op
-from tensorops.strings import Strings
-from tensorops.tensor import Tensor, check_shape
+from tensorops.core import dtypes, lists
+from tensorops.core.codecs.reading import Allowance
+from tensorops.core.errors import InvalidArgumentError
+from tensorops.core.ops import Op
+from tensorops.core.strings import Strings
+from tensorops.core.tensor import Tensor, check_shape
 from tensorops_server.engine.engine import Engine
 from tensorops_server.grpc.exchange import Context, Exchange, describing, method
 from tensorops_server.grpc.messages import parse_with_tensors

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tensorops import __version__, dtypes
-from tensorops.errors import InvalidArgumentError, InvalidTypeError, quoted
-from tensorops.ops import OPS, Op, text
-from tensorops.results import UNIQUE_FLAGS
-from tensorops.tensor import Outputs, Tensor, check_levels, is_level, join_lod, split_lod
+from tensorops import __version__
+from tensorops.core import dtypes
+from tensorops.core.codecs import parameters
+from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
+from tensorops.core.ops import OPS, Op
+from tensorops.core.tensor import Outputs, Tensor, check_levels, is_level, join_lod, split_lod
+from tensorops.sdk.results import UNIQUE_FLAGS
 from tensorops_server.engine.refusals import NotFoundError
 
 VERSION = "1"
@@ -44,20 +46,20 @@ def dtype_of(datatype: object) -> str:
     return _DTYPES[datatype]
 
 
-def to_op(kind: type[Op[Any]], parameters: Mapping[str, Any], asked: Sequence[str]) -> Op[Any]:
+def to_op(kind: type[Op[Any]], given: Mapping[str, Any], asked: Sequence[str]) -> Op[Any]:
     """Asking for an output is enough to turn on its flag."""
     flags = {_FLAGS[name]: True for name in asked if _FLAGS.get(name) in kind.model_fields}
     params = {
-        name: text.read(kind, name, value) if isinstance(value, str) else value
-        for name, value in parameters.items()
+        name: parameters.read(kind, name, value) if isinstance(value, str) else value
+        for name, value in given.items()
         if name not in _NOT_OURS and not name.startswith(_NOT_OUR_PREFIXES)
     }
     return kind(**flags | params)
 
 
-def timeout_of(parameters: Mapping[str, Any]) -> float | None:
+def timeout_of(given: Mapping[str, Any]) -> float | None:
     """Triton's is in microseconds, and 0 is none."""
-    timeout = parameters.get("timeout", 0)
+    timeout = given.get("timeout", 0)
     if type(timeout) is not int or not 0 <= timeout < 2**64:
         raise InvalidArgumentError(f"timeout={quoted(timeout)} must be a count of microseconds")
     return timeout / 1e6 or None

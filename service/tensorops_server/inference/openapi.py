@@ -1,7 +1,7 @@
 """The OpenAPI description of the /v2 routes."""
 
-from tensorops import codecs
-from tensorops.ops import OPS
+from tensorops.core import codecs
+from tensorops.core.ops import OPS
 from tensorops_server.inference import models
 from tensorops_server.rest import problems
 from tensorops_server.rest.openapi import Schema, record, reference

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorops import dtypes
-from tensorops.codecs.body import Body
-from tensorops.codecs.reading import Allowance
-from tensorops.dtypes import Array, Bytes
-from tensorops.errors import InvalidArgumentError
-from tensorops.strings import Strings
-from tensorops.tensor import Tensor, check_shape
+from tensorops.core import dtypes
+from tensorops.core.codecs.body import Body
+from tensorops.core.codecs.reading import Allowance
+from tensorops.core.dtypes import Array, Bytes
+from tensorops.core.errors import InvalidArgumentError
+from tensorops.core.strings import Strings
+from tensorops.core.tensor import Tensor, check_shape
 from tensorops_server.backends.cpu.jit import I64, U8, kernel, load32, read, write
 
 

@@ -11,14 +11,14 @@ import orjson
 from fastapi import Request
 from fastapi.responses import JSONResponse
 
-from tensorops import codecs, dtypes
-from tensorops.codecs import json
-from tensorops.codecs.body import Body, Chunk
-from tensorops.codecs.reading import Allowance
-from tensorops.dtypes import Bytes
-from tensorops.errors import InvalidArgumentError, TensorOpsError, UnavailableError, quoted
-from tensorops.ops import OPS, Op
-from tensorops.tensor import Outputs, Tensor
+from tensorops.core import codecs, dtypes
+from tensorops.core.codecs import json
+from tensorops.core.codecs.body import Body, Chunk
+from tensorops.core.codecs.reading import Allowance
+from tensorops.core.dtypes import Bytes
+from tensorops.core.errors import InvalidArgumentError, TensorOpsError, UnavailableError, quoted
+from tensorops.core.ops import OPS, Op
+from tensorops.core.tensor import Outputs, Tensor
 from tensorops_server.engine.call import Call
 from tensorops_server.inference import document, models, openapi, raw
 from tensorops_server.inference.statistics import statistics

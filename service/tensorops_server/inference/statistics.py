@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from typing import Any
 
-from tensorops.ops import OPS
+from tensorops.core.ops import OPS
 from tensorops_server.engine.engine import Engine
 from tensorops_server.inference import models
 

@@ -6,7 +6,7 @@ a second server take a busy port without a word, so each is first claimed withou
 
 import socket
 
-from tensorops.errors import InvalidArgumentError, quoted
+from tensorops.core.errors import InvalidArgumentError, quoted
 
 
 def claim(host: str, port: int, flag: str) -> socket.socket:

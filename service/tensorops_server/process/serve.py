@@ -5,7 +5,7 @@ import logging
 import ssl
 
 from tensorops import __version__
-from tensorops.errors import InvalidArgumentError
+from tensorops.core.errors import InvalidArgumentError
 from tensorops_server import backends
 from tensorops_server.engine import tracing
 from tensorops_server.engine.tokens import Tokens

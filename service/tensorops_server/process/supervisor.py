@@ -11,7 +11,7 @@ from multiprocessing.process import BaseProcess
 
 from prometheus_client import multiprocess
 
-from tensorops.errors import InternalError, InvalidArgumentError
+from tensorops.core.errors import InternalError, InvalidArgumentError
 from tensorops_server import children
 from tensorops_server.engine.metrics import FOLDER_VARIABLE
 from tensorops_server.process import logs

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import uvloop
 
-from tensorops.codecs.body import CHUNK_BYTES
+from tensorops.core.codecs.body import CHUNK_BYTES
 from tensorops_server import backends, machine
 from tensorops_server.backends.base import Backend
 from tensorops_server.engine.engine import Engine

@@ -14,8 +14,8 @@ from starlette.exceptions import HTTPException
 from starlette.types import Message, Receive, Scope, Send
 
 from tensorops import __version__
-from tensorops.errors import InvalidArgumentError, TensorOpsError, UnavailableError, quoted
-from tensorops.ops import OPS
+from tensorops.core.errors import InvalidArgumentError, TensorOpsError, UnavailableError, quoted
+from tensorops.core.ops import OPS
 from tensorops_server.engine.engine import Engine
 from tensorops_server.engine.report import request_id
 from tensorops_server.rest import openapi, ops, problems

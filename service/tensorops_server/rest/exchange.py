@@ -4,9 +4,14 @@ from collections.abc import Awaitable, Callable
 
 from starlette.types import Receive, Scope, Send
 
-from tensorops.codecs.body import Body, Chunk
-from tensorops.dtypes import Bytes
-from tensorops.errors import InvalidArgumentError, TensorOpsError, UnsupportedFormatError, quoted
+from tensorops.core.codecs.body import Body, Chunk
+from tensorops.core.dtypes import Bytes
+from tensorops.core.errors import (
+    InvalidArgumentError,
+    TensorOpsError,
+    UnsupportedFormatError,
+    quoted,
+)
 from tensorops_server.engine.call import Call
 from tensorops_server.engine.engine import Engine
 from tensorops_server.engine.waiting import CallerGone

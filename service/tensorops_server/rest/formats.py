@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from tensorops import codecs
-from tensorops.errors import UnsupportedFormatError, quoted
+from tensorops.core import codecs
+from tensorops.core.errors import UnsupportedFormatError, quoted
 from tensorops_server.engine.refusals import NotAcceptableError
 
 CURL_DEFAULT = "application/x-www-form-urlencoded"

@@ -5,11 +5,11 @@ from collections.abc import Collection
 from http import HTTPStatus
 from typing import Any
 
-from tensorops import codecs, dtypes
-from tensorops.ops import OPS, STEPS, Op
-from tensorops.ops.base import SPELLINGS
-from tensorops.ops.pipeline import MAX_STEPS
-from tensorops.tensor import MAX_RANK
+from tensorops.core import codecs, dtypes
+from tensorops.core.ops import OPS, STEPS, Op
+from tensorops.core.ops.base import SPELLINGS
+from tensorops.core.ops.pipeline import MAX_STEPS
+from tensorops.core.tensor import MAX_RANK
 from tensorops_server.rest import problems
 
 Schema = dict[str, Any]

@@ -8,14 +8,14 @@ from urllib.parse import parse_qsl
 
 import numpy as np
 
-from tensorops import codecs
-from tensorops.codecs import json
-from tensorops.codecs.body import Body
-from tensorops.codecs.reading import Allowance, ReadOptions
-from tensorops.dtypes import Bytes
-from tensorops.errors import InvalidArgumentError, UnsupportedFormatError, quoted
-from tensorops.ops import Op, text
-from tensorops.tensor import Tensor, split_lod
+from tensorops.core import codecs
+from tensorops.core.codecs import json, parameters
+from tensorops.core.codecs.body import Body
+from tensorops.core.codecs.reading import Allowance, ReadOptions
+from tensorops.core.dtypes import Bytes
+from tensorops.core.errors import InvalidArgumentError, UnsupportedFormatError, quoted
+from tensorops.core.ops import Op
+from tensorops.core.tensor import Tensor, split_lod
 from tensorops_server.engine.refusals import NotAcceptableError
 from tensorops_server.rest import formats
 from tensorops_server.rest.exchange import Exchange
@@ -88,7 +88,7 @@ def _read_query(kind: type[Op[Any]], query: bytes) -> tuple[dict[str, Any], Read
             raise InvalidArgumentError(f"{quoted(name)} is given twice in the query")
         given[name] = value
     options = ReadOptions(*(given.pop(name, None) for name in _READ_OPTIONS))
-    return {name: text.read(kind, name, value) for name, value in given.items()}, options
+    return {name: parameters.read(kind, name, value) for name, value in given.items()}, options
 
 
 @lru_cache(maxsize=256)

@@ -4,7 +4,7 @@ from http import HTTPStatus
 
 import orjson
 
-from tensorops.errors import TensorOpsError
+from tensorops.core.errors import TensorOpsError
 from tensorops_server.engine.refusals import RETRY_AFTER_SECONDS, NotAcceptableError, NotFoundError
 
 MEDIA_TYPE = "application/problem+json"

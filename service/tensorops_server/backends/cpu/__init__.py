@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tensorops import dtypes
-from tensorops.ops import Fold, HashBucket, Op, Unfold, Unique
-from tensorops.tensor import Outputs, Spec, Tensor
+from tensorops.core import dtypes
+from tensorops.core.ops import Fold, HashBucket, Op, Unfold, Unique
+from tensorops.core.tensor import Outputs, Spec, Tensor
 from tensorops_server.backends.base import (
     Backend,
     Implementation,

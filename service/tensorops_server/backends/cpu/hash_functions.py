@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorops.dtypes import Array
+from tensorops.core.dtypes import Array
 from tensorops_server.backends import hash_constants
 from tensorops_server.backends.cpu.jit import helper, inline, load32, load64, rotate_left, u64
 

@@ -6,12 +6,12 @@ from typing import Any, get_args
 import numpy as np
 import pyarrow as pa
 
-from tensorops import dtypes
-from tensorops.dtypes import Array
-from tensorops.ops import Hash, HashBucket
-from tensorops.ops.hashing import Scheme
-from tensorops.strings import Strings
-from tensorops.tensor import Outputs, Tensor
+from tensorops.core import dtypes
+from tensorops.core.dtypes import Array
+from tensorops.core.ops import Hash, HashBucket
+from tensorops.core.ops.hashing import Scheme
+from tensorops.core.strings import Strings
+from tensorops.core.tensor import Outputs, Tensor
 from tensorops_server.backends.cpu import pool
 from tensorops_server.backends.cpu.hash_functions import fingerprint64, murmur3, xxh64
 from tensorops_server.backends.cpu.jit import (

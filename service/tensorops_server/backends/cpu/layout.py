@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tensorops import dtypes
-from tensorops.dtypes import Array
-from tensorops.ops import Fold, Stack, Unfold, Unstack
-from tensorops.ops.layout import around
-from tensorops.tensor import Outputs, Tensor, offsets_of
+from tensorops.core import dtypes
+from tensorops.core.dtypes import Array
+from tensorops.core.ops import Fold, Stack, Unfold, Unstack
+from tensorops.core.ops.layout import around
+from tensorops.core.tensor import Outputs, Tensor, offsets_of
 from tensorops_server.backends.base import windows_are_a_view
 from tensorops_server.backends.cpu import pool
 from tensorops_server.backends.cpu.jit import (

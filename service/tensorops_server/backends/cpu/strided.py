@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tensorops import dtypes
-from tensorops.dtypes import Array
+from tensorops.core import dtypes
+from tensorops.core.dtypes import Array
 from tensorops_server.backends.cpu import pool
 from tensorops_server.backends.cpu.jit import I64, UNSIGNED, kernel, read, u64, write
 

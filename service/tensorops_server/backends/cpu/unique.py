@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorops import dtypes
-from tensorops.dtypes import Array
-from tensorops.ops import Unique
-from tensorops.tensor import Outputs, Tensor
+from tensorops.core import dtypes
+from tensorops.core.dtypes import Array
+from tensorops.core.ops import Unique
+from tensorops.core.tensor import Outputs, Tensor
 from tensorops_server.backends.base import is_narrow
 from tensorops_server.backends.cpu.grouping import histogram, records, rows, scalars
 from tensorops_server.backends.cpu.grouping.groups import Groups, Want, take

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from tensorops import dtypes
-from tensorops.errors import UnavailableError
-from tensorops.ops import Fold, Hash, HashBucket, Op, Unfold, Unique, Unstack
-from tensorops.tensor import Outputs, Spec, Tensor
+from tensorops.core import dtypes
+from tensorops.core.errors import UnavailableError
+from tensorops.core.ops import Fold, Hash, HashBucket, Op, Unfold, Unique, Unstack
+from tensorops.core.tensor import Outputs, Spec, Tensor
 from tensorops_server.backends.base import (
     Backend,
     Implementation,

@@ -6,8 +6,8 @@ import shutil
 
 import torch
 
-from tensorops.ops import Hash, HashBucket
-from tensorops.tensor import Outputs, Tensor
+from tensorops.core.ops import Hash, HashBucket
+from tensorops.core.tensor import Outputs, Tensor
 from tensorops_server.backends import hash_constants
 from tensorops_server.backends.hash_constants import SPARK_SEED
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import as_strided
 
-from tensorops.dtypes import Array
+from tensorops.core.dtypes import Array
 
 STAGE_BYTES = 16 << 20
 

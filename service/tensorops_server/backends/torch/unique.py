@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import torch
 
-from tensorops import dtypes
-from tensorops.ops import Unique
-from tensorops.tensor import Outputs, Tensor
+from tensorops.core import dtypes
+from tensorops.core.ops import Unique
+from tensorops.core.tensor import Outputs, Tensor
 from tensorops_server.backends.base import INFINITY_BITS, is_narrow
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tensorops.dtypes import Array
+from tensorops.core.dtypes import Array
 from tensorops_server.backends.cpu import pool
 from tensorops_server.backends.cpu.jit import I32, INDEXES, U8, U16, kernel, read, u64, write
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tensorops import dtypes
-from tensorops.dtypes import Array
+from tensorops.core import dtypes
+from tensorops.core.dtypes import Array
 from tensorops_server.backends.cpu import pool
 from tensorops_server.backends.cpu.grouping import sorting
 from tensorops_server.backends.cpu.grouping.groups import Groups, Want, look_up, ranks

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorops import dtypes
-from tensorops.dtypes import Array
+from tensorops.core import dtypes
+from tensorops.core.dtypes import Array
 from tensorops_server.backends.base import INFINITY_BITS
 from tensorops_server.backends.cpu import pool
 from tensorops_server.backends.cpu.jit import U16, U32, U64, inline, kernel, read, u64, write

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorops.dtypes import Array
-from tensorops.strings import Strings
+from tensorops.core.dtypes import Array
+from tensorops.core.strings import Strings
 from tensorops_server.backends.cpu import pool
 from tensorops_server.backends.cpu.grouping import scalars, sorting
 from tensorops_server.backends.cpu.grouping.groups import Groups, Want

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorops import dtypes
-from tensorops.dtypes import Array
-from tensorops.strings import Strings
+from tensorops.core import dtypes
+from tensorops.core.dtypes import Array
+from tensorops.core.strings import Strings
 from tensorops_server.backends.cpu import pool
 from tensorops_server.backends.cpu.grouping import records, scalars
 from tensorops_server.backends.cpu.grouping.groups import Groups, Want

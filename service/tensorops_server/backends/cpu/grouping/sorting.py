@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorops.dtypes import Array
+from tensorops.core.dtypes import Array
 from tensorops_server.backends.cpu import pool
 from tensorops_server.backends.cpu.grouping.groups import Groups, Want
 from tensorops_server.backends.cpu.jit import (

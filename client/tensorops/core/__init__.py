@@ -1,0 +1,1 @@
+"""What the SDK and the server share: tensors, ops, codecs and errors. It does no I/O."""

@@ -1,0 +1,52 @@
+"""The formats in which tensors travel, by media type."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tensorops.core.codecs import arrow, json, npy, npz
+from tensorops.core.codecs.body import Body
+from tensorops.core.dtypes import Bytes
+from tensorops.core.ops import Op, Unique
+from tensorops.core.tensor import Tensor
+
+NPY = "application/x-npy"
+NPZ = "application/x-npz"
+ARROW_STREAM = "application/vnd.apache.arrow.stream"
+ARROW_FILE = "application/vnd.apache.arrow.file"
+JSON = "application/json"
+MEDIA_TYPES = (NPY, NPZ, ARROW_STREAM, ARROW_FILE, JSON)
+
+BINARY_DECODERS = {
+    NPY: npy.decode,
+    NPZ: npz.decode,
+    ARROW_STREAM: arrow.decode,
+    ARROW_FILE: arrow.decode,
+}
+
+_MAGIC = {
+    npy.MAGIC: NPY,
+    npz.MAGIC: NPZ,
+    arrow.FILE_MAGIC: ARROW_FILE,
+    arrow.STREAM_MAGIC: ARROW_STREAM,
+}
+# White space and byte order marks may come before the first bracket.
+_JSON_START = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*[{\[]")
+
+
+def sniff(body: Bytes) -> str | None:
+    """The format that a body's leading bytes name."""
+    start = body[:1024].tobytes()
+    for magic, media_type in _MAGIC.items():
+        if start.startswith(magic):
+            return media_type
+    return JSON if _JSON_START.match(start) else None
+
+
+def encode(media_type: str, op: Op[Any], outputs: Mapping[str, Tensor]) -> Body:
+    """The outputs of `op` in a format."""
+    if media_type in (ARROW_STREAM, ARROW_FILE):
+        # The outputs of unique differ in length, so they cannot be columns side by side.
+        one_row = isinstance(op.chain[-1], Unique)
+        return arrow.encode(outputs, one_row=one_row, file=media_type == ARROW_FILE)
+    return {NPY: npy.encode, NPZ: npz.encode, JSON: json.encode}[media_type](outputs)

@@ -1,0 +1,49 @@
+"""Parameters as text, the way that a query string or a command line carries them."""
+
+import json
+import math
+from typing import Any
+
+from tensorops.core.codecs.json import parse
+from tensorops.core.errors import TensorOpsError
+from tensorops.core.lists import NON_FINITE
+from tensorops.core.ops.base import Op
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_WORDS_OF_FLOATS = {"nan": math.nan, "inf": math.inf, "infinity": math.inf}
+
+
+def read(kind: type[Op[Any]], name: str, text: str) -> Any:
+    """The value that `text` spells. What spells nothing stays text, for the model to refuse."""
+    word = text.strip().lower()
+    field = kind.model_fields.get(name)
+    if field is not None and field.annotation is bool and word in ("0", "1"):
+        return word == "1"
+    if word in _WORDS:
+        return _WORDS[word]
+    if (magnitude := _WORDS_OF_FLOATS.get(word.removeprefix("-"))) is not None:
+        return -magnitude if word.startswith("-") else magnitude
+    try:
+        return parse(text)
+    except TensorOpsError as error:
+        if word.startswith(("[", "{")):
+            raise error.within(name if field else "a parameter") from None
+        return text
+
+
+def write(op: Op[Any]) -> dict[str, str]:
+    """The parameters that differ from their defaults, as `read` takes them."""
+    return {
+        name: value if isinstance(value, str) else json.dumps(value)
+        for name, value in _strict(op.given()).items()
+    }
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_strict(item) for item in value]
+    if isinstance(value, float) and (name := json.dumps(value)) in NON_FINITE:
+        return name
+    return value

@@ -1,0 +1,143 @@
+"""Ops and tensors as the messages of tensorops.proto."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import Message
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from tensorops.core.codecs import arrow
+from tensorops.core.codecs.body import Body, Chunk
+from tensorops.core.codecs.reading import Allowance, ReadOptions
+from tensorops.core.dtypes import Bytes
+from tensorops.core.errors import InvalidArgumentError, quoted
+from tensorops.core.ops import OPS, Op, Pipeline
+from tensorops.core.tensor import Outputs, Tensor, check_levels, join_lod, split_lod
+from tensorops.v1 import tensorops_pb2 as pb
+
+SERVICE = pb.DESCRIPTOR.services_by_name["TensorOps"].full_name
+ERROR_DOMAIN = "tensorops"
+STATUS_KEY = "grpc-status-details-bin"
+
+# By op: the name of its RPC, its request message and its response message.
+RPCS: dict[str, tuple[str, Any, Any]] = {
+    name: (rpc := kind.__name__, getattr(pb, f"{rpc}Request"), getattr(pb, f"{rpc}Response"))
+    for name, kind in OPS.items()
+}
+
+
+def write_params(op: Op[Any]) -> dict[str, Any]:
+    """The fields of the op's Params message."""
+    if isinstance(op, Pipeline):
+        return {"steps": [{step.name: write_params(step)} for step in op.chain]}
+    params = op.given()
+    if (value := params.get("pad_value")) is not None:
+        integer = "signed_integer" if value < 0 else "unsigned_integer"
+        params["pad_value"] = {"real" if isinstance(value, float) else integer: value}
+    return params
+
+
+def read_op(message: pb.Op) -> Op[Any]:
+    name = message.WhichOneof("op")
+    if name is None:
+        raise InvalidArgumentError("the header names no op that this server knows")
+    return OPS[name](**read_params(getattr(message, name)))
+
+
+def read_params(message: Message) -> dict[str, Any]:
+    for field in UnknownFieldSet(message):  # type: ignore[attr-defined]
+        raise InvalidArgumentError(f"unknown parameter: field {field.field_number}")
+    params = {field.name: value for field, value in message.ListFields()}
+    if (number := params.get("pad_value")) is not None:
+        params["pad_value"] = getattr(number, number.WhichOneof("value") or "signed_integer")
+    if "steps" in params:
+        params["steps"] = [_read_step(step) for step in params["steps"]]
+    return params
+
+
+def _read_step(step: pb.Op) -> dict[str, Any]:
+    name = step.WhichOneof("op")
+    return {"op": name, **(read_params(getattr(step, name)) if name else {})}
+
+
+def write_tensor(tensor: Tensor, message: pb.Tensor, as_arrow: str | None = None) -> None:
+    """Fill `message` with raw bytes, or with an Arrow stream of one column named `as_arrow`."""
+    if as_arrow:
+        message.arrow.SetInParent()
+        message.data = arrow.encode({as_arrow: tensor}).read()
+        return
+    message.dtype = tensor.dtype
+    message.shape.extend(tensor.shape)
+    message.data = Body.of_tensor(tensor).read()
+    for level in tensor.lod:
+        message.lod.add(lengths=level.tolist())
+
+
+def read_tensor(message: pb.Tensor, allowance: Allowance) -> Tensor:
+    if message.lod and message.HasField("arrow"):
+        raise InvalidArgumentError("an Arrow stream has its own lod, as a List column")
+    check_levels(len(message.lod))
+    tensor = _read(message, np.frombuffer(message.data, np.uint8), allowance)
+    return tensor.with_lod([np.array(level.lengths, np.int64) for level in message.lod])
+
+
+def _read(about: pb.Tensor | pb.TensorHeader, data: Bytes, allowance: Allowance) -> Tensor:
+    if not about.HasField("arrow"):
+        return Tensor.from_bytes(data, about.dtype, about.shape)
+    if about.shape:
+        raise InvalidArgumentError("an Arrow stream has its own shape; leave shape empty")
+    given = {field.name: value for field, value in about.arrow.ListFields()}
+    return arrow.decode(data, ReadOptions(about.dtype or None, **given), allowance)
+
+
+def write_stream(
+    tensors: Mapping[str, Tensor], as_arrow: bool = False
+) -> tuple[list[pb.TensorHeader], Body]:
+    """The headers of tensors, and the bytes that follow them in chunks."""
+    headers, bodies = [], []
+    for name, tensor in (tensors if as_arrow else split_lod(tensors)).items():
+        if as_arrow:
+            body, header = arrow.encode({name: tensor}), pb.TensorHeader(arrow={})
+        else:
+            body = Body.of_tensor(tensor)
+            header = pb.TensorHeader(dtype=tensor.dtype, shape=tensor.shape)
+        header.name, header.byte_size = name, body.nbytes or 0
+        headers.append(header)
+        bodies.append(body)
+    return headers, Body.join(bodies)
+
+
+def write_chunk(chunk: Chunk) -> bytes:
+    """A serialised RunRequest or RunResponse. protobuf would copy the data three more times."""
+    return b"".join((_chunk_prefix(len(chunk)), chunk))
+
+
+def read_chunk(message: bytes) -> memoryview | None:
+    """The data of a message that is a chunk and nothing else. Any other needs parsing."""
+    for start in range(2, 7):
+        if start <= len(message) and message[:start] == _chunk_prefix(len(message) - start):
+            return memoryview(message)[start:]
+    return None
+
+
+def _chunk_prefix(size: int) -> bytes:
+    """The field's tag, and its size as a varint."""
+    *low, high = [size >> shift & 0x7F for shift in range(0, size.bit_length() or 1, 7)]
+    return bytes([pb.RunRequest.CHUNK_FIELD_NUMBER << 3 | 2, *(bits | 0x80 for bits in low), high])
+
+
+def stream_size(headers: Iterable[pb.TensorHeader]) -> int:
+    return sum(header.byte_size for header in headers)
+
+
+def read_stream(headers: Sequence[pb.TensorHeader], data: Bytes, allowance: Allowance) -> Outputs:
+    flat = {}
+    for header in headers:
+        if header.name in flat:
+            raise InvalidArgumentError(f"the tensor {quoted(header.name)} is given twice")
+        if data.ctypes.data % 8:  # It follows a tensor of an odd size, and will be copied.
+            allowance.spend(header.byte_size)
+        flat[header.name] = _read(header, data[: header.byte_size], allowance)
+        data = data[header.byte_size :]
+    return join_lod(flat)

@@ -1,0 +1,199 @@
+"""The models of the ops that rearrange elements: unstack, unfold and their gradients."""
+
+import math
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BeforeValidator, Field, WithJsonSchema
+
+from tensorops.core import dtypes, lists
+from tensorops.core.dtypes import Array
+from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
+from tensorops.core.ops.base import (
+    Axis,
+    Count,
+    FromNumpy,
+    Op,
+    Positive,
+    require_dense,
+    require_dtype,
+    resolve_axis,
+)
+from tensorops.core.tensor import Lod, Shape, Spec, check_shape
+
+
+def around(shape: Shape, axis: int) -> tuple[int, int, int]:
+    """`shape` as three axes: all before `axis`, `axis`, and all after it."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+class Unstack(Op[list[Array]]):
+    """Split a tensor along an axis. Row i of `pieces` is piece i."""
+
+    name = "unstack"
+    outputs = ("pieces",)
+
+    axis: Axis = 0
+    """The axis to split along."""
+    num: Count | None = None
+    """If given, it must equal the length of the axis."""
+
+    def plan(self, x: Spec) -> dict[str, Spec]:
+        require_dtype(x, dtypes.NUMERIC)
+        require_dense(x)
+        axis = resolve_axis(self.axis, len(x.shape))
+        length = x.shape[axis]
+        if self.num is not None and (self.num != length if x.exact else self.num > length):
+            raise InvalidArgumentError(f"num={self.num} must equal the axis length, {length}")
+        shape = (length, *x.shape[:axis], *x.shape[axis + 1 :])
+        return {"pieces": Spec(x.dtype, shape, exact=x.exact)}
+
+
+class Stack(Op[Array]):
+    """Join the rows of a tensor along a new axis: the reverse of unstack, and its gradient."""
+
+    name = "stack"
+    outputs = ("output",)
+
+    axis: Axis = 0
+    """The axis of the output that the pieces lie along."""
+
+    def plan(self, x: Spec) -> dict[str, Spec]:
+        require_dtype(x, dtypes.NUMERIC)
+        require_dense(x)
+        axis = resolve_axis(self.axis, len(x.shape))
+        shape = (*x.shape[1 : axis + 1], x.shape[0], *x.shape[axis + 1 :])
+        return {"output": Spec(x.dtype, shape, exact=x.exact)}
+
+
+def _number(value: Any) -> int | float:
+    if isinstance(value, str):
+        value = lists.NON_FINITE.get(value, value)
+    if not isinstance(value, int | float):
+        raise InvalidTypeError(f"unfold: pad_value={quoted(value)} must be a number")
+    if isinstance(value, float):
+        return float(value)
+    if not -(2**63) <= value < 2**64:
+        raise InvalidArgumentError(f"pad_value={quoted(value)} must fit in 64 bits")
+    return int(value)
+
+
+Padding = Annotated[int, Field(ge=0, lt=2**31), FromNumpy]
+Number = Annotated[
+    int | float,
+    BeforeValidator(_number),
+    FromNumpy,
+    WithJsonSchema({"anyOf": [{"type": "number"}, {"enum": list(lists.NON_FINITE)}]}),
+]
+
+
+class Unfold(Op[Array]):
+    """Sliding windows along an axis; on a ragged tensor, inside each innermost sequence."""
+
+    name = "unfold"
+    outputs = ("windows",)
+
+    axis: Axis
+    """The axis to slide along."""
+    size: Count
+    """The length of a window, which becomes a new last axis."""
+    step: Positive = 1
+    """The distance between the starts of two windows."""
+    pad_before: Padding = 0
+    """How many elements to put before the axis, or before each sequence."""
+    pad_after: Padding = 0
+    """How many elements to put after the axis, or after each sequence."""
+    pad_value: Number = 0
+    """The value of those elements."""
+
+    @property
+    def padding(self) -> int:
+        return self.pad_before + self.pad_after
+
+    def plan(self, x: Spec) -> dict[str, Spec]:
+        require_dtype(x, dtypes.NUMERIC)
+        axis = resolve_axis(self.axis, len(x.shape) or 1)
+        self.filler(x.dtype)
+        shape = list(x.shape or (1,))
+        if x.lod and axis:
+            raise InvalidArgumentError(f"axis={self.axis} must be 0 for a ragged input")
+        lod = self.output_lod(x.lod)
+        if lod:
+            shape[0] = int(lod[-1].sum(dtype=np.float64))
+        elif self.size > shape[axis] + self.padding:
+            padded = " with its padding" if self.padding else ""
+            raise InvalidArgumentError(
+                f"size={self.size} must not exceed the axis length{padded}, "
+                f"{shape[axis] + self.padding}"
+            )
+        else:
+            shape[axis] = self.count(shape[axis])
+        if not x.shape:
+            # As in torch, a 0-d tensor gives its one window, with no axis to count windows on.
+            if self.padding:
+                raise InvalidArgumentError("a 0-d tensor has no axis to pad")
+            shape = []
+        return {"windows": Spec(x.dtype, check_shape((*shape, self.size)), lod, exact=x.exact)}
+
+    def count(self, length: int) -> int:
+        """How many windows a dense axis of this length gives."""
+        return (length + self.padding - self.size) // self.step + 1
+
+    def output_lod(self, lod: Lod) -> Lod:
+        """`lod` with its innermost level counting windows instead of rows."""
+        if not lod:
+            return ()
+        counts = lod[-1] + (self.padding - self.size)
+        if self.step > 1:
+            counts //= self.step
+        counts += 1
+        return (*lod[:-1], np.maximum(counts, 0, out=counts))
+
+    def filler(self, dtype: str) -> Array:
+        """`pad_value` as an array of one element."""
+        try:
+            return np.asarray(lists.to_tensor([self.pad_value], dtype).data)
+        except TensorOpsError:
+            raise InvalidArgumentError(f"pad_value={self.pad_value} is no {dtype} value") from None
+
+
+class Fold(Op[Array]):
+    """Add windows back into place: the reverse of unfold, and its gradient."""
+
+    name = "fold"
+    outputs = ("output",)
+
+    axis: Axis
+    """The axis of the output that the windows lie along."""
+    length: Count
+    """The length of that axis in the output."""
+    step: Positive = 1
+    """The distance between the starts of two windows."""
+    reduce: Literal["sum", "mean"] = "sum"
+    """How overlapping elements combine."""
+
+    def plan(self, x: Spec) -> dict[str, Spec]:
+        require_dtype(x, (*dtypes.INTEGERS, *dtypes.FLOATS, *dtypes.COMPLEX))
+        require_dense(x)
+        if self.reduce == "mean" and x.dtype in dtypes.INTEGERS:
+            raise InvalidTypeError(f"reduce='mean' needs floats, but the input is {x.dtype}")
+        if len(x.shape) < 2:
+            raise InvalidArgumentError(
+                f"shape {x.shape} needs an axis of windows and a last axis of their elements"
+            )
+        *shape, size = x.shape
+        axis = resolve_axis(self.axis, len(shape))
+        if x.exact and (size > self.length or shape[axis] != (self.length - size) // self.step + 1):
+            raise InvalidArgumentError(
+                f"length={self.length} with step={self.step} does not unfold into "
+                f"{shape[axis]} windows of {size}"
+            )
+        shape[axis] = self.length
+        return {"output": Spec(x.dtype, check_shape(shape), exact=x.exact)}
+
+    def overlaps(self, size: int) -> Array:
+        """What `mean` divides by: the windows over each place, or 1 where there are none."""
+        places = np.arange(self.length)
+        last = np.minimum(places, self.length - size) // self.step
+        before_first = np.maximum((places - size) // self.step, -1)
+        return np.asarray(np.maximum(last - before_first, 1))

@@ -1,0 +1,193 @@
+"""The tensor as codecs, engine and backends pass it around, and its description without data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensorops.core import dtypes
+from tensorops.core.dtypes import Array, Bytes
+from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TooLargeError, quoted
+from tensorops.core.strings import Strings
+
+MAX_RANK = 32
+# No tensor of this size fits in memory, but an empty one can declare any shape. The bound keeps
+# all arithmetic on shapes and strides inside 64 bits.
+MAX_EXTENT = 2**48
+
+Shape: TypeAlias = tuple[int, ...]
+Lod: TypeAlias = tuple[Array, ...]
+"""Levels of int64 sequence lengths over axis 0, outermost first."""
+
+
+@dataclass(slots=True)
+class Spec:
+    """What an op needs to know of a tensor in order to check it and to size its outputs."""
+
+    dtype: str
+    shape: Shape
+    lod: Lod = ()
+    text_bytes: int = 0
+    exact: bool = True
+    """False where `shape` and `lod` are upper bounds, because they depend on the data."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        width = 8 if self.dtype == dtypes.STRING else dtypes.NUMPY[self.dtype].itemsize
+        total = math.prod(self.shape) * width + self.text_bytes
+        for level in self.lod:
+            total += level.nbytes
+        return total
+
+
+@dataclass(slots=True)
+class Tensor:
+    data: Any
+    """A NumPy array or `Strings`; inside a backend, that backend's array."""
+    dtype: str
+    lod: Lod = ()
+
+    @classmethod
+    def from_numpy(cls, array: Array) -> Tensor:
+        """Normalise any NumPy array to aligned, row-major and native-endian."""
+        check_shape(array.shape)
+        if array.dtype.kind in "SUT":
+            return cls(Strings.from_numpy(array), dtypes.STRING)
+        name = dtypes.name_of(array.dtype)
+        if not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
+            array = array.astype(dtypes.NUMPY[name], order="C")
+        if name == "bool" and array.size and array.view(np.uint8).max() > 1:
+            array = array.view(np.uint8).astype(bool)  # Pillow, for one, stores True as 255.
+        return cls(array, name)
+
+    @classmethod
+    def from_bytes(cls, data: Bytes, dtype: str, shape: Sequence[int]) -> Tensor:
+        """View raw little-endian bytes. Strings are int64 offsets, then their text."""
+        shape = check_shape(shape)
+        if dtypes.checked(dtype) != dtypes.STRING:
+            check_size(data.size, math.prod(shape) * dtypes.NUMPY[dtype].itemsize, dtype, shape)
+            return cls.from_numpy(data.view(dtypes.NUMPY[dtype]).reshape(shape))
+        split = 8 * (math.prod(shape) + 1)
+        check_size(min(data.size, split), split, "string offsets", shape)
+        offsets = np.require(data[:split].view(np.int64), requirements="A")
+        return cls(Strings(offsets, data[split:], shape).validate(), dtype)
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.data.shape)
+
+    @property
+    def spec(self) -> Spec:
+        text_bytes = self.data.text.size if self.dtype == dtypes.STRING else 0
+        return Spec(self.dtype, tuple(self.data.shape), self.lod, text_bytes)
+
+    def reshape(self, shape: Shape) -> Tensor:
+        """The same dense elements in another shape."""
+        if self.dtype == dtypes.STRING:
+            return Tensor(Strings(self.data.offsets, self.data.text, shape), self.dtype)
+        return Tensor(self.data.reshape(shape), self.dtype)
+
+    def with_lod(self, levels: Sequence[Array]) -> Tensor:
+        """This tensor with levels that came from outside, once they are checked."""
+        if not levels:
+            return self
+        if not self.shape:
+            raise InvalidArgumentError("lod counts rows, and a 0-d tensor has none")
+        check_levels(len(levels))
+        size = self.shape[0]
+        for depth, level in reversed(list(enumerate(levels))):
+            if level.dtype.kind not in "iu":
+                raise InvalidTypeError(f"lod[{depth}] must hold integers, not {level.dtype}")
+            if level.ndim != 1:
+                raise InvalidArgumentError(f"lod[{depth}] must be a flat list of lengths")
+            if level.size and level.min() < 0:
+                raise InvalidArgumentError(f"lod[{depth}] holds a negative length")
+            # A float sum cannot wrap around, and it is exact up to MAX_EXTENT.
+            total = int(level.sum(dtype=np.float64))
+            if total != size:
+                below = "rows" if depth == len(levels) - 1 else f"sequences of lod[{depth + 1}]"
+                raise InvalidArgumentError(
+                    f"lod[{depth}] sums to {total}, but must cover the {size} {below} "
+                    "(a level holds lengths, not offsets)"
+                )
+            size = level.size
+        lod = tuple(np.require(level, np.int64, ["C", "A"]) for level in levels)
+        return Tensor(self.data, self.dtype, lod)
+
+
+Outputs: TypeAlias = dict[str, Tensor]
+
+
+def check_shape(shape: Sequence[int]) -> Shape:
+    if len(shape) > MAX_RANK:
+        raise InvalidArgumentError(f"rank {len(shape)} is past the limit of {MAX_RANK}")
+    extent = 1
+    for length in shape:
+        if type(length) is not int or length < 0:
+            raise InvalidArgumentError(f"shape {quoted(shape)} must hold non-negative integers")
+        extent *= length or 1
+    if extent > MAX_EXTENT:
+        raise TooLargeError(f"shape {quoted(shape)} is past the limit of 2**48 elements")
+    return tuple(shape)
+
+
+def check_levels(count: int) -> None:
+    if count > MAX_RANK:
+        raise InvalidArgumentError(f"lod has {count} levels; the limit is {MAX_RANK}")
+
+
+def check_size(actual: int, expected: int, dtype: str, shape: Shape) -> None:
+    if actual != expected:
+        fault = "truncated" if actual < expected else "padded"
+        raise InvalidArgumentError(
+            f"{dtype} of shape {shape} takes {expected} bytes, but {actual} came: "
+            f"the data is {fault}, or the shape is wrong"
+        )
+
+
+def split_lod(tensors: Mapping[str, Tensor]) -> Outputs:
+    """For formats with no place for `lod`: its levels become tensors `<name>.lod0`, ..."""
+    flat = {}
+    for name, tensor in tensors.items():
+        flat[name] = Tensor(tensor.data, tensor.dtype) if tensor.lod else tensor
+        for depth, level in enumerate(tensor.lod):
+            flat[f"{name}.lod{depth}"] = Tensor(level, "int64")
+    return flat
+
+
+def join_lod(flat: Mapping[str, Tensor]) -> Outputs:
+    """The reverse of `split_lod`."""
+    rest = dict(flat)
+    tensors = {}
+    for name in [name for name in flat if not is_level(name)]:
+        levels: list[Array] = []
+        while (level := rest.pop(f"{name}.lod{len(levels)}", None)) is not None:
+            if level.dtype == dtypes.STRING:
+                raise InvalidTypeError(f"lod[{len(levels)}] must hold integers, not strings")
+            levels.append(level.data)
+        tensors[name] = rest.pop(name).with_lod(levels)
+    if rest:
+        raise InvalidArgumentError(
+            f"{quoted(next(iter(rest)))} continues no lod: levels are <tensor>.lod0, .lod1, ..."
+        )
+    return tensors
+
+
+def is_level(name: str) -> bool:
+    _, marker, depth = name.rpartition(".lod")
+    return bool(marker) and depth.isdigit()
+
+
+def offsets_of(lengths: Array) -> Array:
+    """Where each sequence starts, and where the last one ends."""
+    offsets = np.zeros(lengths.size + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets

@@ -1,0 +1,1 @@
+"""The caller's side, on top of the core: inputs, results, transports and the clients."""

@@ -1,0 +1,95 @@
+"""One call of the SDK, apart from its I/O: from the caller's input to the caller's result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorops.core import dtypes
+from tensorops.core.errors import InvalidArgumentError, TensorOpsError
+from tensorops.core.ops import Op, Pipeline, Stack, Unique, Unstack
+from tensorops.core.tensor import Outputs, Tensor
+from tensorops.sdk import inputs
+from tensorops.sdk.results import Ragged, UniqueResult
+from tensorops.sdk.transports.base import Request
+
+if TYPE_CHECKING:
+    from tensorops.sdk.client import Client
+
+_NARROW_FROM = 1 << 16
+
+
+class Call:
+    def __init__(self, op: Op[Any], x: Any, *, remote: bool) -> None:
+        self._op = op
+        try:
+            x = inputs.stacked(x) if isinstance(op.chain[0], Stack) else x
+            tensor = inputs.to_tensor(x)
+            values = x.values if isinstance(x, Ragged) else x
+            self._torch = values if inputs.is_torch(values) else None
+            self._stages = op.stages(tensor.spec)
+            self._differentiable = self._torch is not None and self._wants_gradient(tensor)
+        except TensorOpsError as error:
+            raise error.within(op.name) from None
+        _, last_input, self._planned = self._stages[-1]
+        narrow = remote and last_input.size >= _NARROW_FROM
+        self.request = Request(_narrowed(op) if narrow else op, tensor, self._planned)
+
+    def _wants_gradient(self, tensor: Tensor) -> bool:
+        from tensorops.sdk import autograd
+
+        wanted = autograd.is_wanted(self._torch, self._op)
+        if wanted and tensor.lod:
+            raise InvalidArgumentError(
+                "a ragged tensor has no gradient, but this one requires it; detach() it first"
+            )
+        return wanted
+
+    def result(self, outputs: Outputs, blocking: Callable[[], Client]) -> Any:
+        """`blocking` gives the client that a backward pass is to call."""
+        arrays = {
+            name: self._array(outputs[name], spec.dtype) for name, spec in self._planned.items()
+        }
+        if self._differentiable:
+            from tensorops.sdk import autograd
+
+            arrays = {
+                name: autograd.attach(self._torch, array, self._stages, blocking)
+                for name, array in arrays.items()
+            }
+        results: dict[str, Any] = {
+            name: Ragged(array, outputs[name].lod) if outputs[name].lod else array
+            for name, array in arrays.items()
+        }
+        last = self._op.chain[-1]
+        if isinstance(last, Unique):
+            return UniqueResult(results)
+        first, *others = results.values()
+        if isinstance(last, Unstack):
+            # Iterating over a vector would give NumPy's scalars, not 0-d arrays.
+            vector = isinstance(first, np.ndarray) and first.ndim == 1
+            return [first[i, ...] for i in range(len(first))] if vector else list(first)
+        return (first, *others) if others else first
+
+    def _array(self, tensor: Tensor, dtype: str) -> Any:
+        if dtype == dtypes.STRING:
+            return tensor.data.to_numpy()
+        array = tensor.data
+        if tensor.dtype != dtype or not array.flags.writeable:
+            array = array.astype(dtypes.NUMPY[dtype])
+        if self._torch is None:
+            return array
+        from tensorops.sdk import torch_arrays
+
+        return torch_arrays.from_numpy(array).to(self._torch.device)
+
+
+def _narrowed(op: Op[Any]) -> Op[Any]:
+    """Ask for int32 positions, which always fit: widening them here is faster than the wire."""
+    *before, last = op.chain
+    if not isinstance(last, Unique):
+        return op
+    last = last.model_copy(update={"index_dtype": "int32"})
+    return Pipeline(steps=(*before, last)) if isinstance(op, Pipeline) else last

@@ -1,0 +1,121 @@
+"""The two clients. They differ only in how they wait."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, Self
+
+from tensorops.core.errors import InvalidArgumentError
+from tensorops.core.ops import Op
+from tensorops.sdk import transports
+from tensorops.sdk.call import Call
+from tensorops.sdk.methods import Methods
+from tensorops.sdk.retries import Patience
+from tensorops.sdk.transports.base import Endpoint, FilePath, Info, Transport
+
+
+class _Base(Methods):
+    _closed = False
+
+    def __init__(
+        self,
+        url: str,
+        token: str | None = None,
+        timeout: float | None = 120.0,
+        retries: int = 4,
+        *,
+        ca_file: FilePath | None = None,
+        cert_file: FilePath | None = None,
+        key_file: FilePath | None = None,
+    ) -> None:
+        """Connect to an `http://`, `https://`, `grpc://` or `grpcs://` URL, on the first call.
+
+        `timeout` is in seconds, for a whole call with its retries. A call is repeated, at most
+        `retries` times, only after an `UnavailableError`. `ca_file` holds the certificates to
+        trust; `cert_file` and `key_file` are for mutual TLS.
+        """
+        self._patience = Patience(timeout, retries)
+        self._open(Endpoint(url, token, ca_file, cert_file, key_file))
+
+    def _open(self, endpoint: Endpoint) -> None:
+        raise NotImplementedError
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise InvalidArgumentError("the client is closed (backward() needs it open too)")
+
+
+class Client(_Base):
+    """Calls a tensorops server. One client may be shared by many threads."""
+
+    _remote = True
+
+    def _open(self, endpoint: Endpoint) -> None:
+        self._transport = transports.connect(endpoint)
+
+    @classmethod
+    def _over(cls, transport: Transport, patience: Patience, *, remote: bool) -> Self:
+        client = cls.__new__(cls)
+        client._transport, client._patience, client._remote = transport, patience, remote
+        return client
+
+    def _call(self, kind: type[Op[Any]], x: Any, /, **params: Any) -> Any:
+        self._require_open()
+        call = Call(self._op(kind, params), x, remote=self._remote)
+        outputs = self._patience.run(partial(self._transport.call, call.request))
+        return call.result(outputs, lambda: self)
+
+    def info(self) -> Info:
+        """The server's version, device, backend, ops and limits."""
+        self._require_open()
+        return self._patience.run(self._transport.info)
+
+    def close(self) -> None:
+        self._closed = True
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class AsyncClient(_Base):
+    """`Client` for asyncio: the same methods, awaited. It belongs to one event loop."""
+
+    def _open(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._transport = transports.connect_async(endpoint)
+        self._twin: Client | None = None
+
+    def _blocking(self) -> Client:
+        """A client for `backward()`, which cannot await."""
+        self._require_open()
+        self._twin = self._twin or Client._over(
+            transports.connect(self._endpoint), self._patience, remote=True
+        )
+        return self._twin
+
+    async def _call(self, kind: type[Op[Any]], x: Any, /, **params: Any) -> Any:
+        self._require_open()
+        call = Call(self._op(kind, params), x, remote=True)
+        outputs = await self._patience.run_async(partial(self._transport.call, call.request))
+        return call.result(outputs, self._blocking)
+
+    async def info(self) -> Info:
+        """The server's version, device, backend, ops and limits."""
+        self._require_open()
+        return await self._patience.run_async(self._transport.info)
+
+    async def aclose(self) -> None:
+        self._closed = True
+        if self._twin:
+            self._twin.close()
+        await self._transport.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()

@@ -1,0 +1,148 @@
+"""The ops as methods, written once for `Client` and `AsyncClient`."""
+
+from typing import Any, Literal
+
+from tensorops.core.ops import Fold, Hash, HashBucket, Op, Pipeline, Stack, Unfold, Unique, Unstack
+from tensorops.core.ops.hashing import Scheme
+from tensorops.sdk import signatures as returns
+
+
+class _Absent:
+    """The default of a parameter that has other spellings, to tell which one was given."""
+
+    def __repr__(self) -> str:
+        return "..."
+
+
+_ABSENT: Any = _Absent()
+
+
+class Methods:
+    """Each method takes `dim` and `dimension` for `axis`, and `hash_size` for `mod_by`."""
+
+    def _call(self, kind: type[Op[Any]], x: Any, /, **params: Any) -> Any:
+        raise NotImplementedError
+
+    @staticmethod
+    def _op(kind: type[Op[Any]], params: dict[str, Any]) -> Op[Any]:
+        return kind(**{name: value for name, value in params.items() if value is not _ABSENT})
+
+    @returns.unique_result
+    def unique(
+        self,
+        x: Any,
+        /,
+        *,
+        sorted: bool = True,
+        return_inverse: bool = False,
+        return_counts: bool = False,
+        return_index: bool = False,
+        axis: int | None = _ABSENT,
+        equal_nan: bool = False,
+        consecutive: bool = False,
+        index_dtype: Literal["int32", "int64"] = "int64",
+        per_sequence: bool = False,
+        **spellings: int | None,
+    ) -> Any:
+        """The distinct elements of `x`, or with `axis` its distinct slices.
+
+        The result has `values`, and as asked `inverse`, `counts` and `indices`; it unpacks in
+        that order. `sorted=False` gives the order of first appearance. Each NaN is a value of its
+        own unless `equal_nan`. `consecutive` merges neighbours only, and `per_sequence` works
+        inside each sequence of a `Ragged`.
+        """
+        return self._call(
+            Unique,
+            x,
+            sorted=sorted,
+            return_inverse=return_inverse,
+            return_counts=return_counts,
+            return_index=return_index,
+            axis=axis,
+            equal_nan=equal_nan,
+            consecutive=consecutive,
+            index_dtype=index_dtype,
+            per_sequence=per_sequence,
+            **spellings,
+        )
+
+    @returns.dense_list
+    def unstack(
+        self, x: Any, /, axis: int = _ABSENT, num: int | None = None, **spellings: int
+    ) -> Any:
+        """The slices of `x` along `axis` (default 0), as a list. `num` must be their number."""
+        return self._call(Unstack, x, axis=axis, num=num, **spellings)
+
+    @returns.dense_tensor
+    def stack(self, pieces: Any, /, axis: int = _ABSENT, **spellings: int) -> Any:
+        """Join pieces along a new `axis` (default 0). A piece that is `None` stands for zeros."""
+        return self._call(Stack, pieces, axis=axis, **spellings)
+
+    @returns.any_tensor
+    def unfold(
+        self,
+        x: Any,
+        /,
+        axis: int = _ABSENT,
+        size: int = _ABSENT,
+        step: int = 1,
+        *,
+        pad_before: int = 0,
+        pad_after: int = 0,
+        pad_value: float = 0,
+        **spellings: int,
+    ) -> Any:
+        """Windows of `size` along `axis`, as `torch.Tensor.unfold`, after any padding.
+
+        On a `Ragged`, each sequence is padded and cut into windows on its own.
+        """
+        padding = {"pad_before": pad_before, "pad_after": pad_after, "pad_value": pad_value}
+        return self._call(Unfold, x, axis=axis, size=size, step=step, **padding, **spellings)
+
+    @returns.dense_tensor
+    def fold(
+        self,
+        windows: Any,
+        /,
+        axis: int = _ABSENT,
+        length: int = _ABSENT,
+        step: int = 1,
+        reduce: Literal["sum", "mean"] = "sum",
+        **spellings: int,
+    ) -> Any:
+        """Put windows back along an `axis` of `length`. Overlaps add up, and gaps are 0."""
+        return self._call(
+            Fold, windows, axis=axis, length=length, step=step, reduce=reduce, **spellings
+        )
+
+    @returns.any_tensor
+    def hash(self, x: Any, /, mod_by: int = _ABSENT, num_hash: int = 1, **spellings: int) -> Any:
+        """XXH64 of each row with the seeds below `num_hash`, modulo `mod_by` (default 100000).
+
+        `x` is int32 or int64, `[N]` or `[N, D]`; the width changes the result, `[N, num_hash, 1]`.
+        """
+        return self._call(Hash, x, mod_by=mod_by, num_hash=num_hash, **spellings)
+
+    @returns.buckets
+    def hash_bucket(
+        self,
+        x: Any,
+        /,
+        mod_by: int = _ABSENT,
+        *,
+        scheme: Scheme = _ABSENT,
+        return_signs: bool = False,
+        **spellings: int,
+    ) -> Any:
+        """The bucket of each element, as the system named by `scheme` computes it.
+
+        With `return_signs` (sklearn only), the pair `buckets, signs`.
+        """
+        return self._call(
+            HashBucket, x, mod_by=mod_by, scheme=scheme, return_signs=return_signs, **spellings
+        )
+
+    @returns.last_step
+    def pipeline(self, x: Any, /, *steps: Op[Any]) -> Any:
+        """Run ops one after another in one call, and return what the last one returns."""
+        return self._call(Pipeline, x, steps=steps)

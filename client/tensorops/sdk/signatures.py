@@ -1,0 +1,232 @@
+"""How type checkers see the clients' methods. Nothing here has an effect at run time.
+
+A result's type depends on the input (NumPy or torch, dense or ragged) and on the client (a value
+or a coroutine). The decorators say that once, so `methods.py` need not repeat it per op.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine, Sequence
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    ParamSpec,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    overload,
+)
+
+from tensorops.core.dtypes import Array
+from tensorops.core.ops import Op
+from tensorops.core.ops.hashing import Scheme
+from tensorops.sdk.results import Ragged, UniqueResult
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from tensorops.sdk.client import AsyncClient, Client
+
+P = ParamSpec("P")
+R = TypeVar("R")
+# The results for a NumPy input, a torch input, and a Ragged of either.
+A_co = TypeVar("A_co", covariant=True)
+T_co = TypeVar("T_co", covariant=True)
+RA_co = TypeVar("RA_co", covariant=True)
+RT_co = TypeVar("RT_co", covariant=True)
+Blocking = TypeVar("Blocking")
+Awaited = TypeVar("Awaited")
+
+Later: TypeAlias = Coroutine[Any, Any, R]
+Definition: TypeAlias = Callable[Concatenate[Any, Any, P], Any]
+
+
+class _Torch(Protocol):
+    """Known by its shape, because `Tensor` would match anything where torch is not installed."""
+
+    requires_grad: bool
+
+    def is_contiguous(self) -> bool: ...
+
+
+class _HasArray(Protocol):
+    def __array__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+Dense: TypeAlias = _HasArray | list[Any] | tuple[Any, ...] | range
+
+
+class Method(Generic[Blocking, Awaited]):
+    if TYPE_CHECKING:
+
+        @overload
+        def __get__(self, client: Client, owner: Any) -> Blocking: ...
+        @overload
+        def __get__(self, client: AsyncClient, owner: Any) -> Awaited: ...
+        @overload
+        def __get__(self, client: None, owner: Any) -> Callable[..., Any]: ...
+        def __get__(self, client: Any, owner: Any) -> Any: ...
+
+
+class OnDense(Protocol[P, A_co, T_co]):
+    @overload
+    def __call__(
+        self, x: _Torch | Sequence[_Torch | None], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T_co: ...
+    @overload
+    def __call__(
+        self, x: _HasArray | Sequence[Any], /, *args: P.args, **kwargs: P.kwargs
+    ) -> A_co: ...
+
+
+class OnAny(Protocol[P, A_co, T_co, RA_co, RT_co]):
+    @overload
+    def __call__(self, x: _Torch, /, *args: P.args, **kwargs: P.kwargs) -> T_co: ...
+    @overload
+    def __call__(self, x: Ragged[_Torch], /, *args: P.args, **kwargs: P.kwargs) -> RT_co: ...
+    @overload
+    def __call__(self, x: Ragged[object], /, *args: P.args, **kwargs: P.kwargs) -> RA_co: ...
+    @overload
+    def __call__(self, x: Dense, /, *args: P.args, **kwargs: P.kwargs) -> A_co: ...
+
+
+def dense_tensor(
+    method: Definition[P],
+) -> Method[OnDense[P, Array, Tensor], OnDense[P, Later[Array], Later[Tensor]]]:
+    return method  # type: ignore[return-value]
+
+
+def dense_list(
+    method: Definition[P],
+) -> Method[
+    OnDense[P, list[Array], list[Tensor]], OnDense[P, Later[list[Array]], Later[list[Tensor]]]
+]:
+    return method  # type: ignore[return-value]
+
+
+def any_tensor(
+    method: Definition[P],
+) -> Method[
+    OnAny[P, Array, Tensor, Ragged[Array], Ragged[Tensor]],
+    OnAny[P, Later[Array], Later[Tensor], Later[Ragged[Array]], Later[Ragged[Tensor]]],
+]:
+    return method  # type: ignore[return-value]
+
+
+# Those of the first four where a flag changes the result.
+FA_co = TypeVar("FA_co", covariant=True)
+FT_co = TypeVar("FT_co", covariant=True)
+FRA_co = TypeVar("FRA_co", covariant=True)
+
+
+class UniqueCall(Protocol[P, A_co, T_co, RA_co, RT_co, FA_co, FT_co]):
+    @overload
+    def __call__(
+        self, x: Ragged[_Torch], /, *, per_sequence: Literal[True], **params: Any
+    ) -> FT_co: ...
+    @overload
+    def __call__(
+        self, x: Ragged[object], /, *, per_sequence: Literal[True], **params: Any
+    ) -> FA_co: ...
+    @overload
+    def __call__(self, x: _Torch, /, *args: P.args, **kwargs: P.kwargs) -> T_co: ...
+    @overload
+    def __call__(self, x: Ragged[_Torch], /, *args: P.args, **kwargs: P.kwargs) -> RT_co: ...
+    @overload
+    def __call__(self, x: Ragged[object], /, *args: P.args, **kwargs: P.kwargs) -> RA_co: ...
+    @overload
+    def __call__(self, x: Dense, /, *args: P.args, **kwargs: P.kwargs) -> A_co: ...
+
+
+Found: TypeAlias = UniqueResult[R, R]
+FoundInRagged: TypeAlias = UniqueResult[R, Ragged[R]]
+
+
+def unique_result(
+    method: Definition[P],
+) -> Method[
+    UniqueCall[
+        P,
+        Found[Array],
+        Found[Tensor],
+        FoundInRagged[Array],
+        FoundInRagged[Tensor],
+        Found[Ragged[Array]],
+        Found[Ragged[Tensor]],
+    ],
+    UniqueCall[
+        P,
+        Later[Found[Array]],
+        Later[Found[Tensor]],
+        Later[FoundInRagged[Array]],
+        Later[FoundInRagged[Tensor]],
+        Later[Found[Ragged[Array]]],
+        Later[Found[Ragged[Tensor]]],
+    ],
+]:
+    return method  # type: ignore[return-value]
+
+
+class BucketCall(Protocol[P, A_co, T_co, RA_co, RT_co, FA_co, FRA_co]):
+    @overload
+    def __call__(
+        self, x: Ragged[object], /, mod_by: int, *, scheme: Scheme, return_signs: Literal[True]
+    ) -> FRA_co: ...
+    @overload
+    def __call__(
+        self, x: Dense, /, mod_by: int, *, scheme: Scheme, return_signs: Literal[True]
+    ) -> FA_co: ...
+    @overload
+    def __call__(self, x: _Torch, /, *args: P.args, **kwargs: P.kwargs) -> T_co: ...
+    @overload
+    def __call__(self, x: Ragged[_Torch], /, *args: P.args, **kwargs: P.kwargs) -> RT_co: ...
+    @overload
+    def __call__(self, x: Ragged[object], /, *args: P.args, **kwargs: P.kwargs) -> RA_co: ...
+    @overload
+    def __call__(self, x: Dense, /, *args: P.args, **kwargs: P.kwargs) -> A_co: ...
+
+
+Pair: TypeAlias = tuple[R, R]
+
+
+def buckets(
+    method: Definition[P],
+) -> Method[
+    BucketCall[P, Array, Tensor, Ragged[Array], Ragged[Tensor], Pair[Array], Pair[Ragged[Array]]],
+    BucketCall[
+        P,
+        Later[Array],
+        Later[Tensor],
+        Later[Ragged[Array]],
+        Later[Ragged[Tensor]],
+        Later[Pair[Array]],
+        Later[Pair[Ragged[Array]]],
+    ],
+]:
+    return method  # type: ignore[return-value]
+
+
+Steps: TypeAlias = tuple[Op[Any], ...]
+
+
+class PipelineCall(Protocol):
+    """Typed by the last step. An op's type argument describes dense NumPy results only."""
+
+    @overload
+    def __call__(self, x: _Torch | Ragged[object], /, *steps: Op[Any]) -> Any: ...
+    @overload
+    def __call__(self, x: Dense, /, *steps: *tuple[*Steps, Op[R]]) -> R: ...
+
+
+class AwaitedPipelineCall(Protocol):
+    @overload
+    def __call__(self, x: _Torch | Ragged[object], /, *steps: Op[Any]) -> Later[Any]: ...
+    @overload
+    def __call__(self, x: Dense, /, *steps: *tuple[*Steps, Op[R]]) -> Later[R]: ...
+
+
+def last_step(method: Callable[..., Any]) -> Method[PipelineCall, AwaitedPipelineCall]:
+    return method  # type: ignore[return-value]

@@ -1,0 +1,58 @@
+"""Choosing a transport from a URL. Each is imported when it is used, since they are large."""
+
+import os
+import re
+from urllib.parse import urlsplit
+
+from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
+from tensorops.sdk.transports.base import AsyncTransport, Endpoint, Transport
+
+
+def connect(endpoint: Endpoint) -> Transport:
+    if _is_grpc(endpoint):
+        from tensorops.sdk.transports.grpc import GrpcTransport
+
+        return GrpcTransport(endpoint)
+    from tensorops.sdk.transports.http import HttpTransport
+
+    return HttpTransport(endpoint)
+
+
+def connect_async(endpoint: Endpoint) -> AsyncTransport:
+    if _is_grpc(endpoint):
+        from tensorops.sdk.transports.grpc import AsyncGrpcTransport
+
+        return AsyncGrpcTransport(endpoint)
+    from tensorops.sdk.transports.http import AsyncHttpTransport
+
+    return AsyncHttpTransport(endpoint)
+
+
+def _is_grpc(endpoint: Endpoint) -> bool:
+    """Check the endpoint, and tell which protocol it speaks."""
+    if not isinstance(endpoint.url, str) or not isinstance(endpoint.token, str | None):
+        raise InvalidTypeError("url and token must be strings")
+    try:
+        parts = urlsplit(endpoint.url)
+        scheme = parts.scheme if parts.hostname and parts.port != 0 else ""
+    except ValueError:
+        scheme = ""
+    if scheme not in ("http", "https", "grpc", "grpcs"):
+        raise InvalidArgumentError(
+            f"url={quoted(endpoint.url)} must be http://, https://, grpc:// or grpcs://, "
+            "then host:port"
+        )
+    if endpoint.token and not re.fullmatch(r"[!-~]+", endpoint.token):
+        raise InvalidArgumentError("token must be printable ASCII, without spaces or line breaks")
+    for name in ("ca_file", "cert_file", "key_file"):
+        if (path := getattr(endpoint, name)) is None:
+            continue
+        if not isinstance(path, str | os.PathLike):
+            raise InvalidTypeError(f"{name}={quoted(path)} must be a path")
+        if not scheme.endswith("s"):
+            raise InvalidArgumentError(f"{name} needs an https:// or grpcs:// url")
+        if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+            raise InvalidArgumentError(f"{name}={os.fspath(path)!r} is not a readable file")
+    if endpoint.key_file and not endpoint.cert_file:
+        raise InvalidArgumentError("key_file needs cert_file")
+    return scheme.startswith("grpc")

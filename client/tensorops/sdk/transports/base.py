@@ -1,0 +1,64 @@
+"""What a transport is, and where it connects to."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias
+
+from tensorops.core.codecs.body import Body, Chunk
+from tensorops.core.ops import Op
+from tensorops.core.tensor import Outputs, Spec, Tensor
+
+FilePath: TypeAlias = str | os.PathLike[str]
+Info: TypeAlias = dict[str, Any]
+Progress: TypeAlias = Callable[[str, int, int | None], None]
+"""Told the direction ("send" or "receive"), the bytes so far and the total."""
+
+
+def _unwatched(direction: str, done: int, total: int | None) -> None:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    url: str
+    token: str | None = field(default=None, repr=False)
+    ca_file: FilePath | None = None
+    cert_file: FilePath | None = None
+    key_file: FilePath | None = None
+    progress: Progress = _unwatched
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"authorization": f"Bearer {self.token}"} if self.token else {}
+
+    def sending(self, body: Body) -> Iterator[Chunk]:
+        """The chunks of `body`, reported as they go."""
+        done = 0
+        for chunk in body:
+            yield chunk
+            done += len(chunk)
+            self.progress("send", done, body.nbytes)
+
+
+@dataclass(slots=True)
+class Request:
+    op: Op[Any]
+    x: Tensor
+    planned: dict[str, Spec]
+
+
+class Transport(Protocol):
+    """One attempt at a call. It raises nothing but `TensorOpsError`."""
+
+    def call(self, request: Request, timeout: float | None) -> Outputs: ...
+    def info(self, timeout: float | None) -> Info: ...
+    def close(self) -> None: ...
+
+
+class AsyncTransport(Protocol):
+    async def call(self, request: Request, timeout: float | None) -> Outputs: ...
+    async def info(self, timeout: float | None) -> Info: ...
+    async def close(self) -> None: ...
