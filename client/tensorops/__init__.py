@@ -16,7 +16,8 @@ from tensorops.core.errors import (
 )
 from tensorops.core.ops import Fold, Hash, HashBucket, Stack, Unfold, Unique, Unstack
 from tensorops.sdk.client import AsyncClient, Client
-from tensorops.sdk.results import Ragged, UniqueResult
+from tensorops.sdk.ragged import Ragged
+from tensorops.sdk.results import UniqueResult
 
 __version__ = "0.1.0"
 

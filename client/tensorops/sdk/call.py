@@ -12,7 +12,8 @@ from tensorops.core.errors import InvalidArgumentError, TensorOpsError
 from tensorops.core.ops import Op, Pipeline, Stack, Unique, Unstack
 from tensorops.core.tensor import Outputs, Tensor
 from tensorops.sdk import inputs
-from tensorops.sdk.results import Ragged, UniqueResult
+from tensorops.sdk.ragged import Ragged
+from tensorops.sdk.results import UniqueResult
 from tensorops.sdk.transports.base import Request
 
 if TYPE_CHECKING:

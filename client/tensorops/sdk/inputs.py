@@ -13,7 +13,7 @@ from tensorops.core.codecs import arrow
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError
 from tensorops.core.tensor import Tensor
-from tensorops.sdk.results import Ragged
+from tensorops.sdk.ragged import Ragged
 
 
 def is_torch(x: object) -> bool:

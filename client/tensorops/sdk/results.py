@@ -2,43 +2,15 @@
 
 from __future__ import annotations
 
-import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
-from tensorops.core import lists
-from tensorops.core.dtypes import Array
 from tensorops.core.errors import InvalidArgumentError
 
 Values_co = TypeVar("Values_co", covariant=True)
 Inverse_co = TypeVar("Inverse_co", covariant=True)
 
 UNIQUE_FLAGS = {"inverse": "return_inverse", "counts": "return_counts", "indices": "return_index"}
-
-
-class Ragged(Generic[Values_co]):
-    """Sequences of different lengths: their rows end to end, and `lod`, the levels of lengths.
-
-    `Ragged(ids, lod=[[2, 6]])` is two sequences, of 2 and 6 rows. A level may be a NumPy array.
-    """
-
-    __slots__ = ("_levels", "_values")
-
-    def __init__(self, values: Values_co, lod: Sequence[Sequence[int] | Array]) -> None:
-        self._values = values
-        self._levels = lod
-
-    @property
-    def values(self) -> Values_co:
-        return self._values
-
-    @property
-    def lod(self) -> list[list[int]]:
-        """The levels of sequence lengths, outermost first."""
-        return [level.tolist() for level in lists.to_lod(self._levels)]
-
-    def __repr__(self) -> str:
-        return f"Ragged({self._values!r}, lod={reprlib.repr(self.lod)})"
 
 
 class _NotAskedError(InvalidArgumentError, AttributeError):

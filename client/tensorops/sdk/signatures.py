@@ -23,7 +23,8 @@ from typing import (
 from tensorops.core.dtypes import Array
 from tensorops.core.ops import Op
 from tensorops.core.ops.hashing import Scheme
-from tensorops.sdk.results import Ragged, UniqueResult
+from tensorops.sdk.ragged import Ragged
+from tensorops.sdk.results import UniqueResult
 
 if TYPE_CHECKING:
     from torch import Tensor
