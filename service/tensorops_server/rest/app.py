@@ -18,7 +18,7 @@ from tensorops.core.errors import InvalidArgumentError, TensorOpsError, Unavaila
 from tensorops.core.ops import OPS
 from tensorops_server.engine.engine import Engine
 from tensorops_server.engine.report import request_id
-from tensorops_server.rest import openapi, ops, problems
+from tensorops_server.rest import openapi, ops, problems, tags
 from tensorops_server.rest.exchange import Exchange, Handler, read_headers
 from tensorops_server.rest.problems import Rendered
 
@@ -72,7 +72,7 @@ class App:
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":
                 own = (b"x-request-id", request_id(headers).encode())
-                message["headers"] = [*message["headers"], own]
+                message["headers"] = [*message["headers"], own, *tags.echoed(headers)]
             await send(message)
 
         respond: Any = self.api

@@ -15,7 +15,7 @@ from tensorops.core.errors import (
 from tensorops_server.engine.call import Call
 from tensorops_server.engine.engine import Engine
 from tensorops_server.engine.waiting import CallerGone
-from tensorops_server.rest import problems
+from tensorops_server.rest import problems, tags
 from tensorops_server.rest.problems import Headers, Rendered
 
 Handler = Callable[["Exchange"], Awaitable[tuple[Headers, Body]]]
@@ -97,6 +97,7 @@ class Exchange:
     async def _start(self, status: int, headers: Headers, length: int | None) -> None:
         self._started = True
         raw = [(k.encode(), v.encode()) for k, v in headers + self.call.report.headers()]
+        raw += tags.echoed(self.headers)
         if length is not None:
             raw.append((b"content-length", b"%d" % length))
         await self._send({"type": "http.response.start", "status": status, "headers": raw})
