@@ -9,6 +9,7 @@ import torch
 
 import tensorops_server
 from tensorops import Unique
+from tensorops.core.ops.plan import plan
 from tensorops.core.tensor import Tensor
 from tensorops_server import backends
 from tensorops_server.backends.cpu.grouping import histogram, sorting, table
@@ -77,11 +78,12 @@ def test_unique_allocates_no_more_than_was_reserved_for_it(kind):
     for form in ({}, {"sorted": False}, {"consecutive": True}, {"per_sequence": True}):
         op = Unique(axis=0 if len(x.shape) == 2 else None, **ALL, **form)
         with mock.patch("tensorops_server.backends.cpu.pool._threads", 2):
+            planned = plan(op, {"input": x})
             tracemalloc.start()
-            compute.run(backend, op, x)
+            compute.run(backend, planned, {"input": x})
             _, peak = tracemalloc.get_traced_memory()
             tracemalloc.stop()
-        assert peak <= compute.plan(backend, op, x.spec, 2**32).memory, form
+        assert peak <= compute.cost(backend, planned, 2**32).memory, form
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,7 @@ class Tensor:
         return Tensor(self.data, self.dtype, lod)
 
 
+Inputs: TypeAlias = Mapping[str, Tensor]
 Outputs: TypeAlias = dict[str, Tensor]
 
 

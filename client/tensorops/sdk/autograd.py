@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from tensorops.core.ops import Fold, Op, Stack, Unfold, Unstack
+from tensorops.core.ops import Fold, Op, Stack, Step, Unfold, Unstack
 from tensorops.core.ops.base import Stage
 from tensorops.core.tensor import Shape
 
@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from tensorops.sdk.client import Client
 
 
-def is_wanted(x: Any, op: Op[Any]) -> bool:
-    differentiable = all(isinstance(step, Unstack | Stack | Unfold | Fold) for step in op.chain)
+def is_wanted(x: Any, steps: Sequence[Step]) -> bool:
+    differentiable = all(isinstance(step, Unstack | Stack | Unfold | Fold) for step in steps)
     return bool(differentiable and x.requires_grad and torch.is_grad_enabled())
 
 
 def attach(x: Any, result: Any, stages: Sequence[Stage], client: Callable[[], Client]) -> Any:
     """Make `result`, which the server computed from `x`, part of the graph."""
-    steps = [(op, spec.shape) for op, spec, _ in stages]
+    steps = [(stage.step, stage.x.shape) for stage in stages]
 
     def backward(gradient: torch.Tensor) -> torch.Tensor:
         for op, shape in reversed(steps):
@@ -44,7 +44,7 @@ class _Remote(torch.autograd.Function):
         return ctx.remote_backward(gradients[0]), None, None
 
 
-def _gradient(client: Client, op: Op[Any], shape: Shape, gradient: torch.Tensor) -> Any:
+def _gradient(client: Client, op: Op, shape: Shape, gradient: torch.Tensor) -> Any:
     """The gradient of an input of this shape. It has a gradient in turn."""
     if isinstance(op, Unstack):
         return client.stack(gradient, op.axis)

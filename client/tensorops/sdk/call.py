@@ -9,7 +9,8 @@ import numpy as np
 
 from tensorops.core import dtypes
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError
-from tensorops.core.ops import Op, Pipeline, Stack, Unique, Unstack
+from tensorops.core.ops import INPUT, Op, Stack, Unique, Unstack
+from tensorops.core.ops.plan import plan
 from tensorops.core.tensor import Outputs, Tensor
 from tensorops.sdk import inputs
 from tensorops.sdk.ragged import Ragged
@@ -22,26 +23,28 @@ if TYPE_CHECKING:
 _NARROW_FROM = 1 << 16
 
 
-class Call:
-    def __init__(self, op: Op[Any], x: Any, *, remote: bool) -> None:
-        self._op = op
+class PreparedCall:
+    def __init__(self, op: Op, x: Any, *, remote: bool) -> None:
+        (chain,) = op.chains([INPUT])
+        self._steps = chain.steps
         try:
-            x = inputs.stacked(x) if isinstance(op.chain[0], Stack) else x
+            x = inputs.stacked(x) if isinstance(chain.steps[0], Stack) else x
             tensor = inputs.to_tensor(x)
             values = x.values if isinstance(x, Ragged) else x
             self._torch = values if inputs.is_torch(values) else None
-            self._stages = op.stages(tensor.spec)
+            planned = plan(op, {INPUT: tensor})
             self._differentiable = self._torch is not None and self._wants_gradient(tensor)
         except TensorOpsError as error:
             raise error.within(op.name) from None
-        _, last_input, self._planned = self._stages[-1]
-        narrow = remote and last_input.size >= _NARROW_FROM
-        self.request = Request(_narrowed(op) if narrow else op, tensor, self._planned)
+        ((_, self._stages),), self._planned = planned.chains, planned.outputs
+        # Widening positions here is faster than the wire.
+        narrow = remote and self._stages[-1].x.size >= _NARROW_FROM
+        self.request = Request(op.narrowed() if narrow else op, {INPUT: tensor}, planned)
 
     def _wants_gradient(self, tensor: Tensor) -> bool:
         from tensorops.sdk import autograd
 
-        wanted = autograd.is_wanted(self._torch, self._op)
+        wanted = autograd.is_wanted(self._torch, self._steps)
         if wanted and tensor.lod:
             raise InvalidArgumentError(
                 "a ragged tensor has no gradient, but this one requires it; detach() it first"
@@ -64,7 +67,7 @@ class Call:
             name: Ragged(array, outputs[name].lod) if outputs[name].lod else array
             for name, array in arrays.items()
         }
-        last = self._op.chain[-1]
+        last = self._steps[-1]
         if isinstance(last, Unique):
             return UniqueResult(results)
         first, *others = results.values()
@@ -85,12 +88,3 @@ class Call:
         from tensorops.sdk import torch_arrays
 
         return torch_arrays.from_numpy(array).to(self._torch.device)
-
-
-def _narrowed(op: Op[Any]) -> Op[Any]:
-    """Ask for int32 positions, which always fit: widening them here is faster than the wire."""
-    *before, last = op.chain
-    if not isinstance(last, Unique):
-        return op
-    last = last.model_copy(update={"index_dtype": "int32"})
-    return Pipeline(steps=(*before, last)) if isinstance(op, Pipeline) else last

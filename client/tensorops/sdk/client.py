@@ -8,9 +8,10 @@ from typing import Any, Self
 from tensorops.core.errors import InvalidArgumentError
 from tensorops.core.ops import Op
 from tensorops.sdk import transports
-from tensorops.sdk.call import Call
+from tensorops.sdk.call import PreparedCall
 from tensorops.sdk.methods import Methods
 from tensorops.sdk.retries import Patience
+from tensorops.sdk.signatures import Awaiting, Blocking
 from tensorops.sdk.transports.base import Endpoint, FilePath, Info, Transport
 
 
@@ -45,7 +46,7 @@ class _Base(Methods):
             raise InvalidArgumentError("the client is closed (backward() needs it open too)")
 
 
-class Client(_Base):
+class Client(_Base, Blocking):
     """Calls a tensorops server. One client may be shared by many threads."""
 
     _remote = True
@@ -59,9 +60,9 @@ class Client(_Base):
         client._transport, client._patience, client._remote = transport, patience, remote
         return client
 
-    def _call(self, kind: type[Op[Any]], x: Any, /, **params: Any) -> Any:
+    def _call(self, kind: type[Op], x: Any, /, **params: Any) -> Any:
         self._require_open()
-        call = Call(self._op(kind, params), x, remote=self._remote)
+        call = PreparedCall(self._op(kind, params), x, remote=self._remote)
         outputs = self._patience.run(partial(self._transport.call, call.request))
         return call.result(outputs, lambda: self)
 
@@ -81,7 +82,7 @@ class Client(_Base):
         self.close()
 
 
-class AsyncClient(_Base):
+class AsyncClient(_Base, Awaiting):
     """`Client` for asyncio: the same methods, awaited. It belongs to one event loop."""
 
     def _open(self, endpoint: Endpoint) -> None:
@@ -97,9 +98,9 @@ class AsyncClient(_Base):
         )
         return self._twin
 
-    async def _call(self, kind: type[Op[Any]], x: Any, /, **params: Any) -> Any:
+    async def _call(self, kind: type[Op], x: Any, /, **params: Any) -> Any:
         self._require_open()
-        call = Call(self._op(kind, params), x, remote=True)
+        call = PreparedCall(self._op(kind, params), x, remote=True)
         outputs = await self._patience.run_async(partial(self._transport.call, call.request))
         return call.result(outputs, self._blocking)
 

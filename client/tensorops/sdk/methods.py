@@ -2,7 +2,18 @@
 
 from typing import Any, Literal
 
-from tensorops.core.ops import Fold, Hash, HashBucket, Op, Pipeline, Stack, Unfold, Unique, Unstack
+from tensorops.core.ops import (
+    Fold,
+    Hash,
+    HashBucket,
+    Op,
+    Pipeline,
+    Stack,
+    Step,
+    Unfold,
+    Unique,
+    Unstack,
+)
 from tensorops.core.ops.hashing import Scheme
 from tensorops.sdk import signatures as returns
 
@@ -20,11 +31,11 @@ _ABSENT: Any = _Absent()
 class Methods:
     """Each method takes `dim` and `dimension` for `axis`, and `hash_size` for `mod_by`."""
 
-    def _call(self, kind: type[Op[Any]], x: Any, /, **params: Any) -> Any:
+    def _call(self, kind: type[Op], x: Any, /, **params: Any) -> Any:
         raise NotImplementedError
 
     @staticmethod
-    def _op(kind: type[Op[Any]], params: dict[str, Any]) -> Op[Any]:
+    def _op(kind: type[Op], params: dict[str, Any]) -> Op:
         return kind(**{name: value for name, value in params.items() if value is not _ABSENT})
 
     @returns.unique_result
@@ -143,6 +154,6 @@ class Methods:
         )
 
     @returns.last_step
-    def pipeline(self, x: Any, /, *steps: Op[Any]) -> Any:
+    def pipeline(self, x: Any, /, *steps: Step) -> Any:
         """Run ops one after another in one call, and return what the last one returns."""
         return self._call(Pipeline, x, steps=steps)

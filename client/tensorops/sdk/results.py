@@ -6,11 +6,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 from tensorops.core.errors import InvalidArgumentError
+from tensorops.core.ops import Unique
 
 Values_co = TypeVar("Values_co", covariant=True)
 Inverse_co = TypeVar("Inverse_co", covariant=True)
-
-UNIQUE_FLAGS = {"inverse": "return_inverse", "counts": "return_counts", "indices": "return_index"}
 
 
 class _NotAskedError(InvalidArgumentError, AttributeError):
@@ -47,7 +46,7 @@ class UniqueResult(Generic[Values_co, Inverse_co]):
 
     def _get(self, name: str) -> Any:
         if name not in self._outputs:
-            raise _NotAskedError(f"{name} was not asked for: pass {UNIQUE_FLAGS[name]}=True")
+            raise _NotAskedError(f"{name} was not asked for: pass {Unique.flags[name]}=True")
         return self._outputs[name]
 
     def __iter__(self) -> Iterator[Values_co | Inverse_co]:

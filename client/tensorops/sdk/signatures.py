@@ -21,15 +21,13 @@ from typing import (
 )
 
 from tensorops.core.dtypes import Array
-from tensorops.core.ops import Op
+from tensorops.core.ops import Step, Unique, Unstack
 from tensorops.core.ops.hashing import Scheme
 from tensorops.sdk.ragged import Ragged
 from tensorops.sdk.results import UniqueResult
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-    from tensorops.sdk.client import AsyncClient, Client
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -38,8 +36,8 @@ A_co = TypeVar("A_co", covariant=True)
 T_co = TypeVar("T_co", covariant=True)
 RA_co = TypeVar("RA_co", covariant=True)
 RT_co = TypeVar("RT_co", covariant=True)
-Blocking = TypeVar("Blocking")
-Awaited = TypeVar("Awaited")
+OfBlocking = TypeVar("OfBlocking")
+OfAwaiting = TypeVar("OfAwaiting")
 
 Later: TypeAlias = Coroutine[Any, Any, R]
 Definition: TypeAlias = Callable[Concatenate[Any, Any, P], Any]
@@ -60,13 +58,21 @@ class _HasArray(Protocol):
 Dense: TypeAlias = _HasArray | list[Any] | tuple[Any, ...] | range
 
 
-class Method(Generic[Blocking, Awaited]):
+class Blocking:
+    """Marks a client whose methods return their result."""
+
+
+class Awaiting:
+    """Marks a client whose methods are awaited."""
+
+
+class Method(Generic[OfBlocking, OfAwaiting]):
     if TYPE_CHECKING:
 
         @overload
-        def __get__(self, client: Client, owner: Any) -> Blocking: ...
+        def __get__(self, client: Blocking, owner: Any) -> OfBlocking: ...
         @overload
-        def __get__(self, client: AsyncClient, owner: Any) -> Awaited: ...
+        def __get__(self, client: Awaiting, owner: Any) -> OfAwaiting: ...
         @overload
         def __get__(self, client: None, owner: Any) -> Callable[..., Any]: ...
         def __get__(self, client: Any, owner: Any) -> Any: ...
@@ -210,24 +216,29 @@ def buckets(
     return method  # type: ignore[return-value]
 
 
-Steps: TypeAlias = tuple[Op[Any], ...]
+Steps: TypeAlias = tuple[Step, ...]
+U_co = TypeVar("U_co", covariant=True)
+L_co = TypeVar("L_co", covariant=True)
+Unknown_co = TypeVar("Unknown_co", covariant=True)
 
 
-class PipelineCall(Protocol):
-    """Typed by the last step. An op's type argument describes dense NumPy results only."""
+class PipelineCall(Protocol[U_co, L_co, A_co, Unknown_co]):
+    """Typed by the last step, for dense NumPy input."""
 
     @overload
-    def __call__(self, x: _Torch | Ragged[object], /, *steps: Op[Any]) -> Any: ...
+    def __call__(self, x: _Torch | Ragged[object], /, *steps: Step) -> Unknown_co: ...
     @overload
-    def __call__(self, x: Dense, /, *steps: *tuple[*Steps, Op[R]]) -> R: ...
-
-
-class AwaitedPipelineCall(Protocol):
+    def __call__(self, x: Dense, /, *steps: *tuple[*Steps, Unique]) -> U_co: ...
     @overload
-    def __call__(self, x: _Torch | Ragged[object], /, *steps: Op[Any]) -> Later[Any]: ...
+    def __call__(self, x: Dense, /, *steps: *tuple[*Steps, Unstack]) -> L_co: ...
     @overload
-    def __call__(self, x: Dense, /, *steps: *tuple[*Steps, Op[R]]) -> Later[R]: ...
+    def __call__(self, x: Dense, /, *steps: Step) -> A_co: ...
 
 
-def last_step(method: Callable[..., Any]) -> Method[PipelineCall, AwaitedPipelineCall]:
+def last_step(
+    method: Callable[..., Any],
+) -> Method[
+    PipelineCall[Found[Array], list[Array], Array, Any],
+    PipelineCall[Later[Found[Array]], Later[list[Array]], Later[Array], Later[Any]],
+]:
     return method  # type: ignore[return-value]

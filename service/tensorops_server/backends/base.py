@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from tensorops.core import dtypes
-from tensorops.core.ops import Op, Unfold
-from tensorops.core.tensor import Outputs, Spec, Tensor
+from tensorops.core.ops import STEPS, Step
+from tensorops.core.ops.base import Stage
+from tensorops.core.tensor import Outputs, Tensor
 
-Implementation = Callable[[Any, Tensor], Outputs]
+Implementation = Callable[..., Outputs]
+"""Takes a step, and then each of its inputs."""
 
 # By float dtype, the bits of +infinity. Any greater magnitude is a NaN.
 INFINITY_BITS = {
@@ -29,16 +30,16 @@ class Backend:
     quick_when_small = False
     """Whether a call on a few kilobytes is sure to take microseconds."""
 
-    def apply(self, op: Op[Any], x: Tensor) -> Outputs:
-        """`x` is on the host or is an earlier output. The outputs stay on the device."""
+    def apply(self, op: Step, *inputs: Tensor) -> Outputs:
+        """An input is on the host or is an earlier output. The outputs stay on the device."""
         raise NotImplementedError
 
     def to_host(self, tensor: Tensor) -> Tensor:
         """An output as NumPy data, which may be strided and may be a view of the input."""
         return tensor
 
-    def scratch(self, op: Op[Any], x: Spec, outputs: Mapping[str, Spec]) -> int:
-        """The most memory that `apply` takes beside its input and outputs."""
+    def scratch(self, stage: Stage) -> int:
+        """The most memory that `apply` takes beside its inputs and outputs."""
         raise NotImplementedError
 
     def warm(self) -> None:
@@ -54,28 +55,8 @@ class Backend:
         yield
 
 
-def windows_are_a_view(op: Unfold, x: Spec | Tensor) -> bool:
-    """Whether unfold pads the axis and views it, instead of gathering each window.
-
-    A view costs nothing per window, but far-apart windows may need little of a vast padding.
-    """
-    if x.lod:
-        return False
-    if not op.padding:
-        return True
-    length = x.shape[op.axis]
-    return length + op.padding <= op.count(length) * op.size
-
-
-def padded_bytes(op: Unfold, x: Spec) -> int:
-    """The size of the padded copy that such a view looks at."""
-    if not op.padding:
-        return 0
-    shape = list(x.shape)
-    shape[op.axis] += op.padding
-    return Spec(x.dtype, tuple(shape)).nbytes
-
-
-def is_narrow(dtype: str) -> bool:
-    """Whether a histogram can hold a bin for every value."""
-    return dtype != dtypes.STRING and dtypes.NUMPY[dtype].itemsize <= 2
+def implementations(functions: Mapping[type[Step], Implementation]) -> dict[str, Implementation]:
+    """A backend's functions by the name of their step. A missing one fails the backend's import."""
+    if missing := [name for name, kind in STEPS.items() if kind not in functions]:
+        raise TypeError(f"the backend has no function for {', '.join(missing)}")
+    return {kind.name: function for kind, function in functions.items()}

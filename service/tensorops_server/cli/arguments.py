@@ -3,13 +3,13 @@
 import argparse
 import inspect
 import os
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from pydantic.fields import FieldInfo
 
 from tensorops import __version__
 from tensorops.core.ops import OPS, Op
-from tensorops.core.ops.base import SPELLINGS
+from tensorops.core.ops.parameters import SPELLINGS
 from tensorops_server.settings import Settings, flag, variable
 
 
@@ -48,7 +48,7 @@ def _help(field: FieldInfo) -> str:
     return f"{field.description} Default: {field.default}."
 
 
-def _add_parameters(command: argparse.ArgumentParser, kind: type[Op[Any]]) -> None:
+def _add_parameters(command: argparse.ArgumentParser, kind: type[Op]) -> None:
     group = command.add_argument_group("parameters")
     for name, field in kind.model_fields.items():
         action = argparse.BooleanOptionalAction if field.annotation is bool else "store"

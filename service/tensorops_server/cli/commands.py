@@ -15,8 +15,9 @@ from tensorops.core import dtypes
 from tensorops.core.codecs import parameters
 from tensorops.core.codecs.reading import ReadOptions
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
-from tensorops.core.ops import Op
-from tensorops.core.ops.base import SPELLINGS
+from tensorops.core.ops import INPUT, Op
+from tensorops.core.ops.parameters import SPELLINGS
+from tensorops.core.ops.plan import plan
 from tensorops.core.tensor import Outputs, Tensor
 from tensorops.sdk import transports
 from tensorops.sdk.retries import Patience
@@ -47,13 +48,13 @@ def run_op(given: Namespace) -> None:
     x, in_file = files.read(given.input, ReadOptions(given.dtype, given.column, given.lists))
     op = _op(given, in_file)
     try:
-        planned = op.plan(x.spec)
+        planned = plan(op, {INPUT: x})
     except TensorOpsError as error:
         raise error.within(op.name) from None
     if given.output:
-        files.check_holds(given.output, planned)
+        files.check_holds(given.output, planned.outputs)
     with _connected(given) as transport:
-        call = partial(transport.call, Request(op, x, planned))
+        call = partial(transport.call, Request(op, {INPUT: x}, planned))
         outputs = Patience(given.timeout, _RETRIES).run(call)
     if given.output:
         files.write(given.output, op, outputs)
@@ -61,8 +62,8 @@ def run_op(given: Namespace) -> None:
         print(_summary(outputs))
 
 
-def _op(given: Namespace, in_file: dict[str, Any]) -> Op[Any]:
-    kind: type[Op[Any]] = given.kind
+def _op(given: Namespace, in_file: dict[str, Any]) -> Op:
+    kind: type[Op] = given.kind
     flags = {
         name: parameters.read(kind, name, value) if isinstance(value, str) else value
         for name, value in vars(given).items()

@@ -91,7 +91,7 @@ def check_holds(path: str, planned: Mapping[str, Spec]) -> None:
         )
 
 
-def write(path: str, op: Op[Any], outputs: Outputs) -> None:
+def write(path: str, op: Op, outputs: Outputs) -> None:
     """The file appears whole or not at all."""
     target = Path(path).resolve()
     partial = target.with_name(f".tensorops-{os.getpid()}.partial")
@@ -107,7 +107,7 @@ def write(path: str, op: Op[Any], outputs: Outputs) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _write(file: BinaryIO, kind: str, op: Op[Any], outputs: Outputs) -> None:
+def _write(file: BinaryIO, kind: str, op: Op, outputs: Outputs) -> None:
     if kind != _PARQUET:
         file.writelines(codecs.encode(kind, op, outputs))
         return

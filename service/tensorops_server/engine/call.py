@@ -16,7 +16,8 @@ from tensorops.core.codecs.reading import Allowance, AllowanceSpent
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import TooLargeError, UnavailableError
 from tensorops.core.ops import Op
-from tensorops.core.tensor import Outputs, Tensor
+from tensorops.core.ops.plan import Plan, plan
+from tensorops.core.tensor import Inputs, Outputs
 from tensorops_server.engine import compute
 from tensorops_server.engine.admission import Share, overloaded
 from tensorops_server.engine.engine import Engine
@@ -24,7 +25,7 @@ from tensorops_server.engine.report import Report
 from tensorops_server.engine.waiting import Waiting
 
 T = TypeVar("T")
-Decoder = Callable[[Allowance], tuple[Op[Any], Tensor]]
+Decoder = Callable[[Allowance], tuple[Op, Inputs]]
 Reader = Callable[[], Awaitable[tuple[Chunk, bool]]]
 """Gives the next chunk of a body, and whether more may follow."""
 
@@ -140,21 +141,22 @@ class Call:
         allowance.spend(json.EXPANSION * text.size)
         return self.engine.json.run(parse, text.tobytes(), *arguments)
 
-    async def run(self, decode: Decoder, *, one_message: bool = False) -> tuple[Op[Any], Outputs]:
+    async def run(self, decode: Decoder, *, one_message: bool = False) -> tuple[Op, Outputs]:
         """Decode, plan, admit and compute. With `one_message`, the reply cannot be streamed."""
         backend, settings = self.engine.backend, self.engine.settings
         wanted = 0
 
-        def prepare() -> tuple[Op[Any], Tensor, compute.Cost, int] | int:
+        def prepare() -> tuple[Plan, Inputs, compute.Cost, int] | int:
             spare = self._share.nbytes - self._held - _CALL_BYTES
             allowance = Allowance(max(spare, _TINY_BYTES), settings.max_request_bytes)
             try:
-                op, x = decode(allowance)
+                op, inputs = decode(allowance)
             except AllowanceSpent as spent:
                 return spent.needed
-            spec = x.spec
-            cost = compute.plan(backend, op, spec, settings.max_reply_bytes)
-            return op, x, cost, min(allowance.spent, max(spec.nbytes, self._held))
+            planned = plan(op, inputs)
+            cost = compute.cost(backend, planned, settings.max_reply_bytes)
+            size = sum([x.spec.nbytes for x in inputs.values()])
+            return planned, inputs, cost, min(allowance.spent, max(size, self._held))
 
         self._tiny = self._share.nbytes <= _TINY_BYTES
         while isinstance(prepared := await self._work("decode", prepare), int):
@@ -163,7 +165,7 @@ class Call:
             wanted = max(prepared, min(2 * wanted, room))
             self._tiny = False
             await self._reserve(self._held + wanted)
-        op, x, cost, decoded = prepared
+        planned, inputs, cost, decoded = prepared
         self._held += decoded
         copies = 0
         if one_message:
@@ -172,13 +174,13 @@ class Call:
         await self._reserve(self._held + cost.memory + copies, large=cost.effort > _LARGE_EFFORT)
         self._tiny = backend.quick_when_small and cost.effort <= _TINY_BYTES
         try:
-            outputs = await self._work("compute", lambda: compute.run(backend, op, x))
+            outputs = await self._work("compute", lambda: compute.run(backend, planned, inputs))
         except RuntimeError:
             await self.engine.check_device()
             raise
         if one_message:
             self._check_message(sum(tensor.spec.nbytes for tensor in outputs.values()))
-        return op, outputs
+        return planned.op, outputs
 
     def _check_message(self, nbytes: int) -> None:
         if nbytes > (limit := self.engine.settings.max_grpc_message_bytes):

@@ -1,15 +1,18 @@
-"""Planning an op and running it on a backend: the part of a call that needs no event loop."""
+"""Costing a planned call and running it on a backend: what of a call needs no event loop."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from tensorops import __version__
 from tensorops.core.codecs.body import CHUNK_BYTES
 from tensorops.core.errors import TensorOpsError, TooLargeError
-from tensorops.core.ops import OPS, Op, Unfold
+from tensorops.core.ops import OPS
+from tensorops.core.ops.base import Chain, Stage
+from tensorops.core.ops.plan import Plan
 from tensorops.core.tensor import Outputs, Spec, Tensor
 from tensorops.sdk.transports.base import Info
-from tensorops_server.backends.base import Backend, windows_are_a_view
+from tensorops_server.backends.base import Backend
 
 
 class Cost(NamedTuple):
@@ -23,24 +26,31 @@ class Cost(NamedTuple):
     """The bytes that are read and written: a measure of time."""
 
 
-def plan(backend: Backend, op: Op[Any], x: Spec, max_reply_bytes: int) -> Cost:
-    """Check a call and bound its cost, from shapes alone."""
-    reply = outputs = scratch = effort = 0
-    stages = op.stages(x)
-    for position, (step, spec, planned) in enumerate(stages):
-        reply = sum([each.nbytes for each in planned.values()])
-        if reply > max_reply_bytes:
-            error = TooLargeError(
-                f"the output could take {reply} bytes, past the reply limit of {max_reply_bytes}"
-            )
-            raise op.blame(error, position)
-        last = position == len(stages) - 1
-        streamed = last and isinstance(step, Unfold) and windows_are_a_view(step, spec)
-        outputs += min(reply, spec.nbytes + 4 * CHUNK_BYTES) if streamed else reply
-        scratch = max(scratch, backend.scratch(step, spec, planned))
-        effort += (step.work(spec) or _rows(spec)) + (reply or max(map(_rows, planned.values())))
-    least = sum([each.nbytes for each in planned.values() if each.exact])
-    return Cost(reply, least, outputs + scratch, effort)
+def cost(backend: Backend, plan: Plan, max_reply_bytes: int) -> Cost:
+    """Bound what a planned call takes, and check it against the reply limit."""
+    reply = kept = passing = effort = 0
+    for chain, stages in plan.chains:
+        held = scratch = size = 0
+        for position, stage in enumerate(stages):
+            held += size
+            size = sum([each.nbytes for each in stage.outputs.values()])
+            if reply + size > max_reply_bytes:
+                error = TooLargeError(
+                    f"the output could take {reply + size} bytes, "
+                    f"past the reply limit of {max_reply_bytes}"
+                )
+                raise chain.blame(error, position)
+            scratch = max(scratch, backend.scratch(stage))
+            effort += sum([stage.step.work(x) or _rows(x) for x in stage.inputs])
+            effort += size or max(map(_rows, stage.outputs.values()))
+        reply += size
+        if stage.step.is_view(stage.x):  # It keeps alive all that it looks at.
+            kept += held + scratch + min(size, stage.x.nbytes + 4 * CHUNK_BYTES)
+        else:
+            kept += size
+            passing = max(passing, held + scratch)
+    least = sum([each.nbytes for each in plan.outputs.values() if each.exact])
+    return Cost(reply, least, kept + passing, effort)
 
 
 def _rows(empty: Spec) -> int:
@@ -48,18 +58,27 @@ def _rows(empty: Spec) -> int:
     return math.prod(filter(None, empty.shape))
 
 
-def run(backend: Backend, op: Op[Any], x: Tensor) -> Outputs:
-    """Run a planned call. Data stays on the device from the first step to the last."""
+def run(backend: Backend, plan: Plan, inputs: Mapping[str, Tensor]) -> Outputs:
+    outputs: Outputs = {}
+    for chain, stages in plan.chains:
+        outputs |= _run_chain(backend, chain, stages, [inputs[name] for name in chain.inputs])
+    return outputs
+
+
+def _run_chain(
+    backend: Backend, chain: Chain, stages: Sequence[Stage], inputs: Sequence[Tensor]
+) -> Outputs:
+    """Data stays on the device from the first step to the last."""
     with backend.faults():
-        outputs = backend.apply(op.chain[0], x)
-        for position, step in enumerate(op.chain[1:], 1):
-            (x,) = outputs.values()
+        for position, stage in enumerate(stages):
             try:
-                step.plan(x.spec)  # The plan had only an upper bound of some shapes.
+                if not stage.x.exact:  # The plan had only an upper bound of its shape.
+                    stage.step.plan(inputs[0].spec)
+                outputs = backend.apply(stage.step, *inputs)
             except TensorOpsError as error:
-                raise op.blame(error, position) from None
-            outputs = backend.apply(step, x)
-        return {name: backend.to_host(tensor) for name, tensor in outputs.items()}
+                raise chain.blame(error, position) from None
+            inputs = list(outputs.values())
+        return {chain.output_name(name): backend.to_host(each) for name, each in outputs.items()}
 
 
 def describe(backend: Backend, limits: dict[str, int]) -> Info:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from tensorops.core import dtypes
 from tensorops.core.errors import TensorOpsError, TooLargeError
 from tensorops.core.tensor import Outputs, Tensor
 from tensorops.sdk.transports.base import Info, Request
@@ -18,11 +17,16 @@ class EmbeddedTransport:
         self._max_reply_bytes = max_reply_bytes
 
     def call(self, request: Request, timeout: float | None) -> Outputs:
-        op, x = request.op, request.x
+        op, inputs = request.op, request.inputs
         try:
-            compute.plan(self._backend, op, x.spec, self._max_reply_bytes)
-            outputs = compute.run(self._backend, op, x)
-            return {name: _detached(tensor, x) for name, tensor in outputs.items()}
+            compute.cost(self._backend, request.plan, self._max_reply_bytes)
+            outputs = compute.run(self._backend, request.plan, inputs)
+            detached = {}
+            for chain, stages in request.plan.chains:
+                own = [inputs[name] for name in chain.inputs]
+                for name in map(chain.output_name, stages[-1].outputs):
+                    detached[name] = _detached(outputs[name], own)
+            return detached
         except TensorOpsError as error:
             raise error.within(op.name) from None
         except MemoryError:
@@ -35,14 +39,14 @@ class EmbeddedTransport:
         """Nothing is open."""
 
 
-def _detached(output: Tensor, x: Tensor) -> Tensor:
-    """What the wire would make of an output: row-major, and sharing nothing with the input."""
-    data = output.data
-    if output.dtype != dtypes.STRING:
-        shared = x.dtype != dtypes.STRING and np.may_share_memory(data, x.data)
-        if shared or not data.flags.c_contiguous:
+def _detached(output: Tensor, inputs: list[Tensor]) -> Tensor:
+    """What the wire would make of an output: row-major, and sharing nothing with an input."""
+    data, lod = output.data, output.lod
+    if isinstance(data, np.ndarray):
+        arrays = [x.data for x in inputs if isinstance(x.data, np.ndarray)]
+        if not data.flags.c_contiguous or any(np.may_share_memory(data, a) for a in arrays):
             data = strided.copy(data)
-    lod = tuple(
-        level.copy() if any(level is own for own in x.lod) else level for level in output.lod
-    )
+    if lod:
+        given = {id(level) for x in inputs for level in x.lod}
+        lod = tuple(level.copy() if id(level) in given else level for level in lod)
     return Tensor(data, output.dtype, lod)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from tensorops.core.codecs import proto
+from tensorops.core.codecs import proto, proto_ops
 from tensorops.core.codecs.body import Body, Chunk
 from tensorops.core.codecs.reading import Allowance
 from tensorops.core.errors import InvalidArgumentError, quoted
-from tensorops.core.ops import OPS, Op
-from tensorops.core.tensor import MAX_RANK, Tensor
+from tensorops.core.ops import INPUT, OPS, Op
+from tensorops.core.tensor import MAX_RANK, Inputs
 from tensorops.v1 import tensorops_pb2 as pb
 from tensorops_server.engine.engine import Engine
 from tensorops_server.grpc.exchange import Context, Exchange, describing, method
@@ -26,33 +26,35 @@ def handlers(engine: Engine) -> dict[str, Any]:
         return pb.InfoResponse(**engine.info())
 
     return {
-        **{rpc: method(engine, op, partial(_unary, op)) for op, (rpc, *_) in proto.RPCS.items()},
+        **{
+            rpc: method(engine, op, partial(_unary, op)) for op, (rpc, *_) in proto_ops.RPCS.items()
+        },
         "Run": method(engine, "run", _stream),
         "Info": describing(engine, pb.InfoRequest, info),
     }
 
 
 async def _unary(name: str, exchange: Exchange) -> None:
-    _, request_type, response_type = proto.RPCS[name]
+    _, request_type, response_type = proto_ops.RPCS[name]
     message = await exchange.first_message()
     exchange.call.check_size(len(message))
     as_arrow = False
 
-    def decode(allowance: Allowance) -> tuple[Op[Any], Tensor]:
+    def decode(allowance: Allowance) -> tuple[Op, Inputs]:
         nonlocal as_arrow
         request = parse_with_tensors(request_type, message, _TO_DATA, allowance)
-        op = OPS[name](**proto.read_params(request.params))
+        op = OPS[name](**proto_ops.read_params(request.params))
         if not request.HasField("input"):
             raise InvalidArgumentError("input is required")
         as_arrow = request.input.HasField("arrow")
-        return op, proto.read_tensor(request.input, allowance)
+        return op, {INPUT: proto.read_tensor(request.input, allowance)}
 
     _, outputs = await exchange.call.run(decode, one_message=True)
 
     def build() -> Any:
         response = response_type()
         for key, tensor in outputs.items():
-            field = response.outputs[key] if name == "pipeline" else getattr(response, key)
+            field = proto_ops.output_field(response, key)
             proto.write_tensor(tensor, field, key if as_arrow else None)
         return response
 
@@ -66,7 +68,7 @@ async def _stream(exchange: Exchange) -> None:
     if not first.HasField("header"):
         raise InvalidArgumentError("the first message must be a header")
     call.report.op = first.header.op.WhichOneof("op") or call.report.op
-    op, tensors = proto.read_op(first.header.op), first.header.tensors
+    op, tensors = proto_ops.read_op(first.header.op), first.header.tensors
     names = [tensor.name for tensor in tensors]
     if names != ["input", *(f"input.lod{i}" for i in range(MAX_RANK))][: len(names) or 1]:
         raise InvalidArgumentError(
@@ -84,9 +86,7 @@ async def _stream(exchange: Exchange) -> None:
         return part.chunk, True
 
     data = await call.receive(read, proto.stream_size(tensors))
-    _, outputs = await call.run(
-        lambda allow: (op, proto.read_stream(tensors, data, allow)["input"])
-    )
+    _, outputs = await call.run(lambda allow: (op, proto.read_stream(tensors, data, allow)))
     headers: list[pb.TensorHeader] = []
 
     def encode() -> Body:

@@ -16,7 +16,7 @@ from tensorops.core.codecs.reading import Allowance
 from tensorops.core.errors import InvalidArgumentError
 from tensorops.core.ops import Op
 from tensorops.core.strings import Strings
-from tensorops.core.tensor import Tensor, check_shape
+from tensorops.core.tensor import Inputs, Tensor, check_shape, join_lod
 from tensorops_server.engine.engine import Engine
 from tensorops_server.grpc.exchange import Context, Exchange, describing, method
 from tensorops_server.grpc.messages import parse_with_tensors
@@ -51,7 +51,7 @@ def _types(rpc: str) -> tuple[Any, Any]:
 
 
 def services(engine: Engine) -> dict[str, Any]:
-    def find(request: Any) -> type[Op[Any]]:
+    def find(request: Any) -> type[Op]:
         return models.find(request.name, request.version)
 
     health: dict[str, Callable[[Any], Any]] = {
@@ -85,7 +85,7 @@ async def _infer(exchange: Exchange) -> None:
     call.check_size(len(message))
     response, asked = response_type(model_version=models.VERSION), list[str]()
 
-    def decode(allowance: Allowance) -> tuple[Op[Any], Tensor]:
+    def decode(allowance: Allowance) -> tuple[Op, Inputs]:
         request = parse_with_tensors(request_type, message, to_data, allowance)
         kind = models.find(request.model_name, request.model_version)
         call.report.op = response.model_name = kind.name
@@ -93,7 +93,7 @@ async def _infer(exchange: Exchange) -> None:
         parameters = _scalars(request.parameters)
         call.limit_time(models.timeout_of(parameters))
         op = models.to_op(kind, parameters, asked)
-        return op, models.to_input(_inputs(request, allowance))
+        return op, join_lod(_inputs(request, allowance))
 
     _, outputs = await call.run(decode, one_message=True)
 

@@ -1,15 +1,18 @@
 """What the protocol's two transports share: an op seen as a model."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from tensorops import __version__
 from tensorops.core import dtypes
-from tensorops.core.codecs import parameters
+from tensorops.core.codecs import json, parameters
+from tensorops.core.codecs.reading import ReadOptions
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
-from tensorops.core.ops import OPS, Op
-from tensorops.core.tensor import Outputs, Tensor, check_levels, is_level, join_lod, split_lod
-from tensorops.sdk.results import UNIQUE_FLAGS
+from tensorops.core.ops import INPUT, OPS, Op, Step
+from tensorops.core.ops.plan import plan
+from tensorops.core.tensor import Outputs, Spec, check_levels, is_level, split_lod
 from tensorops_server.engine.refusals import NotFoundError
 
 VERSION = "1"
@@ -28,10 +31,9 @@ _DTYPES = {datatype: name for name, datatype in DATATYPES.items()}
 # Stock clients add these of their own accord.
 _NOT_OURS = ("binary_data_output", "timeout", "priority", "content_type")
 _NOT_OUR_PREFIXES = ("sequence_", "triton_")
-_FLAGS = {**UNIQUE_FLAGS, "signs": "return_signs"}
 
 
-def find(name: str, version: str = "") -> type[Op[Any]]:
+def find(name: str, version: str = "") -> type[Op]:
     if name not in OPS or version not in ("", VERSION):
         raise NotFoundError(
             f"there is no model {quoted(name)} of version {quoted(version or VERSION)}; "
@@ -46,9 +48,9 @@ def dtype_of(datatype: object) -> str:
     return _DTYPES[datatype]
 
 
-def to_op(kind: type[Op[Any]], given: Mapping[str, Any], asked: Sequence[str]) -> Op[Any]:
+def to_op(kind: type[Op], given: Mapping[str, Any], asked: Sequence[str]) -> Op:
     """Asking for an output is enough to turn on its flag."""
-    flags = {_FLAGS[name]: True for name in asked if _FLAGS.get(name) in kind.model_fields}
+    flags = {kind.flags[name]: True for name in asked if name in kind.flags}
     params = {
         name: parameters.read(kind, name, value) if isinstance(value, str) else value
         for name, value in given.items()
@@ -79,10 +81,6 @@ def check_tensor_parameters(names: Sequence[str]) -> None:
             raise InvalidArgumentError(f"the tensor parameter {quoted(name)} is not supported")
 
 
-def to_input(inputs: Mapping[str, Tensor]) -> Tensor:
-    return join_lod(inputs)["input"]
-
-
 def select(outputs: Outputs, asked: Sequence[str]) -> Outputs:
     """The outputs that were asked for, or else all, each with the levels of its lod."""
     flat = split_lod(outputs)
@@ -93,26 +91,34 @@ def select(outputs: Outputs, asked: Sequence[str]) -> Outputs:
     return {name: flat[name] for name in [*asked, *levels]} or flat
 
 
-def metadata(kind: type[Op[Any]]) -> dict[str, Any]:
-    """The protocol wants one datatype and rank a tensor, so these are only a typical call's."""
+@cache
+def metadata(kind: type[Op]) -> dict[str, Any]:
+    """The protocol wants one datatype and rank a tensor, so these are those of the op's example."""
 
-    def tensor(name: str, datatype: str = "INT64", rank: int = 1) -> dict[str, Any]:
-        return {"name": name, "datatype": datatype, "shape": [-1] * rank}
+    def described(specs: Mapping[str, Spec]) -> list[dict[str, object]]:
+        return [
+            {"name": name, "datatype": DATATYPES[spec.dtype], "shape": [-1] * len(spec.shape)}
+            for name, spec in specs.items()
+        ]
 
-    name = kind.name
-    rank = 2 if name in ("unstack", "stack", "fold") else 1
-    output_rank = {"unstack": 2, "stack": 2, "unfold": 2, "hash": 3}.get(name, 1)
-    outputs = () if name == "pipeline" else kind.outputs
+    params = dict(kind.example)
+    inputs = {INPUT: json.to_tensor(params.pop("input"), ReadOptions())}
+    outputs: dict[str, Spec] = {}
+    # Some callers ask for every output that is listed. So it is those that the example can give,
+    # and none where the parameters decide what they are.
+    for asked in [{}, *({flag: True} for flag in kind.flags.values())] * issubclass(kind, Step):
+        with suppress(InvalidArgumentError):
+            outputs |= plan(kind(**params | asked), inputs).outputs
     return {
-        "name": name,
+        "name": kind.name,
         "versions": [VERSION],
         "platform": "tensorops",
-        "inputs": [tensor("input", "BYTES" if name == "hash_bucket" else "INT64", rank)],
-        "outputs": [tensor(n, "INT8" if n == "signs" else "INT64", output_rank) for n in outputs],
+        "inputs": described({name: each.spec for name, each in split_lod(inputs).items()}),
+        "outputs": described({name: outputs[name] for name in kind.outputs if name in outputs}),
     }
 
 
-def config(kind: type[Op[Any]]) -> dict[str, Any]:
+def config(kind: type[Op]) -> dict[str, Any]:
     about = metadata(kind)
     tensors = {
         side: [

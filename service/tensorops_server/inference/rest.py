@@ -18,7 +18,7 @@ from tensorops.core.codecs.reading import Allowance
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, UnavailableError, quoted
 from tensorops.core.ops import OPS, Op
-from tensorops.core.tensor import Outputs, Tensor
+from tensorops.core.tensor import Inputs, Outputs, Tensor, join_lod
 from tensorops_server.engine.call import Call
 from tensorops_server.inference import document, models, openapi, raw
 from tensorops_server.inference.statistics import statistics
@@ -73,7 +73,7 @@ def _render(error: TensorOpsError, status: int | None = None) -> problems.Render
     return status, [("content-type", codecs.JSON), *headers], body
 
 
-async def _infer(kind: type[Op[Any]], exchange: Exchange) -> tuple[problems.Headers, Body]:
+async def _infer(kind: type[Op], exchange: Exchange) -> tuple[problems.Headers, Body]:
     call, declared = exchange.call, exchange.headers.get(_JSON_LENGTH)
     body = await exchange.body(lambda start: declared is None)
     split = body.size
@@ -85,12 +85,12 @@ async def _infer(kind: type[Op[Any]], exchange: Exchange) -> tuple[problems.Head
         split = int(declared)
     request: document.Document
 
-    def decode(allowance: Allowance) -> tuple[Op[Any], Tensor]:
+    def decode(allowance: Allowance) -> tuple[Op, Inputs]:
         nonlocal request
         request = call.parse_json(allowance, document.read, body[:split])
         call.limit_time(models.timeout_of(request.parameters))
         op = models.to_op(kind, request.parameters, list(request.binary_outputs))
-        return op, models.to_input(_inputs(request, body[split:], allowance))
+        return op, join_lod(_inputs(request, body[split:], allowance))
 
     _, outputs = await call.run(decode)
     headers = [("content-type", codecs.JSON)]

@@ -7,8 +7,7 @@ from typing import Any
 
 from tensorops.core import codecs, dtypes
 from tensorops.core.ops import OPS, STEPS, Op
-from tensorops.core.ops.base import SPELLINGS
-from tensorops.core.ops.pipeline import MAX_STEPS
+from tensorops.core.ops.parameters import SPELLINGS
 from tensorops.core.tensor import MAX_RANK
 from tensorops_server.rest import problems
 
@@ -19,17 +18,6 @@ DESCRIPTION = (
     "Arrow bytes, and returns named tensors. Parameters go in the query, or beside `input` in a "
     "JSON body, but not in both. `Accept` picks the reply's format."
 )
-
-EXAMPLES: dict[str, Schema] = {
-    "unique": {"input": [9, 4, 9, 6], "return_inverse": True, "return_counts": True},
-    "unstack": {"input": [[1, 2, 3], [4, 5, 6]], "axis": 1},
-    "stack": {"input": [[1, 4], [2, 5], [3, 6]], "axis": 1},
-    "unfold": {"input": [1, 2, 3, 4, 5], "axis": 0, "size": 3},
-    "fold": {"input": [[1, 2], [3, 4], [5, 6]], "axis": 0, "length": 4},
-    "hash": {"input": {"dtype": "int32", "data": [5, 8, 9], "lod": [[1, 2]]}, "num_hash": 2},
-    "hash_bucket": {"input": ["shoes", "socks"], "mod_by": 1000, "scheme": "tensorflow"},
-    "pipeline": {"input": [7, 8, 7], "steps": [{"op": "hash", "mod_by": 8}, {"op": "unique"}]},
-}
 
 _READ_OPTIONS: dict[str, Schema] = {
     "dtype": {
@@ -115,16 +103,22 @@ def _schemas() -> Schema:
     }
 
 
-def _required(kind: type[Op[Any]]) -> list[str]:
+def _required(kind: type[Op]) -> list[str]:
     return [name for name, field in kind.model_fields.items() if field.is_required()]
 
 
-def parameters(kind: type[Op[Any]]) -> Schema:
+def _linked(schema: Any) -> Any:
+    """A model says "x-ref" for a schema of this document, which pydantic cannot refer to."""
+    if not isinstance(schema, dict):
+        return schema
+    if "x-ref" in schema:
+        return reference(schema["x-ref"])
+    return {key: _linked(value) for key, value in schema.items()}
+
+
+def parameters(kind: type[Op]) -> Schema:
     """By name, the schema of each parameter."""
-    if "steps" in kind.model_fields:
-        steps = {"type": "array", "items": reference("Step"), "minItems": 1, "maxItems": MAX_STEPS}
-        return {"steps": steps | {"description": kind.model_fields["steps"].description}}
-    schemas: Schema = kind.model_json_schema()["properties"]
+    schemas: Schema = _linked(kind.model_json_schema()["properties"])
     for name, schema in schemas.items():
         del schema["title"]
         # Swagger UI would copy a default into the query, where it clashes with the body's value.
@@ -139,13 +133,13 @@ def parameters(kind: type[Op[Any]]) -> Schema:
 def _in_query(name: str, schema: Schema) -> Schema:
     schema = dict(schema)
     parameter = {"name": name, "in": "query", "description": schema.pop("description")}
-    if name == "steps":
+    if schema.get("type") in ("array", "object"):
         return parameter | {"schema": {"type": "string", "contentMediaType": codecs.JSON}}
     # A query leaves a parameter out for null, and spells a non-finite number as a word.
     return parameter | {"schema": schema["anyOf"][0] if "anyOf" in schema else schema}
 
 
-def _operation(name: str, kind: type[Op[Any]]) -> Schema:
+def _operation(name: str, kind: type[Op]) -> Schema:
     own = parameters(kind)
     options = {key: {"type": "string", **schema} for key, schema in _READ_OPTIONS.items()}
     request = {"schema": _closed({"input": reference("InputTensor"), **own}, "input")}
@@ -175,7 +169,7 @@ def _operation(name: str, kind: type[Op[Any]]) -> Schema:
         "parameters": [*(_in_query(*each) for each in (own | options).items()), timeout],
         "requestBody": {
             "required": True,
-            "content": {codecs.JSON: request | {"example": EXAMPLES[name]}, **_BINARY_CONTENT},
+            "content": {codecs.JSON: request | {"example": kind.example}, **_BINARY_CONTENT},
         },
         "responses": {"200": success, **failures},
     }

@@ -14,8 +14,8 @@ from tensorops.core.codecs.body import Body
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import InvalidArgumentError, UnsupportedFormatError, quoted
-from tensorops.core.ops import Op
-from tensorops.core.tensor import Tensor, split_lod
+from tensorops.core.ops import INPUT, Op
+from tensorops.core.tensor import Inputs, split_lod
 from tensorops_server.engine.refusals import NotAcceptableError
 from tensorops_server.rest import formats
 from tensorops_server.rest.exchange import Exchange
@@ -25,7 +25,7 @@ _MAX_QUERY_BYTES = 8192
 _READ_OPTIONS = ("dtype", "column", "lists")
 
 
-async def handle(kind: type[Op[Any]], exchange: Exchange) -> tuple[Headers, Body]:
+async def handle(kind: type[Op], exchange: Exchange) -> tuple[Headers, Body]:
     call, query = exchange.call, exchange.query
     content_type = exchange.headers.get("content-type", "")
     named = formats.of_request(content_type)
@@ -39,17 +39,17 @@ async def handle(kind: type[Op[Any]], exchange: Exchange) -> tuple[Headers, Body
     )
     request_format = _request_format(named, body)
 
-    def decode(allowance: Allowance) -> tuple[Op[Any], Tensor]:
+    def decode(allowance: Allowance) -> tuple[Op, Inputs]:
         if request_format == codecs.JSON:
             x, beside = call.parse_json(allowance, json.decode, body, options)
             if twice := beside.keys() & params.keys():
                 raise InvalidArgumentError(
                     f"{quoted(min(twice))} is in both the query and the body"
                 )
-            return kind(**params, **beside), x
+            return kind(**params, **beside), {INPUT: x}
         op = _op_in_query(kind, query)
         try:
-            return op, codecs.BINARY_DECODERS[request_format](body, options, allowance)
+            return op, {INPUT: codecs.BINARY_DECODERS[request_format](body, options, allowance)}
         except InvalidArgumentError as error:
             if content_type == formats.CURL_DEFAULT and b"\n" not in body[:4096].tobytes():
                 error.args = (f"{error}. curl's -d mangles binary files: use --data-binary",)
@@ -79,7 +79,7 @@ def _request_format(named: str | None, body: Bytes) -> str:
 
 # Callers repeat a few queries, and parsing one takes as long as a small call's kernel.
 @lru_cache(maxsize=256)
-def _read_query(kind: type[Op[Any]], query: bytes) -> tuple[dict[str, Any], ReadOptions]:
+def _read_query(kind: type[Op], query: bytes) -> tuple[dict[str, Any], ReadOptions]:
     if len(query) > _MAX_QUERY_BYTES:
         raise InvalidArgumentError(f"the query is longer than {_MAX_QUERY_BYTES} bytes")
     given: dict[str, str] = {}
@@ -92,5 +92,5 @@ def _read_query(kind: type[Op[Any]], query: bytes) -> tuple[dict[str, Any], Read
 
 
 @lru_cache(maxsize=256)
-def _op_in_query(kind: type[Op[Any]], query: bytes) -> Op[Any]:
+def _op_in_query(kind: type[Op], query: bytes) -> Op:
     return kind(**_read_query(kind, query)[0])

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 from tensorops.core.codecs import arrow, json, npy, npz
 from tensorops.core.codecs.body import Body
 from tensorops.core.dtypes import Bytes
-from tensorops.core.ops import Op, Unique
+from tensorops.core.ops import Op
 from tensorops.core.tensor import Tensor
 
 NPY = "application/x-npy"
@@ -43,10 +42,8 @@ def sniff(body: Bytes) -> str | None:
     return JSON if _JSON_START.match(start) else None
 
 
-def encode(media_type: str, op: Op[Any], outputs: Mapping[str, Tensor]) -> Body:
+def encode(media_type: str, op: Op, outputs: Mapping[str, Tensor]) -> Body:
     """The outputs of `op` in a format."""
     if media_type in (ARROW_STREAM, ARROW_FILE):
-        # The outputs of unique differ in length, so they cannot be columns side by side.
-        one_row = isinstance(op.chain[-1], Unique)
-        return arrow.encode(outputs, one_row=one_row, file=media_type == ARROW_FILE)
+        return arrow.encode(outputs, one_row=not op.shares_rows, file=media_type == ARROW_FILE)
     return {NPY: npy.encode, NPZ: npz.encode, JSON: json.encode}[media_type](outputs)

@@ -13,7 +13,7 @@ _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _WORDS_OF_FLOATS = {"nan": math.nan, "inf": math.inf, "infinity": math.inf}
 
 
-def read(kind: type[Op[Any]], name: str, text: str) -> Any:
+def read(kind: type[Op], name: str, text: str) -> Any:
     """The value that `text` spells. What spells nothing stays text, for the model to refuse."""
     word = text.strip().lower()
     field = kind.model_fields.get(name)
@@ -31,7 +31,7 @@ def read(kind: type[Op[Any]], name: str, text: str) -> Any:
         return text
 
 
-def write(op: Op[Any]) -> dict[str, str]:
+def write(op: Op) -> dict[str, str]:
     """The parameters that differ from their defaults, as `read` takes them."""
     return {
         name: value if isinstance(value, str) else json.dumps(value)

@@ -1,64 +1,20 @@
 """Ops and tensors as the messages of tensorops.proto."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
-from google.protobuf.message import Message
-from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tensorops.core.codecs import arrow
 from tensorops.core.codecs.body import Body, Chunk
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import InvalidArgumentError, quoted
-from tensorops.core.ops import OPS, Op, Pipeline
 from tensorops.core.tensor import Outputs, Tensor, check_levels, join_lod, split_lod
 from tensorops.v1 import tensorops_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["TensorOps"].full_name
 ERROR_DOMAIN = "tensorops"
 STATUS_KEY = "grpc-status-details-bin"
-
-# By op: the name of its RPC, its request message and its response message.
-RPCS: dict[str, tuple[str, Any, Any]] = {
-    name: (rpc := kind.__name__, getattr(pb, f"{rpc}Request"), getattr(pb, f"{rpc}Response"))
-    for name, kind in OPS.items()
-}
-
-
-def write_params(op: Op[Any]) -> dict[str, Any]:
-    """The fields of the op's Params message."""
-    if isinstance(op, Pipeline):
-        return {"steps": [{step.name: write_params(step)} for step in op.chain]}
-    params = op.given()
-    if (value := params.get("pad_value")) is not None:
-        integer = "signed_integer" if value < 0 else "unsigned_integer"
-        params["pad_value"] = {"real" if isinstance(value, float) else integer: value}
-    return params
-
-
-def read_op(message: pb.Op) -> Op[Any]:
-    name = message.WhichOneof("op")
-    if name is None:
-        raise InvalidArgumentError("the header names no op that this server knows")
-    return OPS[name](**read_params(getattr(message, name)))
-
-
-def read_params(message: Message) -> dict[str, Any]:
-    for field in UnknownFieldSet(message):  # type: ignore[attr-defined]
-        raise InvalidArgumentError(f"unknown parameter: field {field.field_number}")
-    params = {field.name: value for field, value in message.ListFields()}
-    if (number := params.get("pad_value")) is not None:
-        params["pad_value"] = getattr(number, number.WhichOneof("value") or "signed_integer")
-    if "steps" in params:
-        params["steps"] = [_read_step(step) for step in params["steps"]]
-    return params
-
-
-def _read_step(step: pb.Op) -> dict[str, Any]:
-    name = step.WhichOneof("op")
-    return {"op": name, **(read_params(getattr(step, name)) if name else {})}
 
 
 def write_tensor(tensor: Tensor, message: pb.Tensor, as_arrow: str | None = None) -> None:

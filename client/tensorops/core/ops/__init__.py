@@ -1,14 +1,14 @@
 """Each op is declared once, here. Routes, RPCs, flags and the OpenAPI document follow from it."""
 
-from typing import Any
-
-from tensorops.core.ops.base import Op
+from tensorops.core.ops.base import INPUT, Op, Step
 from tensorops.core.ops.hashing import Hash, HashBucket
 from tensorops.core.ops.layout import Fold, Stack, Unfold, Unstack
-from tensorops.core.ops.pipeline import STEPS, Pipeline
+from tensorops.core.ops.pipeline import Pipeline
+from tensorops.core.ops.steps import STEPS
 from tensorops.core.ops.unique import Unique
 
 __all__ = [
+    "INPUT",
     "OPS",
     "STEPS",
     "Fold",
@@ -17,9 +17,10 @@ __all__ = [
     "Op",
     "Pipeline",
     "Stack",
+    "Step",
     "Unfold",
     "Unique",
     "Unstack",
 ]
 
-OPS: dict[str, type[Op[Any]]] = {**STEPS, Pipeline.name: Pipeline}
+OPS: dict[str, type[Op]] = {**STEPS, Pipeline.name: Pipeline}

@@ -1,135 +1,136 @@
-"""What all op models share: strict parameters, other spellings, and checks on the input."""
+"""What an op must declare. Routes, RPCs, flags, documents and budgets all follow from it."""
 
-import operator
-from collections.abc import Mapping, Sequence
-from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, TypeVar
+from __future__ import annotations
 
-import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self
 
-from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
+from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError
+from tensorops.core.ops.parameters import Parameters
 from tensorops.core.tensor import Spec
 
-Result_co = TypeVar("Result_co", covariant=True)
-
-SPELLINGS = {"dim": "axis", "dimension": "axis", "hash_size": "mod_by"}
-
-
-def _plain(value: Any) -> Any:
-    if value is None or isinstance(value, int):
-        return value
-    if isinstance(value, np.generic):
-        return value.item()
-    if hasattr(value, "__index__") and np.ndim(value) == 0:
-        try:
-            return operator.index(value)
-        except TypeError:
-            return value
-    return value
+INPUT = "input"
+"""The name of the input of an op that takes one tensor."""
 
 
-FromNumpy = BeforeValidator(_plain)
-Flag = Annotated[bool, FromNumpy]
-Axis = Annotated[int, Field(ge=-(2**31), lt=2**31), FromNumpy]
-Count = Annotated[int, Field(ge=0, lt=2**63), FromNumpy]
-Positive = Annotated[int, Field(ge=1, lt=2**63), FromNumpy]
+class Op(Parameters):
+    """What a call asks for: one step, or chains of them."""
 
-
-class Op(BaseModel, Generic[Result_co]):
-    """An op with its parameters. The type argument is its result on a dense NumPy input."""
-
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", strict=True, use_attribute_docstrings=True
-    )
-
-    name: ClassVar[str]
     outputs: ClassVar[tuple[str, ...]]
     """Every output that the op can have, in order."""
+    flags: ClassVar[Mapping[str, str]] = {}
+    """For each output after the first, the parameter that asks for it."""
+    example: ClassVar[Mapping[str, object]]
+    """The JSON body of a typical call."""
+    takes_table: ClassVar[bool] = False
+    """Whether the input is named columns, not one tensor."""
 
-    if not TYPE_CHECKING:  # Type checkers derive the signature from the fields.
+    @property
+    def columns(self) -> Sequence[str] | None:
+        """The columns of a table that the op reads. None stands for all of them."""
+        return None
 
-        def __init__(self, /, **params):
-            try:
-                super().__init__(**self._respelled(params))
-            except ValidationError as failure:
-                raise self._explained(failure).within(self.name) from None
+    @property
+    def shares_rows(self) -> bool:
+        """Whether the outputs have their rows in common, and so can be columns side by side."""
+        raise NotImplementedError
 
-    def plan(self, x: Spec) -> dict[str, Spec]:
-        """Check the input against the parameters, and describe or bound each output."""
+    def chains(self, inputs: Iterable[str]) -> Sequence[Chain]:
+        """What a backend runs for this op, given the names of the inputs."""
+        raise NotImplementedError
+
+    def narrowed(self) -> Self:
+        """The op with the same values in narrower dtypes, for a caller who widens them again."""
+        return self
+
+
+class Scratch(NamedTuple):
+    """By backend, the most bytes that a step allocates beside its inputs and outputs."""
+
+    cpu: int
+    torch: int
+
+
+class Step(Op):
+    """An op that is one function of a backend. Whatever a model leaves out fails its import."""
+
+    def plan(self, x: Spec, /) -> dict[str, Spec]:
+        """Check the input against the parameters, and describe or bound each output.
+
+        A step that takes a table adds `*others` for the columns after the first.
+        """
+        raise NotImplementedError
+
+    def scratch(self, stage: Stage) -> Scratch:
         raise NotImplementedError
 
     @property
-    def chain(self) -> Sequence["Op[Any]"]:
-        """The ops that a backend runs for this one."""
-        return (self,)
-
-    def stages(self, x: Spec) -> list["Stage"]:
-        """Each op of the chain with its planned input and outputs."""
-        return [(self, x, self.plan(x))]
-
-    def blame(self, error: TensorOpsError, position: int) -> TensorOpsError:
-        """Name the op at this position of the chain in `error`, if there are several."""
-        return error
+    def null_advice(self) -> str | None:
+        """What a caller with nulls is to do, or None if the step takes them as it stands."""
+        return "fill or drop nulls first"
 
     def work(self, x: Spec) -> int:
-        """The bytes that the op reads, counting each time that it reads them."""
+        """The bytes of an input that the step reads, counting each time that it reads them."""
         return x.nbytes
 
-    def given(self) -> dict[str, Any]:
-        """The parameters that differ from their defaults."""
-        defaults = self._defaults()
-        return {
-            name: value
-            for name, value in self.__dict__.items()
-            # By type too: a pad_value of -0.0 is not the default 0.
-            if (type(value), value) != defaults[name]
-        }
+    def is_view(self, x: Spec) -> bool:
+        """Whether the output only looks at the input, and is laid out as it is sent."""
+        return False
+
+    def chains(self, inputs: Iterable[str]) -> Sequence[Chain]:
+        return (Chain((self,), tuple(inputs), numbered=False),)
 
     @classmethod
-    @cache
-    def _defaults(cls) -> dict[str, tuple[type, Any]]:
-        return {name: (type(each.default), each.default) for name, each in cls.model_fields.items()}
-
-    @classmethod
-    def _respelled(cls, params: Mapping[str, Any]) -> Mapping[str, Any]:
-        if params.keys().isdisjoint(SPELLINGS):
-            return params
-        spelled: dict[str, str] = {}
-        for key in params:
-            name = SPELLINGS[key] if SPELLINGS.get(key) in cls.model_fields else key
-            if name in spelled:
-                raise InvalidArgumentError(
-                    f"{cls.name}: {spelled[name]} and {key} are the same parameter; give one"
-                )
-            spelled[name] = key
-        return {name: params[key] for name, key in spelled.items()}
-
-    @classmethod
-    def _explained(cls, failure: ValidationError) -> TensorOpsError:
-        # A misspelt name also makes the right one go missing, so it is the better thing to report.
-        errors = sorted(failure.errors(), key=lambda error: error["type"] == "missing")
-        error = errors[0]
-        cause = error.get("ctx", {}).get("error")
-        if isinstance(cause, TensorOpsError):
-            return cause
-        if error["type"] in ("extra_forbidden", "string_unicode") and (
-            not error["loc"] or error["loc"][0] not in cls.model_fields
-        ):
-            name = error["loc"][0] if error["loc"] else error["input"]
-            known = ", ".join(cls.model_fields)
-            return InvalidArgumentError(f"unknown parameter {quoted(name)}; it takes {known}")
-        name, value = error["loc"][0], error["input"]
-        if error["type"] == "missing":
-            return InvalidArgumentError(f"{name} is required")
-        wrong_type = error["type"].endswith("_type") or (
-            error["type"] == "literal_error" and not isinstance(value, str)
-        )
-        kind = InvalidTypeError if wrong_type else InvalidArgumentError
-        return kind(f"{name}={quoted(value)} {error['msg'].replace('Input should', 'must')}")
+    def __pydantic_init_subclass__(cls, **keywords: object) -> None:
+        for name in ("name", "outputs", "example", "shares_rows", "plan", "scratch"):
+            if inspect.getattr_static(cls, name, None) is inspect.getattr_static(Step, name, None):
+                raise TypeError(f"{cls.__name__} must declare {name}")
+        for output in cls.outputs[1:]:
+            if cls.flags.get(output) not in cls.model_fields:
+                raise TypeError(f"{cls.__name__}.flags must name the parameter for {output}")
 
 
-Stage = tuple[Op[Any], Spec, dict[str, Spec]]
+@dataclass(slots=True)
+class Stage:
+    """A step with its planned inputs and outputs."""
+
+    step: Step
+    inputs: Sequence[Spec]
+    outputs: dict[str, Spec]
+
+    @property
+    def x(self) -> Spec:
+        """The first input, and for most steps the only one."""
+        return self.inputs[0]
+
+    @property
+    def output(self) -> Spec:
+        """The first output, which the next step takes."""
+        return next(iter(self.outputs.values()))
+
+
+@dataclass(slots=True)
+class Chain:
+    """Steps that run one after another. Each takes the first output of the one before."""
+
+    steps: Sequence[Step]
+    inputs: Sequence[str]
+    """The names of what the first step takes."""
+    numbered: bool = True
+    """Whether an error says which step it came from."""
+    feature: str | None = None
+    """The chain's name, where a call has several."""
+
+    def output_name(self, output: str) -> str:
+        return output if self.feature is None else f"{self.feature}.{output}"
+
+    def blame(self, error: TensorOpsError, position: int) -> TensorOpsError:
+        """Name the feature, and its step at this position, in `error`."""
+        if self.numbered:
+            error.within(self.steps[position].name).within(f"steps[{position}]")
+        return error if self.feature is None else error.within(f"features[{self.feature!r}]")
 
 
 def require_dtype(x: Spec, allowed: Sequence[str]) -> None:

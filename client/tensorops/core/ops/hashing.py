@@ -1,11 +1,11 @@
 """The models of hash and hash_bucket."""
 
-from typing import Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 from tensorops.core import dtypes
-from tensorops.core.dtypes import Array
 from tensorops.core.errors import InvalidArgumentError, TooLargeError
-from tensorops.core.ops.base import Flag, Op, Positive, require_dtype
+from tensorops.core.ops.base import Scratch, Stage, Step, require_dtype
+from tensorops.core.ops.parameters import Flag, Positive
 from tensorops.core.tensor import Spec, check_shape
 
 # A long row with many seeds is small coming in and going out, yet could keep a core for days.
@@ -22,11 +22,13 @@ _TAKES = {
 }
 
 
-class Hash(Op[Array]):
+class Hash(Step):
     """XXH64 of each row of an int32 or int64 matrix, once per seed, as PaddlePaddle's `hash`."""
 
     name = "hash"
     outputs = ("buckets",)
+    shares_rows: ClassVar[bool] = True
+    example = {"input": [5, 8, 9], "num_hash": 2}
 
     mod_by: Positive = 100000
     """The number of buckets."""
@@ -44,15 +46,21 @@ class Hash(Op[Array]):
         shape = check_shape((x.shape[0], self.num_hash, 1))
         return {"buckets": Spec("int64", shape, x.lod, exact=x.exact)}
 
+    def scratch(self, stage: Stage) -> Scratch:
+        return Scratch(cpu=0, torch=4 * stage.x.nbytes + 16 * stage.output.nbytes)
+
     def work(self, x: Spec) -> int:
         return x.size * dtypes.NUMPY[x.dtype].itemsize * self.num_hash
 
 
-class HashBucket(Op[Array]):
+class HashBucket(Step):
     """The bucket of each element, bit for bit as TensorFlow, scikit-learn or Spark computes it."""
 
     name = "hash_bucket"
     outputs = ("buckets", "signs")
+    flags = {"signs": "return_signs"}
+    shares_rows: ClassVar[bool] = True
+    example = {"input": ["shoes", "socks"], "mod_by": 1000, "scheme": "tensorflow"}
 
     mod_by: Positive
     """The number of buckets."""
@@ -72,3 +80,6 @@ class HashBucket(Op[Array]):
         if self.return_signs:
             planned["signs"] = Spec("int8", x.shape, x.lod, exact=x.exact)
         return planned
+
+    def scratch(self, stage: Stage) -> Scratch:
+        return Scratch(cpu=min(64 * stage.x.size, 64 << 20), torch=32 * stage.output.nbytes)

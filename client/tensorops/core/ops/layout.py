@@ -1,7 +1,7 @@
 """The models of the ops that rearrange elements: unstack, unfold and their gradients."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field, WithJsonSchema
@@ -9,17 +9,9 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 from tensorops.core import dtypes, lists
 from tensorops.core.dtypes import Array
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
-from tensorops.core.ops.base import (
-    Axis,
-    Count,
-    FromNumpy,
-    Op,
-    Positive,
-    require_dense,
-    require_dtype,
-    resolve_axis,
-)
-from tensorops.core.tensor import Lod, Shape, Spec, check_shape
+from tensorops.core.ops.base import Scratch, Stage, Step, require_dense, require_dtype, resolve_axis
+from tensorops.core.ops.parameters import Axis, Count, FromNumpy, Positive
+from tensorops.core.tensor import Lod, Shape, Spec, Tensor, check_shape
 
 
 def around(shape: Shape, axis: int) -> tuple[int, int, int]:
@@ -27,11 +19,18 @@ def around(shape: Shape, axis: int) -> tuple[int, int, int]:
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
-class Unstack(Op[list[Array]]):
+def _in_parts(stage: Stage) -> int:
+    """The cpu backend works on a copy of each part of a complex tensor."""
+    return (stage.x.nbytes + stage.output.nbytes) * (stage.x.dtype in dtypes.COMPLEX)
+
+
+class Unstack(Step):
     """Split a tensor along an axis. Row i of `pieces` is piece i."""
 
     name = "unstack"
     outputs = ("pieces",)
+    shares_rows: ClassVar[bool] = True
+    example = {"input": [[1, 2, 3], [4, 5, 6]], "axis": 1}
 
     axis: Axis = 0
     """The axis to split along."""
@@ -48,12 +47,17 @@ class Unstack(Op[list[Array]]):
         shape = (length, *x.shape[:axis], *x.shape[axis + 1 :])
         return {"pieces": Spec(x.dtype, shape, exact=x.exact)}
 
+    def scratch(self, stage: Stage) -> Scratch:
+        return Scratch(cpu=0, torch=0)
 
-class Stack(Op[Array]):
+
+class Stack(Step):
     """Join the rows of a tensor along a new axis: the reverse of unstack, and its gradient."""
 
     name = "stack"
     outputs = ("output",)
+    shares_rows: ClassVar[bool] = True
+    example = {"input": [[1, 4], [2, 5], [3, 6]], "axis": 1}
 
     axis: Axis = 0
     """The axis of the output that the pieces lie along."""
@@ -64,6 +68,9 @@ class Stack(Op[Array]):
         axis = resolve_axis(self.axis, len(x.shape))
         shape = (*x.shape[1 : axis + 1], x.shape[0], *x.shape[axis + 1 :])
         return {"output": Spec(x.dtype, shape, exact=x.exact)}
+
+    def scratch(self, stage: Stage) -> Scratch:
+        return Scratch(cpu=0, torch=0)
 
 
 def _number(value: Any) -> int | float:
@@ -87,11 +94,13 @@ Number = Annotated[
 ]
 
 
-class Unfold(Op[Array]):
+class Unfold(Step):
     """Sliding windows along an axis; on a ragged tensor, inside each innermost sequence."""
 
     name = "unfold"
     outputs = ("windows",)
+    shares_rows: ClassVar[bool] = True
+    example = {"input": [1, 2, 3, 4, 5], "axis": 0, "size": 3}
 
     axis: Axis
     """The axis to slide along."""
@@ -135,6 +144,30 @@ class Unfold(Op[Array]):
             shape = []
         return {"windows": Spec(x.dtype, check_shape((*shape, self.size)), lod, exact=x.exact)}
 
+    def scratch(self, stage: Stage) -> Scratch:
+        x, out = stage.x, stage.output
+        if not self.is_view(x):
+            places = x.lod[-1].size if x.lod else out.size // (self.size or 1)
+            return Scratch(cpu=_in_parts(stage) + 32 * places, torch=64 * out.size)
+        if not self.padding:
+            return Scratch(cpu=0, torch=0)
+        shape = list(x.shape)
+        shape[self.axis] += self.padding
+        padded = Spec(x.dtype, tuple(shape)).nbytes
+        return Scratch(cpu=padded, torch=padded)
+
+    def is_view(self, x: Spec | Tensor) -> bool:
+        """Whether the axis is padded and viewed, instead of each window being gathered.
+
+        A view costs nothing per window, but far-apart windows may need little of a vast padding.
+        """
+        if x.lod:
+            return False
+        if not self.padding:
+            return True
+        length = x.shape[self.axis]
+        return length + self.padding <= self.count(length) * self.size
+
     def count(self, length: int) -> int:
         """How many windows a dense axis of this length gives."""
         return (length + self.padding - self.size) // self.step + 1
@@ -157,11 +190,13 @@ class Unfold(Op[Array]):
             raise InvalidArgumentError(f"pad_value={self.pad_value} is no {dtype} value") from None
 
 
-class Fold(Op[Array]):
+class Fold(Step):
     """Add windows back into place: the reverse of unfold, and its gradient."""
 
     name = "fold"
     outputs = ("output",)
+    shares_rows: ClassVar[bool] = True
+    example = {"input": [[1, 2], [3, 4], [5, 6]], "axis": 0, "length": 4}
 
     axis: Axis
     """The axis of the output that the windows lie along."""
@@ -190,6 +225,14 @@ class Fold(Op[Array]):
             )
         shape[axis] = self.length
         return {"output": Spec(x.dtype, check_shape(shape), exact=x.exact)}
+
+    def scratch(self, stage: Stage) -> Scratch:
+        x, out = stage.x, stage.output
+        widened = 4 * (x.size + out.size) * (x.dtype in ("float16", "bfloat16"))
+        return Scratch(
+            cpu=_in_parts(stage) + widened + out.size + 40 * self.length * (self.reduce == "mean"),
+            torch=4 * x.size + 2 * out.nbytes + 8 * out.size + 48 * self.length,
+        )
 
     def overlaps(self, size: int) -> Array:
         """What `mean` divides by: the windows over each place, or 1 where there are none."""

@@ -1,7 +1,7 @@
 """The model of unique."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator
@@ -9,9 +9,9 @@ from pydantic import BeforeValidator
 from tensorops.core import dtypes
 from tensorops.core.dtypes import Array
 from tensorops.core.errors import InvalidArgumentError, TooLargeError
-from tensorops.core.ops.base import Axis, Flag, Op, require_dtype, resolve_axis
+from tensorops.core.ops.base import Scratch, Stage, Step, require_dtype, resolve_axis
+from tensorops.core.ops.parameters import Axis, Flag
 from tensorops.core.tensor import Lod, Outputs, Spec, Tensor
-from tensorops.sdk.results import UNIQUE_FLAGS, UniqueResult
 
 MAX_ELEMENTS = 2**31 - 1
 _TAKES = (*dtypes.REAL, dtypes.STRING)
@@ -23,11 +23,19 @@ def _dtype_name(value: Any) -> Any:
     return value.__name__ if value is np.int32 or value is np.int64 else value
 
 
-class Unique(Op[UniqueResult[Array, Array]]):
+def is_narrow(dtype: str) -> bool:
+    """Whether a histogram can hold a bin for every value."""
+    return dtype != dtypes.STRING and dtypes.NUMPY[dtype].itemsize <= 2
+
+
+class Unique(Step):
     """The distinct elements of a tensor, or its distinct slices along an axis."""
 
     name = "unique"
-    outputs = ("values", *UNIQUE_FLAGS)
+    outputs = ("values", "inverse", "counts", "indices")
+    flags = {"inverse": "return_inverse", "counts": "return_counts", "indices": "return_index"}
+    shares_rows: ClassVar[bool] = False
+    example = {"input": [9, 4, 9, 6], "return_inverse": True, "return_counts": True}
 
     sorted: Flag = True
     """Ascending order; if false, order of first appearance."""
@@ -73,6 +81,32 @@ class Unique(Op[UniqueResult[Array, Array]]):
         if self.return_index:
             planned["indices"] = per_value
         return planned
+
+    def scratch(self, stage: Stage) -> Scratch:
+        x = stage.x
+        items = x.size if self.axis is None else x.shape[self.axis]
+        in_pairs = self.per_sequence or self.axis is not None
+        return Scratch(self._cpu_scratch(x, items), (160 if in_pairs else 96) * max(x.size, items))
+
+    def _cpu_scratch(self, x: Spec, items: int) -> int:
+        if x.dtype == dtypes.STRING:
+            in_pairs = self.per_sequence or self.axis is not None
+            return 2 * x.text_bytes + 96 * x.size + 96 * items * in_pairs
+        if self.axis is not None:
+            return 4 * x.nbytes + 208 * items
+        if self.per_sequence:
+            return 112 * items
+        if self.consecutive:
+            return 32 * items
+        if not is_narrow(x.dtype):
+            return (48 if self.sorted else 80) * items
+        # A histogram takes no room per element, unless that element is a NaN of its own.
+        apart = x.dtype in dtypes.FLOATS and not self.equal_nan
+        return min(64 * items, 8 << 20) + items * apart * (20 if self.sorted else 64)
+
+    def narrowed(self) -> Self:
+        """Positions always fit in int32."""
+        return self.model_copy(update={"index_dtype": "int32"})
 
     def _possible(self, dtype: str) -> int:
         """How many values the dtype alone allows."""

@@ -9,7 +9,8 @@ from typing import Any, Protocol, TypeAlias
 
 from tensorops.core.codecs.body import Body, Chunk
 from tensorops.core.ops import Op
-from tensorops.core.tensor import Outputs, Spec, Tensor
+from tensorops.core.ops.plan import Plan
+from tensorops.core.tensor import Inputs, Outputs
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Info: TypeAlias = dict[str, Any]
@@ -45,9 +46,10 @@ class Endpoint:
 
 @dataclass(slots=True)
 class Request:
-    op: Op[Any]
-    x: Tensor
-    planned: dict[str, Spec]
+    op: Op
+    """What goes on the wire. It may ask for narrower dtypes than the plan has."""
+    inputs: Inputs
+    plan: Plan
 
 
 class Transport(Protocol):

@@ -12,10 +12,11 @@ import grpc
 from google.rpc import error_details_pb2, status_pb2
 
 from tensorops.core import errors
-from tensorops.core.codecs import proto
+from tensorops.core.codecs import proto, proto_ops
 from tensorops.core.codecs.body import CHUNK_BYTES
 from tensorops.core.codecs.inbox import Inbox
 from tensorops.core.codecs.reading import Allowance
+from tensorops.core.ops import INPUT
 from tensorops.core.tensor import Outputs
 from tensorops.sdk.transports.base import Endpoint, Info, Request
 from tensorops.v1 import tensorops_pb2 as pb
@@ -77,9 +78,9 @@ class GrpcTransport:
 
     def unary(self, request: Request) -> tuple[Any, Any]:
         """The RPC to call, and its message."""
-        rpc, request_type, _ = proto.RPCS[request.op.name]
-        message = request_type(params=proto.write_params(request.op))
-        proto.write_tensor(request.x, message.input)
+        rpc, request_type, _ = proto_ops.RPCS[request.op.name]
+        message = request_type(params=proto_ops.write_params(request.op))
+        proto.write_tensor(request.inputs[INPUT], message.input)
         return getattr(self._stub, rpc), message
 
     def start_stream(self, request: Request, timeout: float | None) -> Any:
@@ -98,8 +99,8 @@ class GrpcTransport:
         return proto.read_stream(headers, inbox.contents(), Allowance())
 
     def _parts(self, request: Request) -> Iterator[bytes]:
-        headers, body = proto.write_stream({"input": request.x})
-        op = {request.op.name: proto.write_params(request.op)}
+        headers, body = proto.write_stream(request.inputs)
+        op = {request.op.name: proto_ops.write_params(request.op)}
         yield pb.RunRequest(header={"op": op, "tensors": headers}).SerializeToString()
         for chunk in self._endpoint.sending(body):
             yield proto.write_chunk(chunk)
@@ -159,13 +160,15 @@ async def _awaited(rpc: Any) -> Any:
 
 
 def _is_small(request: Request) -> bool:
-    reply_bytes = sum(spec.nbytes for spec in request.planned.values())
-    return max(request.x.spec.nbytes, reply_bytes) <= CHUNK_BYTES // 2
+    reply_bytes = sum(spec.nbytes for spec in request.plan.outputs.values())
+    return max(sum(x.spec.nbytes for x in request.inputs.values()), reply_bytes) <= CHUNK_BYTES // 2
 
 
 def _unary_outputs(request: Request, response: Any) -> Outputs:
-    by_name = response.outputs.get if request.op.name == "pipeline" else response.__getattribute__
-    return {name: proto.read_tensor(by_name(name), Allowance()) for name in request.planned}
+    return {
+        name: proto.read_tensor(proto_ops.output_field(response, name), Allowance())
+        for name in request.plan.outputs
+    }
 
 
 def _info(response: pb.InfoResponse) -> Info:

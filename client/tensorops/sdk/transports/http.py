@@ -18,6 +18,7 @@ from tensorops.core.codecs import arrow, npy, parameters
 from tensorops.core.codecs.body import CHUNK_BYTES, Chunk
 from tensorops.core.codecs.inbox import Inbox
 from tensorops.core.dtypes import Bytes
+from tensorops.core.ops import INPUT
 from tensorops.core.tensor import Outputs
 from tensorops.sdk.transports.base import Endpoint, Info, Request
 
@@ -51,7 +52,7 @@ class _Exchange:
         return self._request("GET", path, None)
 
     def post(self, request: Request, *, awaited: bool) -> httpx.Request:
-        op, x = request.op, request.x
+        op, x = request.op, request.inputs[INPUT]
         query = parameters.write(op)
         if x.lod or x.dtype == dtypes.STRING:
             media_type, body = codecs.ARROW_STREAM, arrow.encode({"input": x})
@@ -59,7 +60,7 @@ class _Exchange:
             media_type, body = codecs.NPY, npy.encode({"input": x})
             if x.dtype == "bfloat16":
                 query["dtype"] = x.dtype
-        strings = any(spec.dtype == dtypes.STRING for spec in request.planned.values())
+        strings = any(spec.dtype == dtypes.STRING for spec in request.plan.outputs.values())
         self._headers["accept"] = codecs.ARROW_STREAM if strings else codecs.NPY
         self._headers["content-type"] = media_type
         self._headers["content-length"] = str(body.nbytes)

@@ -10,7 +10,6 @@ from tensorops.core.dtypes import Array
 from tensorops.core.ops import Fold, Stack, Unfold, Unstack
 from tensorops.core.ops.layout import around
 from tensorops.core.tensor import Outputs, Tensor, offsets_of
-from tensorops_server.backends.base import windows_are_a_view
 from tensorops_server.backends.cpu import pool
 from tensorops_server.backends.cpu.jit import (
     F32,
@@ -42,7 +41,7 @@ def unfold(op: Unfold, x: Tensor) -> Outputs:
     axis = op.axis % data.ndim
     if not planned.size:
         windows = np.empty(planned.shape, data.dtype)
-    elif windows_are_a_view(op, x):
+    elif op.is_view(x):
         # The reply is copied out of this view a block at a time, as it is sent.
         windows = _viewed(op, _padded(op, data, axis, x.dtype), axis).reshape(planned.shape)
     else:

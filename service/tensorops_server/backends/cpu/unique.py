@@ -8,8 +8,8 @@ import numpy as np
 from tensorops.core import dtypes
 from tensorops.core.dtypes import Array
 from tensorops.core.ops import Unique
+from tensorops.core.ops.unique import is_narrow
 from tensorops.core.tensor import Outputs, Tensor
-from tensorops_server.backends.base import is_narrow
 from tensorops_server.backends.cpu.grouping import histogram, records, rows, scalars
 from tensorops_server.backends.cpu.grouping.groups import Groups, Want, take
 from tensorops_server.backends.cpu.grouping.keys import keys_of

@@ -4,35 +4,33 @@ On the device, a tensor is held as signed integers of its elements' width, since
 most operations on wide unsigned types. `Tensor.dtype` says what the bits mean.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from tensorops.core import dtypes
 from tensorops.core.errors import UnavailableError
-from tensorops.core.ops import Fold, Hash, HashBucket, Op, Unfold, Unique, Unstack
+from tensorops.core.ops import Fold, Hash, HashBucket, Stack, Step, Unfold, Unique, Unstack
+from tensorops.core.ops.base import Stage
 from tensorops.core.tensor import Outputs, Spec, Tensor
-from tensorops_server.backends.base import (
-    Backend,
-    Implementation,
-    padded_bytes,
-    windows_are_a_view,
-)
+from tensorops_server.backends.base import Backend, implementations
 from tensorops_server.backends.cpu import CpuBackend
 from tensorops_server.backends.torch import hashing, layout, transfer, unique
 
-_OPS: dict[str, Implementation] = {
-    "unique": unique.unique,
-    "unstack": layout.unstack,
-    "stack": layout.stack,
-    "unfold": layout.unfold,
-    "fold": layout.fold,
-    "hash": hashing.hash_rows,
-    "hash_bucket": hashing.hash_bucket,
-}
+_OPS = implementations(
+    {
+        Unique: unique.unique,
+        Unstack: layout.unstack,
+        Stack: layout.stack,
+        Unfold: layout.unfold,
+        Fold: layout.fold,
+        Hash: hashing.hash_rows,
+        HashBucket: hashing.hash_bucket,
+    }
+)
 
 
 class TorchBackend(Backend):
@@ -47,13 +45,16 @@ class TorchBackend(Backend):
         if self._device.type == "cuda":
             self.memory = torch.cuda.get_device_properties(self._device).total_memory
 
-    def apply(self, op: Op[Any], x: Tensor) -> Outputs:
-        if x.dtype == dtypes.STRING or (
-            isinstance(op, Hash) and hashing.rows_are_too_long(x, self._device)
+    def apply(self, op: Step, *inputs: Tensor) -> Outputs:
+        if _stay_on_host(inputs) or (
+            isinstance(op, Hash) and hashing.rows_are_too_long(inputs[0], self._device)
         ):
-            return self._host.apply(op, self.to_host(x))
+            return self._host.apply(op, *map(self.to_host, inputs))
+        return _OPS[op.name](op, *map(self._to_device, inputs))
+
+    def _to_device(self, x: Tensor) -> Tensor:
         data = transfer.upload(x.data, self._device) if isinstance(x.data, np.ndarray) else x.data
-        return _OPS[op.name](op, Tensor(data.contiguous(), x.dtype, x.lod))
+        return replace(x, data=data.contiguous())
 
     def to_host(self, tensor: Tensor) -> Tensor:
         if not isinstance(tensor.data, torch.Tensor):
@@ -66,7 +67,7 @@ class TorchBackend(Backend):
         # CUDA loads a kernel, and Triton compiles one, when it is first used.
         for dtype in ("int32", "int64", "float16", "float32"):
             x = Tensor.from_numpy(np.arange(64, dtype=dtype).reshape(16, 4))
-            ops: list[Op[Any]] = [
+            ops: list[Step] = [
                 Unique(return_inverse=True, return_counts=True),
                 Unique(axis=0, sorted=False),
                 Unstack(axis=1),
@@ -92,17 +93,10 @@ class TorchBackend(Backend):
             torch.cuda.empty_cache()
             raise UnavailableError(f"{self.device} is out of memory") from None
 
-    def scratch(self, op: Op[Any], x: Spec, outputs: Mapping[str, Spec]) -> int:
-        if x.dtype == dtypes.STRING:
-            return self._host.scratch(op, x, outputs)
-        out = next(iter(outputs.values()))
-        if isinstance(op, Unique):
-            items = x.size if op.axis is None else max(x.size, x.shape[op.axis])
-            return (160 if op.per_sequence or op.axis is not None else 96) * items
-        if isinstance(op, Unfold):
-            return padded_bytes(op, x) if windows_are_a_view(op, x) else 64 * out.size
-        if isinstance(op, Fold):
-            return 4 * x.size + 2 * out.nbytes + 8 * out.size + 48 * op.length
-        if isinstance(op, Hash):
-            return 4 * x.nbytes + 16 * out.nbytes
-        return 32 * out.nbytes if isinstance(op, HashBucket) else 0
+    def scratch(self, stage: Stage) -> int:
+        scratch = stage.step.scratch(stage)
+        return scratch.cpu if _stay_on_host(stage.inputs) else scratch.torch
+
+
+def _stay_on_host(inputs: Sequence[Spec | Tensor]) -> bool:
+    return any(x.dtype == dtypes.STRING for x in inputs)

@@ -10,7 +10,6 @@ from tensorops.core.dtypes import Array
 from tensorops.core.ops import Fold, Stack, Unfold, Unstack
 from tensorops.core.ops.layout import around
 from tensorops.core.tensor import Outputs, Tensor, offsets_of
-from tensorops_server.backends.base import windows_are_a_view
 from tensorops_server.backends.torch import transfer
 
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -32,7 +31,7 @@ def unfold(op: Unfold, x: Tensor) -> Outputs:
     outer, length, inner = around(shape, op.axis % len(shape))
     data = x.data.reshape(outer, length, inner)
     filler = transfer.upload(op.filler(x.dtype), data.device)
-    if windows_are_a_view(op, x):
+    if op.is_view(x):
         if op.padding:
             before, after = (filler.expand(outer, n, inner) for n in (op.pad_before, op.pad_after))
             data = torch.cat([before, data, after], dim=1)

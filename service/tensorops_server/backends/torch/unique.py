@@ -7,8 +7,9 @@ import torch
 
 from tensorops.core import dtypes
 from tensorops.core.ops import Unique
+from tensorops.core.ops.unique import is_narrow
 from tensorops.core.tensor import Outputs, Tensor
-from tensorops_server.backends.base import INFINITY_BITS, is_narrow
+from tensorops_server.backends.base import INFINITY_BITS
 
 
 class _Groups(NamedTuple):

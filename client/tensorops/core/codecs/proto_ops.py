@@ -1,0 +1,102 @@
+"""Ops as the messages of tensorops.proto. A parameter converts by the type of its field."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from google.protobuf.message import Message
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from tensorops.core.errors import InvalidArgumentError
+from tensorops.core.ops import OPS, Op
+from tensorops.v1 import tensorops_pb2 as pb
+
+
+class Rpc(NamedTuple):
+    name: str
+    request: Any
+    response: Any
+
+
+RPCS = {
+    name: Rpc(rpc := kind.__name__, getattr(pb, f"{rpc}Request"), getattr(pb, f"{rpc}Response"))
+    for name, kind in OPS.items()
+}
+
+
+def output_field(response: Any, name: str) -> pb.Tensor:
+    """A response has a field for each output, or a map where the parameters decide the names."""
+    by_name = "outputs" in response.DESCRIPTOR.fields_by_name
+    field: pb.Tensor = response.outputs[name] if by_name else getattr(response, name)
+    return field
+
+
+def write_params(op: Op) -> dict[str, Any]:
+    """The fields of the op's Params message."""
+    return _write_params(op.name, op.given())
+
+
+def _write_params(op: str, given: Mapping[str, object]) -> dict[str, object]:
+    types = _MESSAGE_FIELDS[op]
+    return {
+        name: _CONVERSIONS[types[name]].write(value) if name in types else value
+        for name, value in given.items()
+    }
+
+
+def read_op(message: pb.Op) -> Op:
+    name = message.WhichOneof("op")
+    if name is None:
+        raise InvalidArgumentError("the header names no op that this server knows")
+    return OPS[name](**read_params(getattr(message, name)))
+
+
+def read_params(message: Message) -> dict[str, Any]:
+    for unknown in UnknownFieldSet(message):  # type: ignore[attr-defined]
+        raise InvalidArgumentError(f"unknown parameter: field {unknown.field_number}")
+    return {
+        field.name: _CONVERSIONS[kind.name].read(value) if (kind := field.message_type) else value
+        for field, value in message.ListFields()
+    }
+
+
+def _write_number(value: float) -> dict[str, float]:
+    integer = "signed_integer" if value < 0 else "unsigned_integer"
+    return {"real" if isinstance(value, float) else integer: value}
+
+
+def _read_number(number: pb.Number) -> object:
+    return getattr(number, number.WhichOneof("value") or "signed_integer")
+
+
+def _write_steps(steps: list[dict[str, Any]]) -> list[dict[str, object]]:
+    return [
+        {step["op"]: _write_params(step["op"], {k: v for k, v in step.items() if k != "op"})}
+        for step in steps
+    ]
+
+
+def _read_steps(steps: list[pb.Op]) -> list[dict[str, object]]:
+    names = [step.WhichOneof("op") for step in steps]
+    return [
+        {"op": name, **(read_params(getattr(step, name)) if name else {})}
+        for name, step in zip(names, steps, strict=True)
+    ]
+
+
+class _Conversion(NamedTuple):
+    """Between a parameter as `Op.given` has it and the whole of its field."""
+
+    write: Callable[[Any], object]
+    read: Callable[[Any], object]
+
+
+_CONVERSIONS = {
+    "Number": _Conversion(_write_number, _read_number),
+    "Op": _Conversion(_write_steps, _read_steps),
+}
+# By op, the message type of each parameter that has one.
+_MESSAGE_FIELDS: dict[str, dict[str, str]] = {
+    op.name: {each.name: each.message_type.name for each in params.fields if each.message_type}
+    for op in pb.Op.DESCRIPTOR.fields
+    if (params := op.message_type)
+}

@@ -1,0 +1,51 @@
+"""Checking a whole call from its inputs' shapes alone, before any of it runs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tensorops.core.errors import InvalidArgumentError, TensorOpsError
+from tensorops.core.ops.base import Chain, Op, Stage, Step
+from tensorops.core.tensor import Spec, Tensor
+
+
+@dataclass(slots=True)
+class Plan:
+    op: Op
+    chains: list[tuple[Chain, list[Stage]]]
+    outputs: dict[str, Spec]
+    """What the call returns, by name. Shapes that depend on the data are upper bounds."""
+
+
+def plan(op: Op, inputs: Mapping[str, Tensor]) -> Plan:
+    specs = {name: tensor.spec for name, tensor in inputs.items()}
+    planned = Plan(op, [], {})
+    for chain in op.chains(specs):
+        stages = _stages(chain, [specs[name] for name in chain.inputs])
+        planned.chains.append((chain, stages))
+        for name, spec in stages[-1].outputs.items():
+            planned.outputs[chain.output_name(name)] = spec
+    return planned
+
+
+def _stages(chain: Chain, inputs: Sequence[Spec]) -> list[Stage]:
+    stages: list[Stage] = []
+    for position, step in enumerate(chain.steps):
+        try:
+            _check_inputs(step, inputs)
+            outputs = step.plan(*inputs)
+            if len(outputs) > 1 and position < len(chain.steps) - 1:
+                raise InvalidArgumentError(
+                    f"it asks for {' and '.join(list(outputs)[1:])}, "
+                    "but only the last step's outputs are returned"
+                )
+        except TensorOpsError as error:
+            raise chain.blame(error, position) from None
+        stages.append(Stage(step, inputs, outputs))
+        inputs = list(outputs.values())
+    return stages
+
+
+def _check_inputs(step: Step, inputs: Sequence[Spec]) -> None:
+    if len(inputs) < 2 if step.takes_table else len(inputs) != 1:
+        takes = "two or more columns" if step.takes_table else "one column"
+        raise InvalidArgumentError(f"it takes {takes}, but is given {len(inputs)}")

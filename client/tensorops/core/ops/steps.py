@@ -1,0 +1,48 @@
+"""The list of all steps, and reading a chain of them."""
+
+from collections.abc import Sequence
+
+from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
+from tensorops.core.ops.base import Step
+from tensorops.core.ops.hashing import Hash, HashBucket
+from tensorops.core.ops.layout import Fold, Stack, Unfold, Unstack
+from tensorops.core.ops.unique import Unique
+
+MAX_STEPS = 16
+# "x-ref" names a schema of the OpenAPI document.
+STEPS_SCHEMA = {"type": "array", "items": {"x-ref": "Step"}, "minItems": 1, "maxItems": MAX_STEPS}
+
+_KINDS: tuple[type[Step], ...] = (Unique, Unstack, Stack, Unfold, Fold, Hash, HashBucket)
+STEPS = {kind.name: kind for kind in _KINDS}
+STEP_OUTPUTS = tuple(dict.fromkeys(name for kind in _KINDS for name in kind.outputs))
+
+
+def read_steps(steps: object) -> tuple[Step, ...]:
+    """Each step is a model, or what `write_steps` makes of one."""
+    if not isinstance(steps, list | tuple):
+        raise InvalidTypeError(f"steps={quoted(steps)} must be a list of ops")
+    if not 1 <= len(steps) <= MAX_STEPS:
+        raise InvalidArgumentError(f"steps has {len(steps)} ops, but must have 1 to {MAX_STEPS}")
+    checked: list[Step] = []
+    for step in steps:
+        try:
+            checked.append(_step(step))
+        except TensorOpsError as error:
+            raise error.within(f"steps[{len(checked)}]") from None
+    return tuple(checked)
+
+
+def write_steps(steps: Sequence[Step]) -> list[dict[str, object]]:
+    return [{"op": step.name, **step.given()} for step in steps]
+
+
+def _step(step: object) -> Step:
+    if isinstance(step, Step):
+        return step
+    if not isinstance(step, dict) or not all(isinstance(key, str) for key in step):
+        raise InvalidTypeError(f'{quoted(step)} must be an op, in JSON as {{"op": "hash"}}')
+    params = dict(step)
+    name = params.pop("op", None)
+    if not isinstance(name, str) or name not in STEPS:
+        raise InvalidArgumentError(f"op={quoted(name)} must be one of {', '.join(STEPS)}")
+    return STEPS[name](**params)
