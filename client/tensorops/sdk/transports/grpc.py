@@ -12,12 +12,10 @@ import grpc
 from google.rpc import error_details_pb2, status_pb2
 
 from tensorops.core import errors
-from tensorops.core.codecs import proto, proto_ops
-from tensorops.core.codecs.body import CHUNK_BYTES
+from tensorops.core.codecs import proto
 from tensorops.core.codecs.inbox import Inbox
-from tensorops.core.codecs.reading import Allowance
-from tensorops.core.ops import INPUT
 from tensorops.core.tensor import Outputs
+from tensorops.sdk.transports import grpc_messages
 from tensorops.sdk.transports.base import Endpoint, Info, Request
 from tensorops.v1 import tensorops_pb2 as pb
 from tensorops.v1.tensorops_pb2_grpc import TensorOpsStub
@@ -63,10 +61,10 @@ class GrpcTransport:
 
     def call(self, request: Request, timeout: float | None) -> Outputs:
         with self.translating():
-            if not _is_small(request):
+            if not grpc_messages.fits_one_message(request):
                 return self.read_stream(self.start_stream(request, timeout))
             rpc, message = self.unary(request)
-            return _unary_outputs(request, rpc(message, timeout, self._metadata))
+            return grpc_messages.read_unary(request, rpc(message, timeout, self._metadata))
 
     def info(self, timeout: float | None) -> Info:
         with self.translating():
@@ -78,9 +76,7 @@ class GrpcTransport:
 
     def unary(self, request: Request) -> tuple[Any, Any]:
         """The RPC to call, and its message."""
-        rpc, request_type, _ = proto_ops.RPCS[request.op.name]
-        message = request_type(params=proto_ops.write_params(request.op))
-        proto.write_tensor(request.inputs[INPUT], message.input)
+        rpc, message = grpc_messages.write_unary(request)
         return getattr(self._stub, rpc), message
 
     def start_stream(self, request: Request, timeout: float | None) -> Any:
@@ -96,12 +92,11 @@ class GrpcTransport:
                 self._endpoint.progress("receive", inbox.filled, size)
         finally:
             stream.cancel()
-        return proto.read_stream(headers, inbox.contents(), Allowance())
+        return grpc_messages.read_stream(headers, inbox.contents())
 
     def _parts(self, request: Request) -> Iterator[bytes]:
-        headers, body = proto.write_stream(request.inputs)
-        op = {request.op.name: proto_ops.write_params(request.op)}
-        yield pb.RunRequest(header={"op": op, "tensors": headers}).SerializeToString()
+        header, body = grpc_messages.write_stream(request)
+        yield header
         for chunk in self._endpoint.sending(body):
             yield proto.write_chunk(chunk)
 
@@ -130,10 +125,10 @@ class AsyncGrpcTransport:
 
     async def call(self, request: Request, timeout: float | None) -> Outputs:
         with self._blocking.translating():
-            if _is_small(request):
+            if grpc_messages.fits_one_message(request):
                 rpc, message = self._blocking.unary(request)
                 response = await _awaited(rpc.future(message, timeout, self._metadata))
-                return _unary_outputs(request, response)
+                return grpc_messages.read_unary(request, response)
             stream, reader = self._blocking.start_stream(request, timeout), ThreadPoolExecutor(1)
             try:
                 return await asyncio.wrap_future(reader.submit(self._blocking.read_stream, stream))
@@ -157,18 +152,6 @@ async def _awaited(rpc: Any) -> Any:
         return rpc.result()
     finally:
         rpc.cancel()
-
-
-def _is_small(request: Request) -> bool:
-    reply_bytes = sum(spec.nbytes for spec in request.plan.outputs.values())
-    return max(sum(x.spec.nbytes for x in request.inputs.values()), reply_bytes) <= CHUNK_BYTES // 2
-
-
-def _unary_outputs(request: Request, response: Any) -> Outputs:
-    return {
-        name: proto.read_tensor(proto_ops.output_field(response, name), Allowance())
-        for name in request.plan.outputs
-    }
 
 
 def _info(response: pb.InfoResponse) -> Info:

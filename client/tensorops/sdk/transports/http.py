@@ -7,19 +7,18 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
 import orjson
 
-from tensorops.core import codecs, dtypes, errors
-from tensorops.core.codecs import arrow, npy, parameters
+from tensorops.core import errors
 from tensorops.core.codecs.body import CHUNK_BYTES, Chunk
 from tensorops.core.codecs.inbox import Inbox
 from tensorops.core.dtypes import Bytes
-from tensorops.core.ops import INPUT
 from tensorops.core.tensor import Outputs
+from tensorops.sdk.transports import http_messages
 from tensorops.sdk.transports.base import Endpoint, Info, Request
 
 _CONNECTIONS = 64
@@ -52,19 +51,8 @@ class _Exchange:
         return self._request("GET", path, None)
 
     def post(self, request: Request, *, awaited: bool) -> httpx.Request:
-        op, x = request.op, request.inputs[INPUT]
-        query = parameters.write(op)
-        if x.lod or x.dtype == dtypes.STRING:
-            media_type, body = codecs.ARROW_STREAM, arrow.encode({"input": x})
-        else:
-            media_type, body = codecs.NPY, npy.encode({"input": x})
-            if x.dtype == "bfloat16":
-                query["dtype"] = x.dtype
-        strings = any(spec.dtype == dtypes.STRING for spec in request.plan.outputs.values())
-        self._headers["accept"] = codecs.ARROW_STREAM if strings else codecs.NPY
-        self._headers["content-type"] = media_type
-        self._headers["content-length"] = str(body.nbytes)
-        path = f"/v1/{op.name}?{urlencode(query)}"
+        path, headers, body = http_messages.write_request(request)
+        self._headers |= headers
         if (body.nbytes or 0) <= CHUNK_BYTES:
             return self._request("POST", path, body.read())
         # In chunks, since httpx takes quadratic time to send one large piece.
@@ -150,14 +138,6 @@ def _problem(response: httpx.Response, body: Bytes) -> errors.TensorOpsError:
     return error
 
 
-def _outputs(response: httpx.Response, body: Bytes) -> Outputs:
-    headers = response.headers
-    if headers["content-type"] == codecs.ARROW_STREAM:
-        return arrow.decode_reply(body)
-    names, dtype_names = headers["tensorops-outputs"], headers["tensorops-dtypes"]
-    return npy.decode_reply(body, names.split(","), dtype_names.split(","))
-
-
 def _options(endpoint: Endpoint) -> dict[str, Any]:
     """For httpx's transports. Its clients would add cookies and more, a quarter of a small call."""
     try:
@@ -180,7 +160,8 @@ class HttpTransport:
     def call(self, request: Request, timeout: float | None) -> Outputs:
         exchange = _Exchange(self._endpoint, timeout)
         with exchange.translating():
-            return _outputs(*self._send(exchange, exchange.post(request, awaited=False)))
+            response, body = self._send(exchange, exchange.post(request, awaited=False))
+            return http_messages.read_outputs(request, response.headers, body)
 
     def info(self, timeout: float | None) -> Info:
         exchange = _Exchange(self._endpoint, timeout)
@@ -212,7 +193,8 @@ class AsyncHttpTransport:
         exchange = _Exchange(self._endpoint, timeout)
         with exchange.translating():
             async with asyncio.timeout(timeout), self._slots:
-                return _outputs(*await self._send(exchange, exchange.post(request, awaited=True)))
+                response, body = await self._send(exchange, exchange.post(request, awaited=True))
+                return http_messages.read_outputs(request, response.headers, body)
 
     async def info(self, timeout: float | None) -> Info:
         exchange = _Exchange(self._endpoint, timeout)

@@ -1,0 +1,45 @@
+"""A call as gRPC messages, and its outputs out of those that come back."""
+
+from collections.abc import Sequence
+
+from google.protobuf.message import Message
+
+from tensorops.core.codecs import proto, proto_ops
+from tensorops.core.codecs.body import CHUNK_BYTES, Body
+from tensorops.core.codecs.reading import Allowance
+from tensorops.core.dtypes import Bytes
+from tensorops.core.ops import INPUT
+from tensorops.core.tensor import Outputs
+from tensorops.sdk.transports.base import Request
+from tensorops.v1 import tensorops_pb2 as pb
+
+
+def fits_one_message(request: Request) -> bool:
+    reply_bytes = sum(spec.nbytes for spec in request.plan.outputs.values())
+    return max(sum(x.spec.nbytes for x in request.inputs.values()), reply_bytes) <= CHUNK_BYTES // 2
+
+
+def write_unary(request: Request) -> tuple[str, Message]:
+    """The name of the RPC to call, and its message."""
+    rpc, request_type, _ = proto_ops.RPCS[request.op.name]
+    message = request_type(params=proto_ops.write_params(request.op))
+    proto.write_tensor(request.inputs[INPUT], message.input)
+    return rpc, message
+
+
+def read_unary(request: Request, response: Message) -> Outputs:
+    return {
+        name: proto.read_tensor(proto_ops.output_field(response, name), Allowance())
+        for name in request.plan.outputs
+    }
+
+
+def write_stream(request: Request) -> tuple[bytes, Body]:
+    """The first message of Run, and the bytes that follow it in chunks."""
+    headers, body = proto.write_stream(request.inputs)
+    op = {request.op.name: proto_ops.write_params(request.op)}
+    return pb.RunRequest(header={"op": op, "tensors": headers}).SerializeToString(), body
+
+
+def read_stream(headers: Sequence[pb.TensorHeader], data: Bytes) -> Outputs:
+    return proto.read_stream(headers, data, Allowance())
