@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
+from urllib.parse import quote
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
@@ -23,6 +25,8 @@ from tensorops_server.rest.exchange import Exchange, Handler, read_headers
 from tensorops_server.rest.problems import Rendered
 
 Renderer = Callable[..., Rendered]
+
+_ASSETS = "static-offline-docs"
 
 
 class Health(BaseModel):
@@ -44,9 +48,12 @@ class App:
             title="tensorops",
             version=__version__,
             description=openapi.DESCRIPTION,
+            # Every link is relative, so that all works behind a proxy that adds a prefix.
+            servers=[{"url": "."}],
+            static_url=f"/{_ASSETS}",
+            docs_url=None,
             redoc_url=None,
-            # Swagger UI would otherwise show a badge from the internet.
-            swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0},
+            redirect_slashes=False,
             exception_handlers={HTTPException: self._unrouted, TensorOpsError: self._failed},
         )
         self.calls: dict[str, tuple[str, Handler]] = {
@@ -67,6 +74,8 @@ class App:
             op, handler = self.calls[path]
             exchange = Exchange(self.engine, op, scope, receive, send)
             return await exchange.answer(handler, self._renderer(path))
+        if scope["method"] == "HEAD":  # uvicorn keeps its own scope, and leaves out the body.
+            scope = {**scope, "method": "GET"}
         headers = read_headers(scope)
 
         async def send_with_id(message: Message) -> None:
@@ -105,8 +114,13 @@ class App:
         if path in self.calls:
             error = InvalidArgumentError(f"{path} takes POST")
             return self._response(path, error, 405, {"allow": "POST"})
+        name = path.removesuffix("/").rpartition("/")[2]
+        if name and path.endswith("/"):
+            query = request.scope["query_string"].decode("latin-1")
+            return RedirectResponse(f"../{quote(name)}{'?' * bool(query)}{query}")
         error = InvalidArgumentError(f"{quoted(path)}: {failure.detail}; /docs lists the routes")
-        return self._response(path, error, failure.status_code, failure.headers)
+        allowed = {"allow": "GET, HEAD"} if failure.status_code == 405 else None
+        return self._response(path, error, failure.status_code, allowed)
 
     def _document(self) -> dict[str, Any]:
         if not self.api.openapi_schema:
@@ -123,6 +137,18 @@ def _add_routes(api: FastAPI, engine: Engine) -> None:
     @api.get("/", include_in_schema=False)
     async def home() -> RedirectResponse:
         return RedirectResponse("docs")
+
+    @api.get("/docs", include_in_schema=False)
+    async def docs() -> HTMLResponse:
+        return get_swagger_ui_html(
+            openapi_url="openapi.json",
+            title=api.title,
+            swagger_js_url=f"{_ASSETS}/swagger-ui-bundle.js",
+            swagger_css_url=f"{_ASSETS}/swagger-ui.css",
+            swagger_favicon_url=f"{_ASSETS}/favicon.png",
+            # Swagger UI would otherwise show a badge from the internet.
+            swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0},
+        )
 
     @api.get("/health/live", tags=["server"], responses=unavailable)
     async def live() -> Health:

@@ -24,7 +24,15 @@ _WHOLE_BYTES = 256 << 10
 
 
 def read_headers(scope: Scope) -> dict[str, str]:
-    return {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+    """The lines of a repeated header are one list, by RFC 9110. An exact repeat adds nothing."""
+    lines = scope["headers"]
+    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in lines}
+    if len(headers) == len(lines):
+        return headers
+    lists: dict[str, list[str]] = {name: [] for name in headers}
+    for name, value in dict.fromkeys(lines):
+        lists[name.decode("latin-1")].append(value.decode("latin-1"))
+    return {name: ", ".join(values) for name, values in lists.items()}
 
 
 class Exchange:

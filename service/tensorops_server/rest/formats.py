@@ -1,15 +1,20 @@
 """Which format a request has, and which its reply gets."""
 
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import lru_cache
 
 from tensorops.core import codecs
-from tensorops.core.errors import UnsupportedFormatError, quoted
+from tensorops.core.codecs.body import Body
+from tensorops.core.errors import TensorOpsError, TooLargeError, UnsupportedFormatError, quoted
 from tensorops_server.engine.refusals import NotAcceptableError
 
 CURL_DEFAULT = "application/x-www-form-urlencoded"
 # What HTTP clients send when their user has named no type.
 _UNNAMED = ("", CURL_DEFAULT, "application/octet-stream", "text/plain")
 KNOWN = ", ".join(codecs.MEDIA_TYPES)
+
+Choices = tuple[tuple[str, ...], ...]
+"""The formats that a caller accepts, best first, with those it likes equally together."""
 
 
 def of_request(content_type: str) -> str | None:
@@ -22,21 +27,25 @@ def of_request(content_type: str) -> str | None:
     raise UnsupportedFormatError(f"Content-Type {quoted(media_type)} is not one of {KNOWN}")
 
 
-def acceptable(accept: str) -> tuple[str, ...]:
-    """The formats that the caller likes best, by RFC 9110: the most specific range counts."""
+def acceptable(accept: str) -> Choices:
+    """By RFC 9110: a format has the weight of the most specific range that it falls in."""
     return _acceptable(accept[:1024])
 
 
 @lru_cache(maxsize=256)
-def _acceptable(accept: str) -> tuple[str, ...]:
-    weights = dict(map(_weighted, (accept.strip() or "*/*").lower().split(",")))
+def _acceptable(accept: str) -> Choices:
+    weights = dict(map(_weighted, (accept.strip(" ,") or "*/*").lower().split(",")))
     wildcard = weights.get("application/*", weights.get("*/*", 0.0))
     ranks = {kind: (weights.get(kind, wildcard), kind in weights) for kind in codecs.MEDIA_TYPES}
-    best = max(ranks.values())
-    if best[0] <= 0:
+    in_order = dict.fromkeys(kind for kind in (*weights, *ranks) if kind in ranks)
+    choices = tuple(
+        tuple(kind for kind in in_order if ranks[kind] == rank)
+        for rank in sorted(set(ranks.values()), reverse=True)
+        if rank[0] > 0
+    )
+    if not choices:
         raise NotAcceptableError(f"Accept {quoted(accept)} allows none of {KNOWN}")
-    listed = [kind for kind in weights if kind in ranks]
-    return tuple(kind for kind in dict.fromkeys([*listed, *ranks]) if ranks[kind] == best)
+    return choices
 
 
 def _weighted(item: str) -> tuple[str, float]:
@@ -48,6 +57,26 @@ def _weighted(item: str) -> tuple[str, float]:
     return kind, weight if weight > 0 else 0.0
 
 
-def of_reply(choices: tuple[str, ...], request_format: str, arrays: int) -> str:
+def of_reply(choices: Choices, request_format: str, arrays: int) -> Iterator[str]:
+    """The formats to try, in turn. Among equals, the request's own goes first."""
     default = codecs.NPZ if request_format == codecs.NPY and arrays > 1 else request_format
-    return default if default in choices else choices[0]
+    for equals in choices:
+        if default in equals:
+            yield default
+        yield from (kind for kind in equals if kind != default)
+
+
+async def first_that_holds(
+    candidates: Iterable[str], encode: Callable[[str], Awaitable[Body]]
+) -> tuple[str, Body]:
+    """The reply in the first format that can hold it, or else the first format's refusal."""
+    refusals: list[tuple[type[TensorOpsError], str]] = []
+    for media_type in candidates:
+        try:
+            return media_type, await encode(media_type)
+        except UnsupportedFormatError as error:
+            refusals.append((NotAcceptableError, str(error)))
+        except TooLargeError as error:
+            refusals.append((TooLargeError, str(error)))
+    kind, message = refusals[0]
+    raise kind(message)

@@ -16,7 +16,6 @@ from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import InvalidArgumentError, UnsupportedFormatError, quoted
 from tensorops.core.ops import INPUT, Op
 from tensorops.core.tensor import Inputs, split_lod
-from tensorops_server.engine.refusals import NotAcceptableError
 from tensorops_server.rest import formats
 from tensorops_server.rest.exchange import Exchange
 from tensorops_server.rest.problems import Headers
@@ -57,16 +56,16 @@ async def handle(kind: type[Op], exchange: Exchange) -> tuple[Headers, Body]:
 
     op, outputs = await call.run(decode)
     arrays = split_lod(outputs)
-    reply_format = formats.of_reply(choices, request_format, len(arrays))
+    reply_format, reply = await formats.first_that_holds(
+        formats.of_reply(choices, request_format, len(arrays)),
+        lambda media_type: call.encode(lambda: codecs.encode(media_type, op, outputs)),
+    )
     headers = [
         ("content-type", reply_format),
         ("tensorops-outputs", ",".join(arrays)),
         ("tensorops-dtypes", ",".join([array.dtype for array in arrays.values()])),
     ]
-    try:
-        return headers, await call.encode(lambda: codecs.encode(reply_format, op, outputs))
-    except UnsupportedFormatError as error:
-        raise NotAcceptableError(*error.args) from None
+    return headers, reply
 
 
 def _request_format(named: str | None, body: Bytes) -> str:

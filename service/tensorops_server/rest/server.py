@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import httptools
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn._types import ASGISendEvent
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from tensorops_server.rest.app import App
 from tensorops_server.settings import Settings
@@ -19,7 +21,11 @@ _IDLE_SECONDS = 75
 
 
 class _Protocol(HttpToolsProtocol):
-    """uvicorn would buffer a request's head without end, and wait for it for ever."""
+    """Mends uvicorn's HTTP, through names that it does not promise: pyproject.toml pins it.
+
+    uvicorn would buffer a request's head without end and wait for it for ever, lose the body of
+    a request that offers an upgrade, and answer HTTP/1.0 in chunks.
+    """
 
     _head_bytes: int | None = None
 
@@ -34,6 +40,8 @@ class _Protocol(HttpToolsProtocol):
         self.app_state["gone"].set()
 
     def on_message_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return
         super().on_message_complete()
         if not self.pipeline:  # A socket that is not being read does not show that it has closed.
             self.flow.resume_reading()
@@ -44,21 +52,65 @@ class _Protocol(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._head_bytes = None
+        if self.parser.should_upgrade():
+            return
         super().on_headers_complete()
+        if self.scope["http_version"] == "1.0":
+            _keep_to_http_1_0(self.cycle)
 
     def data_received(self, data: bytes) -> None:
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        try:
+            self._parse(data)
+        except httptools.HttpParserError:
+            self.send_400_response("This is not a valid HTTP/1 request.")
+            return
         if self._head_bytes is not None:
             self._head_bytes += len(data)
             if self._head_bytes > _MAX_HEAD_BYTES and not self.transport.is_closing():
                 self.send_400_response("The request's head is too large.")
         self._close_if_idle()
 
+    def _parse(self, data: bytes) -> None:
+        """Decline any upgrade, such as Java's and curl's `h2c`, as RFC 9110 allows.
+
+        The parser takes all that follows such a head for the new protocol. So a new parser is
+        given the head again without the offer, and then the rest.
+        """
+        rest = memoryview(data)
+        while True:
+            try:
+                return self.parser.feed_data(rest)
+            except httptools.HttpParserUpgrade as upgrade:
+                rest = rest[upgrade.args[0] :]
+            method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+            if method == b"CONNECT":
+                raise httptools.HttpParserInvalidMethodError
+            fields = [b"%b: %b\r\n" % field for field in self.headers if field[0] != b"upgrade"]
+            self.parser = httptools.HttpRequestParser(self)
+            self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn's.
+            self.parser.feed_data(
+                b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, b"".join(fields))
+            )
+
     def _close_if_idle(self) -> None:
         if self.cycle is None or self.cycle.response_complete:
             self.timeout_keep_alive_task = self.loop.call_later(
                 self.timeout_keep_alive, self.timeout_keep_alive_handler
             )
+
+
+def _keep_to_http_1_0(cycle: RequestResponseCycle) -> None:
+    """It has no interim replies and no chunks: a body of unknown length ends with the socket."""
+    send = cycle.send
+
+    async def send_unframed(message: ASGISendEvent) -> None:
+        if message["type"] == "http.response.body":
+            cycle.expected_content_length = len(message.get("body", b""))
+        await send(message)
+
+    cycle.waiting_for_100_continue = cycle.chunked_encoding = False
+    cycle.send = send_unframed  # type: ignore[method-assign]
 
 
 class HttpServer(uvicorn.Server):

@@ -1,0 +1,180 @@
+"""What RFC 9110 and 9112 promise to any HTTP client."""
+
+import io
+import json
+import re
+import socket
+import time
+from http.client import HTTPResponse
+from urllib.parse import urljoin
+
+import httpx
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from tensorops.core.codecs import ARROW_STREAM, JSON, NPY, NPZ
+from tests.support import formats
+from tests.support.proxy import under_prefix
+from tests.support.stalls import head, raw_http
+
+BODY = b'{"input": [9, 4, 9]}'
+H2C = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "AAMAAABk"}
+
+
+def reply(connection):
+    response = HTTPResponse(connection)
+    response.begin()
+    return response.status, response.read()
+
+
+def values(connection):
+    status, body = reply(connection)
+    assert status == 200, body
+    return json.loads(body)["values"]["data"]
+
+
+def until_closed(server, request):
+    with raw_http(server, request) as connection:
+        return connection.makefile("rb").read()
+
+
+@pytest.mark.parametrize("cut", [0, 30, -len(BODY), -5])
+def test_an_offer_to_upgrade_is_declined_and_its_body_kept(server, cut):
+    request = head("/v1/unique", len(BODY), **H2C) + BODY
+    with raw_http(server, b"") as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for _ in range(2):
+            connection.sendall(request[:cut])
+            time.sleep(0.01)
+            connection.sendall(request[cut:])
+            assert values(connection) == [4, 9]
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+@pytest.mark.parametrize("protocol", ["h2c", "websocket"])
+def test_a_large_body_follows_an_offer_to_upgrade(http, chunked, protocol):
+    body = formats.npy(np.arange(300_000) % 3)
+    headers = {**H2C, "upgrade": protocol, "accept": JSON}
+    response = http.post("/v1/unique", content=iter([body]) if chunked else body, headers=headers)
+    assert response.json()["values"]["data"] == [0, 1, 2]
+
+
+def test_pipelined_offers_to_upgrade_are_each_answered(server):
+    offer = head("/v1/unique", len(BODY), **H2C) + BODY
+    last = head("/v1/unique", len(BODY), **H2C | {"connection": "upgrade, close"}) + BODY
+    assert until_closed(server, offer * 3 + last).count(b'"data":[4,9]') == 4
+
+
+def test_an_offer_to_upgrade_may_wait_for_100_continue(server):
+    with raw_http(server, head("/v1/unique", len(BODY), expect="100-continue", **H2C)) as waiting:
+        assert waiting.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        waiting.sendall(BODY)
+        assert values(waiting) == [4, 9]
+
+
+def test_connect_is_refused(server):
+    target = f"127.0.0.1:{server.http_port}"
+    request = f"CONNECT {target} HTTP/1.1\r\nhost: {target}\r\n\r\n".encode()
+    assert until_closed(server, request).startswith(b"HTTP/1.1 400")
+
+
+@pytest.mark.parametrize("count", [3, 100_000])
+@pytest.mark.parametrize("accept", [JSON, NPY, ARROW_STREAM])
+def test_http_1_0_gets_no_chunks_and_no_interim_reply(server, accept, count):
+    body = formats.npy(np.arange(count))
+    request = head("/v1/unique", len(body), accept=accept, expect="100-continue")
+    received = until_closed(server, request.replace(b"HTTP/1.1", b"HTTP/1.0") + body)
+    headers, _, content = received.partition(b"\r\n\r\n")
+    assert headers.startswith(b"HTTP/1.1 200")
+    assert b"transfer-encoding" not in headers
+    read = {
+        JSON: lambda: json.loads(content)["values"]["data"],
+        NPY: lambda: np.load(io.BytesIO(content)).tolist(),
+        ARROW_STREAM: lambda: pa.ipc.open_stream(content).read_all()["values"][0].as_py(),
+    }
+    assert read[accept]() == list(range(count))
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["/health/ready", "/health/live", "/v1/info", "/docs", "/v2/models/hash", "/v1/hash", "/none"],
+)
+def test_head_is_get_without_the_body(server, http, path):
+    got, headed = http.get(path), http.head(path)
+    assert headed.status_code == got.status_code
+    for name in ("content-type", "content-length"):
+        assert headed.headers[name] == got.headers[name]
+    request = f"HEAD {path} HTTP/1.1\r\nhost: test\r\nconnection: close\r\n\r\n".encode()
+    assert until_closed(server, request).endswith(b"\r\n\r\n")
+
+
+def test_a_405_lists_head_beside_get(http):
+    response = http.post("/health/ready")
+    assert (response.status_code, response.headers["allow"]) == (405, "GET, HEAD")
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ([NPY, "text/csv"], NPY),
+        (["text/csv", NPY], NPY),
+        ([NPZ, f"{NPY};q=0.5"], NPZ),
+        ([f"{JSON};q=0", "*/*"], NPY),
+    ],
+)
+def test_accept_headers_are_one_list(http, lines, expected):
+    response = http.post("/v1/unique", content=BODY, headers=[("accept", each) for each in lines])
+    assert (response.status_code, response.headers["content-type"]) == (200, expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "lines", "status"),
+    [
+        ("content-type", [JSON, JSON], 200),
+        ("content-type", [NPY, JSON], 415),
+        ("content-encoding", ["gzip", "identity"], 415),
+        ("tensorops-timeout", ["60", "60"], 200),
+        ("tensorops-timeout", ["0", "60"], 400),
+    ],
+)
+def test_a_repeated_header_must_not_contradict_itself(http, name, lines, status):
+    response = http.post("/v1/unique", content=BODY, headers=[(name, each) for each in lines])
+    assert response.status_code == status
+
+
+@pytest.mark.parametrize(
+    ("accept", "expected"),
+    [
+        (f"{NPY}, {JSON};q=0.1", JSON),
+        (f"{NPY}, {NPZ};q=0.9, {JSON};q=0.1, {ARROW_STREAM};q=0.2", ARROW_STREAM),
+        (f"{NPZ}, */*", JSON),
+    ],
+)
+def test_a_choice_that_cannot_hold_the_reply_gives_way_to_the_next(http, accept, expected):
+    response = http.post("/v1/unique", json={"input": ["a\0"]}, headers={"accept": accept})
+    assert (response.status_code, response.headers["content-type"]) == (200, expected)
+
+
+def test_a_choice_that_makes_the_reply_too_large_gives_way_to_the_next(http):
+    texts = ["x" * 100_000, *map(str, range(20_000))]
+    headers = {"accept": f"{NPY}, {JSON};q=0.5"}
+    response = http.post("/v1/unique", json={"input": texts}, headers=headers)
+    assert response.json()["values"]["data"] == sorted(texts)
+
+
+def test_no_choice_that_holds_the_reply_is_a_406(http):
+    headers = {"accept": f"{NPY}, {NPZ};q=0.5"}
+    assert http.post("/v1/unique", json={"input": ["a\0"]}, headers=headers).status_code == 406
+
+
+@pytest.mark.parametrize("start", ["", "docs", "docs/"])
+def test_the_docs_page_works_behind_a_prefix(server, start):
+    with under_prefix(server, "/tensorops") as root:
+        page = httpx.get(root + start, follow_redirects=True)
+        assert str(page.url) == f"{root}docs"
+        links = re.findall(r"""(?:href=|src=|url: )["']([^"']+)""", page.text)
+        assert len(links) == 4
+        fetched = [httpx.get(urljoin(str(page.url), link)).raise_for_status() for link in links]
+        (base,) = fetched[-1].json()["servers"]
+        assert urljoin(str(fetched[-1].url), base["url"]) == root
