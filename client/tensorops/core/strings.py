@@ -1,4 +1,4 @@
-"""String tensors, held as offsets and UTF-8 bytes."""
+"""Tensors of text or other runs of bytes, held as offsets and those bytes."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from tensorops.core import dtypes
 from tensorops.core.dtypes import Array, Bytes
 from tensorops.core.errors import InvalidArgumentError
 
@@ -55,18 +56,28 @@ class Strings:
             raise InvalidArgumentError("a string is missing (null); a tensor cannot hold that")
         return cls.from_arrow(joined, array.shape)
 
-    def validate(self) -> Strings:
+    def validate(self, dtype: str = dtypes.STRING) -> Strings:
         """Check offsets and text that came from outside."""
         offsets = self.offsets
         if offsets[0] != 0 or offsets[-1] != self.text.size or (offsets[1:] < offsets[:-1]).any():
             raise InvalidArgumentError(
                 f"string offsets must rise from 0 to the size of the text, {self.text.size}"
             )
+        if dtype == dtypes.STRING and not self.is_utf8():
+            raise InvalidArgumentError("a string is not valid UTF-8")
+        if dtype == dtypes.UUID and (np.diff(offsets) != 16).any():
+            raise InvalidArgumentError("a UUID must have 16 bytes, also where it is null")
+        return self
+
+    def is_utf8(self) -> bool:
         try:
             self.to_arrow().validate(full=True)
         except pa.ArrowInvalid:
-            raise InvalidArgumentError("a string is not valid UTF-8") from None
-        return self
+            return False
+        return True
+
+    def reshape(self, shape: tuple[int, ...]) -> Strings:
+        return Strings(self.offsets, self.text, shape)
 
     @property
     def size(self) -> int:

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from tensorops.core import dtypes
 from tensorops.core.dtypes import Array, Bytes
-from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TooLargeError, quoted
+from tensorops.core.errors import (
+    InvalidArgumentError,
+    InvalidTypeError,
+    TensorOpsError,
+    TooLargeError,
+    quoted,
+)
 from tensorops.core.strings import Strings
 
 MAX_RANK = 32
@@ -22,6 +28,8 @@ MAX_EXTENT = 2**48
 Shape: TypeAlias = tuple[int, ...]
 Lod: TypeAlias = tuple[Array, ...]
 """Levels of int64 sequence lengths over axis 0, outermost first."""
+NullForm: TypeAlias = Literal["column", "literal", "masked"]
+"""How the caller gave its nulls, which is how a refusal speaks of them."""
 
 
 @dataclass(slots=True)
@@ -34,6 +42,10 @@ class Spec:
     text_bytes: int = 0
     exact: bool = True
     """False where `shape` and `lod` are upper bounds, because they depend on the data."""
+    has_nulls: bool = False
+    first_null: int = 0
+    """Its row-major position."""
+    null_form: NullForm = "column"
 
     @property
     def size(self) -> int:
@@ -41,11 +53,18 @@ class Spec:
 
     @property
     def nbytes(self) -> int:
-        width = 8 if self.dtype == dtypes.STRING else dtypes.NUMPY[self.dtype].itemsize
+        width = dtypes.NUMPY[dtypes.storage(self.dtype)].itemsize + self.has_nulls
         total = math.prod(self.shape) * width + self.text_bytes
         for level in self.lod:
             total += level.nbytes
         return total
+
+    def null_error(self, advice: str) -> TensorOpsError:
+        """The refusal of this tensor's nulls. `advice` names the rule that would take them."""
+        if self.null_form == "literal":
+            return InvalidTypeError(f"element {self.first_null} is null; {advice}")
+        what = "a masked element" if self.null_form == "masked" else "a null"
+        return InvalidArgumentError(f"the input has {what} at position {self.first_null}; {advice}")
 
 
 @dataclass(slots=True)
@@ -54,6 +73,12 @@ class Tensor:
     """A NumPy array or `Strings`; inside a backend, that backend's array."""
     dtype: str
     lod: Lod = ()
+    nulls: Array | None = None
+    """Row-major booleans of the tensor's shape, True at a null; None if there is no null.
+
+    The data under a null can be read, but may be any value.
+    """
+    null_form: NullForm = "column"
 
     @classmethod
     def from_numpy(cls, array: Array) -> Tensor:
@@ -62,6 +87,9 @@ class Tensor:
         if array.dtype.kind in "SUT":
             return cls(Strings.from_numpy(array), dtypes.STRING)
         name = dtypes.name_of(array.dtype)
+        if array.dtype.kind in "mM":
+            counts = np.require(array, dtypes.time_dtype(name), ["C", "A"]).view(np.int64)
+            return cls(counts, name).with_nulls(np.asarray(np.isnat(array)))
         if not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
             array = array.astype(dtypes.NUMPY[name], order="C")
         if name == "bool" and array.size and array.view(np.uint8).max() > 1:
@@ -72,13 +100,15 @@ class Tensor:
     def from_bytes(cls, data: Bytes, dtype: str, shape: Sequence[int]) -> Tensor:
         """View raw little-endian bytes. Strings are int64 offsets, then their text."""
         shape = check_shape(shape)
-        if dtypes.checked(dtype) != dtypes.STRING:
-            check_size(data.size, math.prod(shape) * dtypes.NUMPY[dtype].itemsize, dtype, shape)
-            return cls.from_numpy(data.view(dtypes.NUMPY[dtype]).reshape(shape))
+        dtype = dtypes.checked(dtype)
+        if not dtypes.is_strings(dtype):
+            stored = dtypes.NUMPY[dtypes.storage(dtype)]
+            check_size(data.size, math.prod(shape) * stored.itemsize, dtype, shape)
+            return cls(cls.from_numpy(data.view(stored).reshape(shape)).data, dtype)
         split = 8 * (math.prod(shape) + 1)
         check_size(min(data.size, split), split, "string offsets", shape)
         offsets = np.require(data[:split].view(np.int64), requirements="A")
-        return cls(Strings(offsets, data[split:], shape).validate(), dtype)
+        return cls(Strings(offsets, data[split:], shape).validate(dtype), dtype)
 
     @property
     def shape(self) -> Shape:
@@ -86,14 +116,28 @@ class Tensor:
 
     @property
     def spec(self) -> Spec:
-        text_bytes = self.data.text.size if self.dtype == dtypes.STRING else 0
-        return Spec(self.dtype, tuple(self.data.shape), self.lod, text_bytes)
+        text_bytes = self.data.text.size if type(self.data) is Strings else 0
+        spec = Spec(self.dtype, tuple(self.data.shape), self.lod, text_bytes)
+        if self.nulls is not None:
+            spec.has_nulls, spec.null_form = True, self.null_form
+            spec.first_null = int(self.nulls.argmax())
+        return spec
 
     def reshape(self, shape: Shape) -> Tensor:
         """The same dense elements in another shape."""
-        if self.dtype == dtypes.STRING:
-            return Tensor(Strings(self.data.offsets, self.data.text, shape), self.dtype)
-        return Tensor(self.data.reshape(shape), self.dtype)
+        nulls = None if self.nulls is None else self.nulls.reshape(shape)
+        return Tensor(self.data.reshape(shape), self.dtype, (), nulls, self.null_form)
+
+    def with_data(self, data: Any, dtype: str | None = None) -> Tensor:
+        """Other data of the same shape, with this tensor's lod and nulls."""
+        return Tensor(data, dtype or self.dtype, self.lod, self.nulls, self.null_form)
+
+    def with_nulls(self, nulls: Array | None, form: NullForm = "column") -> Tensor:
+        """This tensor with nulls wherever `nulls` is true, beside those that it has."""
+        if nulls is None or not nulls.any():
+            return self
+        nulls = np.require(nulls if self.nulls is None else nulls | self.nulls, bool, "C")
+        return Tensor(self.data, self.dtype, self.lod, nulls, form)
 
     def with_lod(self, levels: Sequence[Array]) -> Tensor:
         """This tensor with levels that came from outside, once they are checked."""
@@ -120,7 +164,7 @@ class Tensor:
                 )
             size = level.size
         lod = tuple(np.require(level, np.int64, ["C", "A"]) for level in levels)
-        return Tensor(self.data, self.dtype, lod)
+        return Tensor(self.data, self.dtype, lod, self.nulls, self.null_form)
 
 
 Inputs: TypeAlias = Mapping[str, Tensor]
@@ -158,7 +202,7 @@ def split_lod(tensors: Mapping[str, Tensor]) -> Outputs:
     """For formats with no place for `lod`: its levels become tensors `<name>.lod0`, ..."""
     flat = {}
     for name, tensor in tensors.items():
-        flat[name] = Tensor(tensor.data, tensor.dtype) if tensor.lod else tensor
+        flat[name] = replace(tensor, lod=()) if tensor.lod else tensor
         for depth, level in enumerate(tensor.lod):
             flat[f"{name}.lod{depth}"] = Tensor(level, "int64")
     return flat
@@ -171,8 +215,9 @@ def join_lod(flat: Mapping[str, Tensor]) -> Outputs:
     for name in [name for name in flat if not is_level(name)]:
         levels: list[Array] = []
         while (level := rest.pop(f"{name}.lod{len(levels)}", None)) is not None:
-            if level.dtype == dtypes.STRING:
-                raise InvalidTypeError(f"lod[{len(levels)}] must hold integers, not strings")
+            if level.dtype not in dtypes.NUMERIC or level.nulls is not None:
+                found = "nulls" if level.nulls is not None else f"{level.dtype}s"
+                raise InvalidTypeError(f"lod[{len(levels)}] must hold integers, not {found}")
             levels.append(level.data)
         tensors[name] = rest.pop(name).with_lod(levels)
     if rest:

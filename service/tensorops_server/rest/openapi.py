@@ -21,7 +21,7 @@ DESCRIPTION = (
 
 _READ_OPTIONS: dict[str, Schema] = {
     "dtype": {
-        "enum": list(dtypes.ALL),
+        "enum": list(dtypes.PLAIN),
         "description": "What the input's bits are, for bfloat16 in .npy or Arrow. Never converts.",
     },
     "column": {"description": "The Arrow column to read, if there are several."},
@@ -67,7 +67,7 @@ def _schemas() -> Schema:
     lengths = {"type": "array", "items": {"type": "integer", "minimum": 0}}
     element = {"type": ["number", "boolean", "string"]}
     tensor = {
-        "dtype": {"type": "string", "enum": list(dtypes.ALL)},
+        "dtype": {"type": "string", "enum": list(dtypes.PLAIN)},
         "shape": lengths | {"maxItems": MAX_RANK},
         "data": {
             "description": 'Flat or nested. Non-finite floats are "NaN", "Infinity", "-Infinity".',

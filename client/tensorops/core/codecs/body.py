@@ -49,7 +49,7 @@ class Body:
     @classmethod
     def of_tensor(cls, tensor: Tensor) -> Body:
         """The raw bytes that `Tensor.from_bytes` reads."""
-        if tensor.dtype != dtypes.STRING:
+        if not dtypes.is_strings(tensor.dtype):
             return cls.of_array(tensor.data)
         return cls.join([cls.of_array(tensor.data.offsets), cls.of_array(tensor.data.text)])
 

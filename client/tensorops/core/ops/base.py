@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
+from tensorops.core import dtypes
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError
 from tensorops.core.ops.parameters import Parameters
 from tensorops.core.tensor import Spec
@@ -134,7 +135,8 @@ class Chain:
 
 
 def require_dtype(x: Spec, allowed: Sequence[str]) -> None:
-    if x.dtype not in allowed:
+    """`allowed` names kinds: "timestamp" stands for every unit and zone."""
+    if x.dtype not in allowed and dtypes.kind(x.dtype) not in allowed:
         raise InvalidTypeError(f"the input is {x.dtype}, but must be one of {', '.join(allowed)}")
 
 

@@ -49,3 +49,6 @@ def _check_inputs(step: Step, inputs: Sequence[Spec]) -> None:
     if len(inputs) < 2 if step.takes_table else len(inputs) != 1:
         takes = "two or more columns" if step.takes_table else "one column"
         raise InvalidArgumentError(f"it takes {takes}, but is given {len(inputs)}")
+    for x in inputs:
+        if x.has_nulls and (advice := step.null_advice) is not None:
+            raise x.null_error(advice)

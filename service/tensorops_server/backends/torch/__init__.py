@@ -59,7 +59,7 @@ class TorchBackend(Backend):
     def to_host(self, tensor: Tensor) -> Tensor:
         if not isinstance(tensor.data, torch.Tensor):
             return tensor
-        array = transfer.download(tensor.data).view(dtypes.NUMPY[tensor.dtype])
+        array = transfer.download(tensor.data).view(dtypes.NUMPY[dtypes.storage(tensor.dtype)])
         return Tensor(array, tensor.dtype, tensor.lod)
 
     def warm(self) -> None:
@@ -99,4 +99,4 @@ class TorchBackend(Backend):
 
 
 def _stay_on_host(inputs: Sequence[Spec | Tensor]) -> bool:
-    return any(x.dtype == dtypes.STRING for x in inputs)
+    return any(dtypes.is_strings(x.dtype) for x in inputs)
