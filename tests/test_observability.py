@@ -89,7 +89,7 @@ def test_logs_are_json_and_traces_follow_the_standard_variables():
     assert [(span.name, span.trace_id.hex()) for span in spans[:2]] == [
         ("tensorops.hash", TRACE)
     ] * 2
-    assert [span.status.code for span in spans] == [0, 2, 2]
+    assert [span.status.code for span in spans] == [0, 0, 0]
     assert [line["message"] for line in lines] == ["starting", "ready", "call", "call"]
     assert (lines[2]["request_id"], lines[2]["code"]) == (
         failed["x-request-id"],

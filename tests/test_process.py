@@ -76,6 +76,7 @@ def test_workers_share_both_ports_and_their_metrics(workers, transport):
 
 def test_a_dead_worker_is_replaced(workers):
     victim, survivor = served_by(workers, "rest")
+    assert workers.metric("worker_restarts_total") == 0
     counted = len(workers.events("call"))
     eventually(lambda: workers.metric("calls_total") == counted)
     os.kill(victim, signal.SIGKILL)
@@ -84,6 +85,7 @@ def test_a_dead_worker_is_replaced(workers):
     eventually(lambda: len(served_by(workers, "grpc", calls=8) - {victim}) == 2, 60)
     assert workers.metric("budget_bytes") == 2**31
     assert workers.metric("calls_total") > counted
+    assert {workers.metric("worker_restarts_total") for _ in range(8)} == {1}
 
 
 def test_workers_do_not_outlive_a_killed_parent():

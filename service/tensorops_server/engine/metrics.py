@@ -5,6 +5,7 @@ import os
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from prometheus_client import (
     CollectorRegistry,
@@ -18,6 +19,20 @@ from prometheus_client import (
 FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 STAGES = ("queue", "decode", "compute", "encode")
 _BUCKETS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30)
+
+
+class Usage(NamedTuple):
+    seconds: float
+    stages: Mapping[str, float]
+    received: int
+    sent: int
+
+
+def worker_restarts(registry: CollectorRegistry | None = None) -> Counter:
+    """With no registry it counts in the folder that the workers share."""
+    return Counter(
+        "tensorops_worker_restarts", "Workers that replaced a dead one.", registry=registry
+    )
 
 
 class Metrics:
@@ -42,6 +57,19 @@ class Metrics:
         self._errors = Counter(
             "tensorops_errors", "Calls that failed.", ["op", "transport", "code"], registry=own
         )
+        self._received = Counter(
+            "tensorops_received_bytes", "Bytes of requests.", ["op", "transport"], registry=own
+        )
+        self._sent = Counter(
+            "tensorops_sent_bytes", "Bytes of results.", ["op", "transport"], registry=own
+        )
+        self._seconds = Histogram(
+            "tensorops_call_seconds",
+            "The time of a successful call, with its upload and its reply.",
+            ["op", "transport"],
+            registry=own,
+            buckets=_BUCKETS,
+        )
         self._stages = Histogram(
             "tensorops_stage_seconds",
             "The time that a successful call spent in each stage.",
@@ -49,27 +77,29 @@ class Metrics:
             registry=own,
             buckets=_BUCKETS,
         )
-        self._pending: defaultdict[tuple[str, str, str], list[Mapping[str, float]]] = defaultdict(
-            list
-        )
+        self._pending: defaultdict[tuple[str, str, str], list[Usage]] = defaultdict(list)
+        worker_restarts(own)
 
-    def record(self, op: str, transport: str, code: str, seconds: Mapping[str, float]) -> None:
+    def record(self, op: str, transport: str, code: str, usage: Usage) -> None:
         """Only noted: updating the library's metrics call by call takes a fifth of a small call."""
-        self._pending[op, transport, code].append(seconds)
+        self._pending[op, transport, code].append(usage)
 
     def flush(self) -> None:
         while self._pending:
             (op, transport, code), calls = self._pending.popitem()
             self._calls.labels(op, transport).inc(len(calls))
+            self._received.labels(op, transport).inc(sum([call.received for call in calls]))
+            self._sent.labels(op, transport).inc(sum([call.sent for call in calls]))
             if code != "ok":
                 self._errors.labels(op, transport, code).inc(len(calls))
                 continue
+            _observe_all(self._seconds.labels(op, transport), [call.seconds for call in calls])
             for stage in STAGES:
-                _observe_all(self._stages.labels(op, stage), [call[stage] for call in calls])
+                _observe_all(self._stages.labels(op, stage), [call.stages[stage] for call in calls])
 
 
 def _observe_all(histogram: Histogram, amounts: list[float]) -> None:
-    """`observe` for many amounts at once, which the library has no public way to do."""
+    """`observe` for many amounts at once, through private names: pyproject.toml pins them."""
     amounts.sort()
     below = 0
     for bound, bucket in zip((*_BUCKETS, math.inf), histogram._buckets, strict=True):

@@ -7,17 +7,21 @@ import traceback
 from asyncio import CancelledError
 from collections.abc import Mapping
 from time import perf_counter
-from typing import Any
 
 from tensorops.core.errors import InternalError, TensorOpsError, UnavailableError
+from tensorops.core.ops.plan import Plan
+from tensorops.core.tensor import Spec
+from tensorops_server.engine import outline
 from tensorops_server.engine.engine import Engine
-from tensorops_server.engine.metrics import STAGES
+from tensorops_server.engine.metrics import STAGES, Usage
+from tensorops_server.engine.tracing import Facts
 from tensorops_server.engine.waiting import CallerGone
 
 log = logging.getLogger(__name__)
 
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._:=-]{1,128}")
 _TIMING = ", ".join(f"{stage};dur=%.3f" for stage in STAGES)
+_MAX_DETAIL = 2000
 
 
 def request_id(headers: Mapping[str, str]) -> str:
@@ -31,6 +35,12 @@ class Report:
         self.op = op
         self.request_id = request_id(headers)
         self.seconds = dict.fromkeys(STAGES, 0.0)
+        self.received = self.sent = 0
+        """Bytes of the request, and of a successful reply, without headers."""
+        self.reserved = 0
+        """The most memory that the call had reserved."""
+        self.plan: Plan | None = None
+        self.outputs: Mapping[str, Spec] = {}
         self._engine = engine
         self._transport = transport
         self._headers = headers
@@ -44,23 +54,28 @@ class Report:
         """Record the outcome, and give the error that the caller is to see."""
         error = self._public(exception) if exception else None
         code = error.code if error else "cancelled" if exception else "ok"
-        self._engine.metrics.record(self.op, self._transport, code, self.seconds)
+        elapsed = perf_counter() - self._start
+        usage = Usage(elapsed, self.seconds, self.received, self.sent)
+        self._engine.metrics.record(self.op, self._transport, code, usage)
         self._engine.schedule_metrics()
         level = (
             logging.ERROR if code == "internal" else logging.INFO if exception else logging.DEBUG
         )
         if self._engine.tracing or log.isEnabledFor(level):
-            elapsed, facts = perf_counter() - self._start, self._facts(code)
+            facts = self._facts(code)
             if self._engine.tracing:
                 self._engine.tracing.record(self._headers, elapsed, facts)
             facts["ms"] = round(1000 * elapsed, 3)
             if error:
-                facts["detail"] = str(error)
+                facts["detail"] = (
+                    str(error)[:_MAX_DETAIL].encode(errors="backslashreplace").decode()
+                )
             if exception and code == "internal":
                 # Not its message, which may quote the tensor.
                 facts["exception"] = type(exception).__name__
                 facts["traceback"] = "".join(traceback.format_tb(exception.__traceback__))
             log.log(level, "call", extra=facts)
+        self.plan, self.outputs = None, {}  # A spec holds its lod, which may be a view of the body.
         while exception:  # Their frames would keep the call's tensors until a garbage collection.
             traceback.clear_frames(exception.__traceback__)
             exception = exception.__context__
@@ -78,7 +93,16 @@ class Report:
             error = InternalError(f"the server failed; its log has request id {self.request_id}")
         return error.within(self.op)
 
-    def _facts(self, code: str) -> dict[str, Any]:
-        facts = {"op": self.op, "transport": self._transport, "code": code}
-        stages = {f"{stage}_ms": round(1000 * spent, 3) for stage, spent in self.seconds.items()}
-        return {**facts, "request_id": self.request_id, **stages}
+    def _facts(self, code: str) -> Facts:
+        return {
+            "op": self.op,
+            "transport": self._transport,
+            "code": code,
+            "request_id": self.request_id,
+            **(outline.of_plan(self.plan) if self.plan else {}),
+            **({"outputs": outline.of_tensors(self.outputs)} if self.outputs else {}),
+            "received_bytes": self.received,
+            "sent_bytes": self.sent,
+            "reserved_bytes": self.reserved,
+            **{f"{stage}_ms": round(1000 * spent, 3) for stage, spent in self.seconds.items()},
+        }

@@ -2,11 +2,15 @@
 
 import os
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
 from tensorops import __version__
 from tensorops.core.errors import InvalidArgumentError, quoted
+
+Facts = dict[str, str | int | float | list[str]]
+
+# What REST answers with a 5xx: OpenTelemetry's conventions keep a server span's error for those.
+_SERVER_FAULTS = ("unavailable", "deadline_exceeded", "internal")
 
 
 def _variable(*names: str) -> str:
@@ -36,7 +40,7 @@ class Tracing:
         from opentelemetry.sdk.resources import OTELResourceDetector, Resource
         from opentelemetry.sdk.trace import TracerProvider, export
 
-        exporters: dict[str, Any] = {
+        exporters: dict[str, Callable[[], export.SpanExporter]] = {
             "console": export.ConsoleSpanExporter,
             "grpc": over_grpc.OTLPSpanExporter,
             "http/protobuf": over_http.OTLPSpanExporter,
@@ -46,7 +50,7 @@ class Tracing:
         self._provider.add_span_processor(export.BatchSpanProcessor(exporters[exporter]()))
         self._tracer = self._provider.get_tracer("tensorops")
 
-    def record(self, headers: Mapping[str, str], seconds: float, facts: Mapping[str, Any]) -> None:
+    def record(self, headers: Mapping[str, str], seconds: float, facts: Facts) -> None:
         """A call that has just ended, as a child of the span that its headers name."""
         from opentelemetry import propagate, trace
 
@@ -57,8 +61,8 @@ class Tracing:
             {f"tensorops.{name}": value for name, value in facts.items()},
             start_time=time.time_ns() - int(seconds * 1e9),
         )
-        if facts["code"] != "ok":
-            span.set_status(trace.StatusCode.ERROR, facts["code"])
+        if facts["code"] in _SERVER_FAULTS:
+            span.set_status(trace.StatusCode.ERROR, str(facts["code"]))
         span.end()
 
     def close(self) -> None:

@@ -13,7 +13,7 @@ from prometheus_client import multiprocess
 
 from tensorops.core.errors import InternalError, InvalidArgumentError
 from tensorops_server import children
-from tensorops_server.engine.metrics import FOLDER_VARIABLE
+from tensorops_server.engine.metrics import FOLDER_VARIABLE, worker_restarts
 from tensorops_server.process import logs
 from tensorops_server.settings import Settings
 
@@ -35,8 +35,10 @@ def run(settings: Settings, ready: Callable[[], None]) -> None:
         _Supervisor(settings).run(ready)
 
 
-def _work(settings: Settings, index: int, reports: Connection) -> None:
+def _work(settings: Settings, index: int, reports: Connection, replaces: bool) -> None:
     children.die_with_parent()
+    if replaces:  # The supervisor cannot count it: it imported the library before it had a folder.
+        worker_restarts().inc()
     logs.configure(settings.log_level)
     from tensorops_server.process import worker
 
@@ -72,7 +74,7 @@ class _Supervisor:
             self._stop()
 
     def _start(self, index: int) -> None:
-        arguments = (self._settings, index, self._reporter)
+        arguments = (self._settings, index, self._reporter, index in self._workers)
         self._workers[index] = children.CONTEXT.Process(target=_work, args=arguments)
         self._workers[index].start()
         log.info("worker started", extra={"worker": index, "worker_pid": self._workers[index].pid})
