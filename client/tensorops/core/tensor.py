@@ -43,6 +43,8 @@ class Spec:
     exact: bool = True
     """False where `shape` and `lod` are upper bounds, because they depend on the data."""
     has_nulls: bool = False
+    only_nulls: bool = False
+    """Whether every element is null, in which case the dtype may be int64 for want of a value."""
     first_null: int = 0
     """Its row-major position."""
     null_form: NullForm = "column"
@@ -121,6 +123,7 @@ class Tensor:
         if self.nulls is not None:
             spec.has_nulls, spec.null_form = True, self.null_form
             spec.first_null = int(self.nulls.argmax())
+            spec.only_nulls = not spec.first_null and bool(self.nulls.all())
         return spec
 
     def reshape(self, shape: Shape) -> Tensor:

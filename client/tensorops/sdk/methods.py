@@ -53,6 +53,7 @@ class Methods:
         consecutive: bool = False,
         index_dtype: Literal["int32", "int64"] = "int64",
         per_sequence: bool = False,
+        skip_nulls: bool = False,
         **spellings: int | None,
     ) -> Any:
         """The distinct elements of `x`, or with `axis` its distinct slices.
@@ -60,7 +61,8 @@ class Methods:
         The result has `values`, and as asked `inverse`, `counts` and `indices`; it unpacks in
         that order. `sorted=False` gives the order of first appearance. Each NaN is a value of its
         own unless `equal_nan`. `consecutive` merges neighbours only, and `per_sequence` works
-        inside each sequence of a `Ragged`.
+        inside each sequence of a `Ragged`. With `skip_nulls` a null is no value, and its `inverse`
+        is -1.
         """
         return self._call(
             Unique,
@@ -74,6 +76,7 @@ class Methods:
             consecutive=consecutive,
             index_dtype=index_dtype,
             per_sequence=per_sequence,
+            skip_nulls=skip_nulls,
             **spellings,
         )
 

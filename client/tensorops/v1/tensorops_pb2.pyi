@@ -7,18 +7,20 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Tensor(_message.Message):
-    __slots__ = ("dtype", "shape", "data", "lod", "arrow")
+    __slots__ = ("dtype", "shape", "data", "lod", "arrow", "nulls")
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     LOD_FIELD_NUMBER: _ClassVar[int]
     ARROW_FIELD_NUMBER: _ClassVar[int]
+    NULLS_FIELD_NUMBER: _ClassVar[int]
     dtype: str
     shape: _containers.RepeatedScalarFieldContainer[int]
     data: bytes
     lod: _containers.RepeatedCompositeFieldContainer[Level]
     arrow: Arrow
-    def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., lod: _Optional[_Iterable[_Union[Level, _Mapping]]] = ..., arrow: _Optional[_Union[Arrow, _Mapping]] = ...) -> None: ...
+    nulls: bytes
+    def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., lod: _Optional[_Iterable[_Union[Level, _Mapping]]] = ..., arrow: _Optional[_Union[Arrow, _Mapping]] = ..., nulls: _Optional[bytes] = ...) -> None: ...
 
 class Level(_message.Message):
     __slots__ = ("lengths",)
@@ -35,7 +37,7 @@ class Arrow(_message.Message):
     def __init__(self, column: _Optional[str] = ..., lists: _Optional[str] = ...) -> None: ...
 
 class UniqueParams(_message.Message):
-    __slots__ = ("sorted", "return_inverse", "return_counts", "return_index", "axis", "equal_nan", "consecutive", "index_dtype", "per_sequence")
+    __slots__ = ("sorted", "return_inverse", "return_counts", "return_index", "axis", "equal_nan", "consecutive", "index_dtype", "per_sequence", "skip_nulls")
     SORTED_FIELD_NUMBER: _ClassVar[int]
     RETURN_INVERSE_FIELD_NUMBER: _ClassVar[int]
     RETURN_COUNTS_FIELD_NUMBER: _ClassVar[int]
@@ -45,6 +47,7 @@ class UniqueParams(_message.Message):
     CONSECUTIVE_FIELD_NUMBER: _ClassVar[int]
     INDEX_DTYPE_FIELD_NUMBER: _ClassVar[int]
     PER_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    SKIP_NULLS_FIELD_NUMBER: _ClassVar[int]
     sorted: bool
     return_inverse: bool
     return_counts: bool
@@ -54,7 +57,8 @@ class UniqueParams(_message.Message):
     consecutive: bool
     index_dtype: str
     per_sequence: bool
-    def __init__(self, sorted: bool = ..., return_inverse: bool = ..., return_counts: bool = ..., return_index: bool = ..., axis: _Optional[int] = ..., equal_nan: bool = ..., consecutive: bool = ..., index_dtype: _Optional[str] = ..., per_sequence: bool = ...) -> None: ...
+    skip_nulls: bool
+    def __init__(self, sorted: bool = ..., return_inverse: bool = ..., return_counts: bool = ..., return_index: bool = ..., axis: _Optional[int] = ..., equal_nan: bool = ..., consecutive: bool = ..., index_dtype: _Optional[str] = ..., per_sequence: bool = ..., skip_nulls: bool = ...) -> None: ...
 
 class UnstackParams(_message.Message):
     __slots__ = ("axis", "num")

@@ -11,10 +11,10 @@ from tensorops.core.dtypes import Array
 from tensorops.core.errors import InvalidArgumentError, TooLargeError
 from tensorops.core.ops.base import Scratch, Stage, Step, require_dtype, resolve_axis
 from tensorops.core.ops.parameters import Axis, Flag
-from tensorops.core.tensor import Lod, Outputs, Spec, Tensor
+from tensorops.core.tensor import Lod, Outputs, Spec, Tensor, offsets_of
 
 MAX_ELEMENTS = 2**31 - 1
-_TAKES = (*dtypes.REAL, dtypes.STRING)
+_TAKES = (*dtypes.REAL, dtypes.STRING, dtypes.BYTES, dtypes.UUID, *dtypes.TEMPORAL)
 
 
 def _dtype_name(value: Any) -> Any:
@@ -25,7 +25,7 @@ def _dtype_name(value: Any) -> Any:
 
 def is_narrow(dtype: str) -> bool:
     """Whether a histogram can hold a bin for every value."""
-    return dtype != dtypes.STRING and dtypes.NUMPY[dtype].itemsize <= 2
+    return dtype in dtypes.NUMPY and dtypes.NUMPY[dtype].itemsize <= 2
 
 
 class Unique(Step):
@@ -55,6 +55,12 @@ class Unique(Step):
     """The dtype of `inverse`, `counts` and `indices`."""
     per_sequence: Flag = False
     """Work inside each innermost sequence of a ragged input."""
+    skip_nulls: Flag = False
+    """A null is no value, and its `inverse` is -1. So is a slice that holds one."""
+
+    @property
+    def null_advice(self) -> str | None:
+        return None if self.skip_nulls else "set skip_nulls to leave nulls out"
 
     def plan(self, x: Spec) -> dict[str, Spec]:
         require_dtype(x, _TAKES)
@@ -86,10 +92,12 @@ class Unique(Step):
         x = stage.x
         items = x.size if self.axis is None else x.shape[self.axis]
         in_pairs = self.per_sequence or self.axis is not None
-        return Scratch(self._cpu_scratch(x, items), (160 if in_pairs else 96) * max(x.size, items))
+        cpu, torch = self._cpu_scratch(x, items), (160 if in_pairs else 96) * max(x.size, items)
+        without_nulls = (x.nbytes + 32 * x.size) * x.has_nulls
+        return Scratch(cpu + without_nulls, torch + without_nulls)
 
     def _cpu_scratch(self, x: Spec, items: int) -> int:
-        if x.dtype == dtypes.STRING:
+        if dtypes.is_strings(x.dtype):
             in_pairs = self.per_sequence or self.axis is not None
             return 2 * x.text_bytes + 96 * x.size + 96 * items * in_pairs
         if self.axis is not None:
@@ -111,13 +119,27 @@ class Unique(Step):
     def _possible(self, dtype: str) -> int:
         """How many values the dtype alone allows."""
         repeats = self.consecutive or self.per_sequence
-        if repeats or dtype == dtypes.STRING or (dtype in dtypes.FLOATS and not self.equal_nan):
+        if repeats or dtype not in dtypes.NUMPY or (dtype in dtypes.FLOATS and not self.equal_nan):
             return MAX_ELEMENTS
         return 1 << 8 * dtypes.NUMPY[dtype].itemsize
 
     def items_per_sequence(self, x: Spec | Tensor) -> Array:
         """How many elements, or with an axis how many slices, each innermost sequence holds."""
         return x.lod[-1] * (math.prod(x.shape[1:]) if self.axis is None else 1)
+
+    def present(self, x: Tensor) -> tuple[Array, Lod]:
+        """The positions of the elements or slices that are free of nulls, and their own lod."""
+        assert x.nulls is not None
+        nulls = x.nulls
+        if self.axis is not None:
+            nulls = np.moveaxis(nulls, self.axis, 0).any(axis=tuple(range(1, nulls.ndim)))
+        kept = np.flatnonzero(~nulls)
+        if not x.lod:
+            return kept, ()
+        return kept, (
+            *x.lod[:-1],
+            np.diff(kept.searchsorted(offsets_of(self.items_per_sequence(x)))),
+        )
 
     def assemble(
         self, x: Tensor, values: Any, inverse: Any, counts: Any, indices: Any, lengths: Array | None

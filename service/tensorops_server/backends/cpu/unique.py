@@ -9,6 +9,7 @@ from tensorops.core import dtypes
 from tensorops.core.dtypes import Array
 from tensorops.core.ops import Unique
 from tensorops.core.ops.unique import is_narrow
+from tensorops.core.strings import Strings
 from tensorops.core.tensor import Outputs, Tensor
 from tensorops_server.backends.cpu.grouping import histogram, records, rows, scalars
 from tensorops_server.backends.cpu.grouping.groups import Groups, Want, take
@@ -20,30 +21,47 @@ _RANKS = Want(sorted=True, counts=False, first=False)
 
 
 def unique(op: Unique, x: Tensor) -> Outputs:
+    if x.nulls is not None:
+        return _skipping_nulls(op, x)
     # An integer can be had back from its key. Any other value is copied from its first place,
     # which also keeps the first zero's sign and each NaN's bits.
     plain = op.axis is None and not (op.consecutive or op.per_sequence)
-    from_keys = plain and (x.dtype in ("bool", *dtypes.INTEGERS) or _is_tallied(x.data, x.dtype))
+    exact = x.dtype in ("bool", *dtypes.INTEGERS) or dtypes.kind(x.dtype) in dtypes.TEMPORAL
+    from_keys = plain and (exact or _is_tallied(x.data, x.dtype))
     first = op.return_index or not from_keys
     want = Want(op.sorted, op.return_inverse, op.return_counts, first, op.index_dtype)
     groups, lengths = _groups(op, x, want)
 
-    values: Any
+    values: Array | Strings
     if from_keys:
         values = groups.keys.astype(f"u{x.data.itemsize}", copy=False).view(x.data.dtype)
-    elif x.dtype == dtypes.STRING:
-        places = groups.first
-        if op.axis is not None:
-            places = _slices(np.arange(x.data.size).reshape(x.shape), places, op.axis)
-        values = x.data.take(places)
-    elif op.axis is None:
-        values = take(x.data.reshape(-1), groups.first)
     else:
-        values = _slices(x.data, groups.first, op.axis)
+        values = _items(x, groups.first, op.axis)
     counts = groups.counts.astype(op.index_dtype, copy=False)
     indices = groups.first.astype(op.index_dtype, copy=False) if op.return_index else None
     inverse = groups.inverse() if op.return_inverse else None
     return op.assemble(x, values, inverse, counts, indices, lengths)
+
+
+def _skipping_nulls(op: Unique, x: Tensor) -> Outputs:
+    kept, lod = op.present(x)
+    outputs = unique(op, Tensor(_items(x, kept, op.axis), x.dtype, lod))
+    if op.return_inverse:
+        inverse = np.full(x.shape if op.axis is None else x.shape[op.axis], -1, op.index_dtype)
+        inverse.reshape(-1)[kept] = outputs["inverse"].data
+        outputs["inverse"] = Tensor(inverse, op.index_dtype, x.lod)
+    if op.return_index:
+        outputs["indices"].data[...] = kept[outputs["indices"].data]
+    return outputs
+
+
+def _items(x: Tensor, positions: Array, axis: int | None) -> Array | Strings:
+    """The elements, or the slices along an axis, at these positions."""
+    if isinstance(x.data, Strings):
+        if axis is not None:
+            positions = _slices(np.arange(x.data.size).reshape(x.shape), positions, axis)
+        return x.data.take(positions)
+    return take(x.data.reshape(-1), positions) if axis is None else _slices(x.data, positions, axis)
 
 
 def _slices(array: Array, positions: Array, axis: int) -> Array:
@@ -56,8 +74,8 @@ def _slices(array: Array, positions: Array, axis: int) -> Array:
 
 
 def _groups(op: Unique, x: Tensor, want: Want) -> tuple[Groups, Array | None]:
-    items, dtype = x.data, x.dtype
-    if dtype == dtypes.STRING:
+    items, dtype = x.data, dtypes.storage(x.dtype)
+    if dtypes.is_strings(x.dtype):
         if op.axis is None and not (op.consecutive or op.per_sequence):
             return records.group(items, want), None
         items, dtype = records.group(items, _RANKS).inverse().reshape(x.shape), "int32"

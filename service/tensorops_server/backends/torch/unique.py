@@ -21,11 +21,18 @@ class _Groups(NamedTuple):
 def unique(op: Unique, x: Tensor) -> Outputs:
     device = x.data.device
     items = x.data.reshape(-1) if op.axis is None else x.data.movedim(op.axis, 0)
-    keys = _keys(items.reshape(-1), x.dtype, op.equal_nan)
+    count, kept, sequences = len(items), None, None
+    if x.nulls is not None:
+        positions, lod = op.present(x)
+        kept, sequences = torch.tensor(positions, device=device), lod[-1] if lod else None
+        items = items[kept]
+    keys = _keys(items.reshape(-1), dtypes.storage(x.dtype), op.equal_nan)
     if op.axis is not None:
         keys = _row_keys(keys.reshape(len(items), math.prod(items.shape[1:])))
     if op.per_sequence:
-        sizes = torch.tensor(op.items_per_sequence(x), device=device)
+        sizes = torch.tensor(
+            op.items_per_sequence(x) if sequences is None else sequences, device=device
+        )
         sequence = torch.repeat_interleave(sizes, output_size=len(keys))
         keys = sequence * len(keys) + _by_sorting(keys).inverse
 
@@ -44,6 +51,9 @@ def unique(op: Unique, x: Tensor) -> Outputs:
     lengths = None
     if op.per_sequence:
         lengths = torch.bincount(sequence[groups.first], minlength=len(sizes)).cpu().numpy()
+    if kept is not None:
+        inverse = kept.new_full((count,), -1).index_copy_(0, kept, groups.inverse)
+        groups = _Groups(inverse, groups.counts, kept[groups.first])
     inverse, counts, indices = (each.to(getattr(torch, op.index_dtype)) for each in groups)
     return op.assemble(x, values, inverse, counts, indices, lengths)
 
