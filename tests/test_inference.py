@@ -48,6 +48,10 @@ def test_health_metadata_and_config(triton, as_json):
     assert [int(n) for n in config["output"][0]["dims"]] == [-1] * 3
 
 
+def test_an_unknown_model_is_not_ready(triton):
+    assert triton.is_model_ready("sort") is triton.is_model_ready("hash", "2") is False
+
+
 def test_statistics_count_calls(triton, api, as_json):
     def counts():
         (model,) = triton.get_inference_statistics("unique", **as_json)["model_stats"]

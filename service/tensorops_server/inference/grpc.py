@@ -57,7 +57,9 @@ def services(engine: Engine) -> dict[str, Any]:
     health: dict[str, Callable[[Any], Any]] = {
         "ServerLive": lambda _: {"live": engine.live},
         "ServerReady": lambda _: {"ready": engine.ready},
-        "ModelReady": lambda request: {"ready": bool(find(request)) and engine.ready},
+        "ModelReady": lambda request: {
+            "ready": engine.ready and models.exists(request.name, request.version)
+        },
     }
     descriptions: dict[str, Callable[[Any], Any]] = {
         "ServerMetadata": lambda _: models.SERVER,

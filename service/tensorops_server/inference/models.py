@@ -33,8 +33,12 @@ _NOT_OURS = ("binary_data_output", "timeout", "priority", "content_type")
 _NOT_OUR_PREFIXES = ("sequence_", "triton_")
 
 
+def exists(name: str, version: str) -> bool:
+    return name in OPS and version in ("", VERSION)
+
+
 def find(name: str, version: str = "") -> type[Op]:
-    if name not in OPS or version not in ("", VERSION):
+    if not exists(name, version):
         raise NotFoundError(
             f"there is no model {quoted(name)} of version {quoted(version or VERSION)}; "
             f"there are {', '.join(OPS)}, of version {VERSION}"
