@@ -47,5 +47,15 @@ def test_go(server):
     assert printed == "[1269 3868] [2 1]\n"
 
 
+def test_java(server):
+    """The buckets are those in TensorFlow's documentation of `to_hash_bucket_fast`."""
+    assert output("java", "examples/java/Main.java", server.http) == "[0, 2, 2]\n"
+
+
+def test_curl_offers_http_2(server):
+    call = ("curl", "-sS", "--http2", "-d", '{"input": [7, 7]}', f"{server.http}/v1/unique")
+    assert json.loads(output(*call))["values"]["data"] == [7]
+
+
 def test_the_proto_passes_buf_lint():
     assert output("buf", "lint", "proto") == ""
