@@ -34,9 +34,11 @@ RUN if [ "$TORCH" = cuda ]; then \
     && useradd --uid 10001 --no-create-home --shell /usr/sbin/nologin tensorops \
     && install -d -o 10001 -g 10001 /var/cache/tensorops
 COPY --from=build /opt/tensorops /opt/tensorops
+# GKE mounts the GPU's driver in /usr/local/nvidia, and leaves it to the image to look there.
 ENV PATH=/opt/tensorops/bin:$PATH \
     NUMBA_CACHE_DIR=/var/cache/tensorops/numba \
     TRITON_CACHE_DIR=/var/cache/tensorops/triton \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     TENSOROPS_HOST=0.0.0.0
 USER 10001:10001
 # numba uses a cache only if it can write to it, hence the volume. On another CPU model the

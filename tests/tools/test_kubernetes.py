@@ -99,6 +99,15 @@ def test_the_manifests(kubeconfig, overlay, tmp_path):
     assert specs["HorizontalPodAutoscaler", "tensorops"]["scaleTargetRef"]["name"] == "tensorops"
     assert {each["name"] for each in container["env"]} <= set(map(variable, Settings.model_fields))
     assert ("nvidia.com/gpu" in container["resources"]["limits"]) == (overlay == "gpu")
+    rollout = specs["Deployment", "tensorops"]["strategy"]["rollingUpdate"]
+    assert (rollout["maxUnavailable"], rollout["maxSurge"]) == (
+        (1, 0) if overlay == "gpu" else (0, 1)
+    )
+    (seed,) = template["spec"]["initContainers"]
+    (volume,) = seed["volumeMounts"]
+    hidden = next(each for each in container["volumeMounts"] if each["name"] == volume["name"])
+    assert seed["image"] == container["image"]
+    assert seed["command"][-2:] == [f"{hidden['mountPath']}/.", volume["mountPath"]]
 
     create_pod()
     container["securityContext"]["allowPrivilegeEscalation"] = True

@@ -12,10 +12,11 @@ pytestmark = pytest.mark.tools
 # In a process of its own, since Triton chooses the interpreter when it is imported.
 INTERPRETED = """
 import numpy as np, torch
-from tensorops_server.backends.torch import fused_hash
+from tensorops_server.backends.torch import fused_hash, fusion
 from tests.support import cases, oracles
 from tests.support.values import Value
 
+assert fusion.launched(torch.device("cpu")) is fused_hash.hash_rows
 checks = [case for case in cases.CASES["vectors"] if case.op == "hash"]
 for dtype in ("int32", "int64"):
     for width in (0, 1, 7, 8, 9, 21):

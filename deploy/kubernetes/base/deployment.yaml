@@ -28,6 +28,20 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {app.kubernetes.io/name: tensorops}
+      # The kernel cache must be writable, and the volume that makes it so hides the image's own.
+      initContainers:
+        - name: kernels
+          image: tensorops
+          command: [cp, -R, /var/cache/tensorops/., /kernels]
+          resources:
+            requests: {cpu: "1", memory: 256Mi}
+            limits: {cpu: "1", memory: 256Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: kernels, mountPath: /kernels}
       containers:
         - name: server
           image: tensorops

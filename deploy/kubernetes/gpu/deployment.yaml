@@ -3,6 +3,9 @@ kind: Deployment
 metadata:
   name: tensorops
 spec:
+  # An old pod goes first: its successor may need the very GPU that it holds.
+  strategy:
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
   template:
     spec:
       tolerations:

@@ -1,7 +1,6 @@
 """What the engine asks of a backend."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 from tensorops.core.ops import STEPS, Step
@@ -49,10 +48,12 @@ class Backend:
     def check(self) -> None:
         """Raise if the device no longer works."""
 
-    @contextmanager
-    def faults(self) -> Iterator[None]:
-        """Turn the device's passing faults into errors that a caller can act on."""
-        yield
+    def run(self, work: Callable[[], Outputs], stages: Sequence[Stage]) -> Outputs:
+        """Do the `work` of `stages`, from the host and back to it.
+
+        The device's passing faults become errors that a caller can act on.
+        """
+        return work()
 
 
 def implementations(functions: Mapping[type[Step], Implementation]) -> dict[str, Implementation]:

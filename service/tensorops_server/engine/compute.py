@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from tensorops import __version__
@@ -61,7 +62,8 @@ def _rows(empty: Spec) -> int:
 def run(backend: Backend, plan: Plan, inputs: Mapping[str, Tensor]) -> Outputs:
     outputs: Outputs = {}
     for chain, stages in plan.chains:
-        outputs |= _run_chain(backend, chain, stages, [inputs[name] for name in chain.inputs])
+        own = [inputs[name] for name in chain.inputs]
+        outputs |= backend.run(partial(_run_chain, backend, chain, stages, own), stages)
     return outputs
 
 
@@ -69,16 +71,15 @@ def _run_chain(
     backend: Backend, chain: Chain, stages: Sequence[Stage], inputs: Sequence[Tensor]
 ) -> Outputs:
     """Data stays on the device from the first step to the last."""
-    with backend.faults():
-        for position, stage in enumerate(stages):
-            try:
-                if not stage.x.exact:  # The plan had only an upper bound of its shape.
-                    stage.step.plan(inputs[0].spec)
-                outputs = backend.apply(stage.step, *inputs)
-            except TensorOpsError as error:
-                raise chain.blame(error, position) from None
-            inputs = list(outputs.values())
-        return {chain.output_name(name): backend.to_host(each) for name, each in outputs.items()}
+    for position, stage in enumerate(stages):
+        try:
+            if not stage.x.exact:  # The plan had only an upper bound of its shape.
+                stage.step.plan(inputs[0].spec)
+            outputs = backend.apply(stage.step, *inputs)
+        except TensorOpsError as error:
+            raise chain.blame(error, position) from None
+        inputs = list(outputs.values())
+    return {chain.output_name(name): backend.to_host(each) for name, each in outputs.items()}
 
 
 def describe(backend: Backend, limits: dict[str, int]) -> Info:

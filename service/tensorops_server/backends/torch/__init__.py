@@ -4,8 +4,8 @@ On the device, a tensor is held as signed integers of its elements' width, since
 most operations on wide unsigned types. `Tensor.dtype` says what the bits mean.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -32,6 +32,8 @@ _OPS = implementations(
     }
 )
 
+_SMALL_BYTES = 16 << 20
+
 
 class TorchBackend(Backend):
     name = "torch"
@@ -42,7 +44,10 @@ class TorchBackend(Backend):
         self._host = CpuBackend()
         if threads:
             torch.set_num_threads(threads)
+        self._small_stream: torch.cuda.Stream | None = None
         if self._device.type == "cuda":
+            # On the default stream, a small call would wait for every large kernel before it.
+            self._small_stream = torch.cuda.Stream(self._device, priority=-1)  # type: ignore[no-untyped-call]
             self.memory = torch.cuda.get_device_properties(self._device).total_memory
 
     def apply(self, op: Step, *inputs: Tensor) -> Outputs:
@@ -81,21 +86,30 @@ class TorchBackend(Backend):
                     self.to_host(output)
 
     def check(self) -> None:
-        with self.faults():
+        def probe() -> Outputs:
             torch.ones(2, device=self._device).sum().item()
+            return {}
 
-    @contextmanager
-    def faults(self) -> Iterator[None]:
-        try:
-            yield
-        except torch.OutOfMemoryError as error:
-            error.__traceback__ = None  # Its frames hold the call's tensors.
-            torch.cuda.empty_cache()
-            raise UnavailableError(f"{self.device} is out of memory") from None
+        self.run(probe, ())
+
+    def run(self, work: Callable[[], Outputs], stages: Sequence[Stage]) -> Outputs:
+        apart = self._small_stream is not None and _effort(stages) <= _SMALL_BYTES
+        with (
+            suppress(torch.OutOfMemoryError),
+            torch.cuda.stream(self._small_stream) if apart else nullcontext(),
+        ):
+            return work()
+        # Only here is the error gone, and with it the frames that hold the call's tensors.
+        torch.cuda.empty_cache()
+        raise UnavailableError(f"{self.device} is out of memory")
 
     def scratch(self, stage: Stage) -> int:
         scratch = stage.step.scratch(stage)
         return scratch.cpu if _stay_on_host(stage.inputs) else scratch.torch
+
+
+def _effort(stages: Sequence[Stage]) -> int:
+    return sum(sum(map(stage.step.work, stage.inputs)) + stage.output.nbytes for stage in stages)
 
 
 def _stay_on_host(inputs: Sequence[Spec | Tensor]) -> bool:

@@ -1,8 +1,6 @@
 """hash and hash_bucket in int64 arithmetic, which wraps just as unsigned arithmetic does."""
 
-import importlib.util
 import math
-import shutil
 
 import torch
 
@@ -10,6 +8,7 @@ from tensorops.core.ops import Hash, HashBucket
 from tensorops.core.tensor import Outputs, Tensor
 from tensorops_server.backends import hash_constants
 from tensorops_server.backends.hash_constants import SPARK_SEED
+from tensorops_server.backends.torch import fusion
 
 Words = torch.Tensor
 
@@ -23,13 +22,10 @@ K0, K1, K2 = map(_signed, hash_constants.FARM)
 C1, C2, C3, C4, C5 = hash_constants.MURMUR
 _LOW_32 = 0xFFFF_FFFF
 
-# Triton builds its launcher with a C compiler, and some builds of torch come without Triton.
-_FUSED = bool(importlib.util.find_spec("triton") and (shutil.which("gcc") or shutil.which("clang")))
-
 
 def rows_are_too_long(x: Tensor, device: torch.device) -> bool:
     """Without the fused kernel, every 32 bytes of a row cost a turn of a Python loop."""
-    fused = device.type == "cuda" and _FUSED
+    fused = fusion.hash_rows_on(device)
     return not fused and math.prod(x.shape[1:]) * x.data.itemsize > 64 << 10
 
 
@@ -37,11 +33,8 @@ def hash_rows(op: Hash, x: Tensor) -> Outputs:
     rows = x.data.reshape(x.shape[0], math.prod(x.shape[1:]))
     if not len(rows):
         buckets = rows.new_empty((0, op.num_hash), dtype=torch.int64)
-    elif rows.is_cuda and _FUSED:
-        from tensorops_server.backends.torch import fused_hash
-
-        with torch.cuda.device(rows.device):
-            buckets = fused_hash.hash_rows(rows, op.num_hash, op.mod_by)
+    elif fused := fusion.hash_rows_on(rows.device):
+        buckets = fused(rows, op.num_hash, op.mod_by)
     else:
         seeds = torch.arange(op.num_hash, device=rows.device)
         buckets = _unsigned_modulo(_xxh64(rows, seeds), op.mod_by)
