@@ -1,6 +1,8 @@
 """The server's settings. Each is a flag of `tensorops serve` and a `TENSOROPS_*` variable."""
 
+import difflib
 import os
+import re
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
@@ -19,7 +21,11 @@ from pydantic import (
 from tensorops.core.errors import InvalidArgumentError, quoted
 
 Port = Annotated[int, Field(ge=0, le=65535)]
-Size = Annotated[ByteSize, Field(gt=0, lt=2**63)]
+# Kubernetes writes a GiB as Gi.
+InBytes = BeforeValidator(
+    lambda value: re.sub(r"(?i)([kmgtpe]i)\s*$", r"\1B", value) if isinstance(value, str) else value
+)
+Size = Annotated[ByteSize, Field(gt=0, lt=2**63), InBytes]
 Seconds = Annotated[float, Field(ge=0, le=86400)]
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
@@ -102,6 +108,17 @@ class Settings(BaseModel):
             name = str(error["loc"][0])
             source = flag(name) if name in flags else variable(name)
             raise InvalidArgumentError(f"{source}={quoted(error['input'])}: {rule}") from None
+
+
+def unknown_variables() -> dict[str, str | None]:
+    """Each variable that looks like a setting but is none, with the one that it may stand for."""
+    names = [*Settings.model_fields, "url"]  # The command line's, which may be set in any shell.
+    unknown: dict[str, str | None] = {}
+    for given in sorted(os.environ.keys() - set(map(variable, names))):
+        prefix, _, name = given.lower().partition("_")
+        if prefix == "tensorops" and os.environ[given]:
+            unknown[given] = next(map(variable, difflib.get_close_matches(name, names)), None)
+    return unknown
 
 
 def variable(name: str) -> str:

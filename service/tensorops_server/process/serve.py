@@ -10,7 +10,7 @@ from tensorops_server import backends
 from tensorops_server.engine import tracing
 from tensorops_server.engine.tokens import Tokens
 from tensorops_server.process import logs, ports
-from tensorops_server.settings import Settings
+from tensorops_server.settings import Settings, unknown_variables
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +23,7 @@ def serve(settings: Settings) -> None:
         ports.claim(settings.host, settings.http_port, "--http-port") as http,
         ports.claim(settings.host, settings.grpc_port, "--grpc-port") as grpc,
     ):
+        logs.configure(settings.log_level)
         asked = "cpu" if (settings.backend, settings.device) == ("cpu", "auto") else settings.device
         device = backends.choose_device(asked, settings.workers)
         chosen = {"device": device, "backend": backends.choose_backend(settings.backend, device)}
@@ -31,8 +32,10 @@ def serve(settings: Settings) -> None:
             update={"host": host, "http_port": http_port, "grpc_port": grpc_port, **chosen}
         )
 
-        logs.configure(settings.log_level)
         log.info("starting", extra={"version": __version__, "workers": settings.workers, **chosen})
+        for given, nearest in unknown_variables().items():
+            facts = {"variable": ascii(given)[1:-1], "nearest": nearest}
+            log.warning("this variable is not a setting, and is ignored", extra=facts)
         if not guarded and not ipaddress.ip_address(host).is_loopback:
             log.warning("listening beyond loopback with no token: anyone who can connect can call")
         secure = "s" if settings.tls_cert else ""
