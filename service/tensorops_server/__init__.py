@@ -10,11 +10,16 @@ def embedded(
 ) -> Client:
     """A `Client` that computes in this process, with no sockets.
 
-    `device` and `backend` are those of `tensorops serve`. It needs the `server` extra. Kernels
-    are compiled when they are first used, and cached on disk.
+    `device` and `backend` are those of `tensorops serve`. It needs the `embedded` extra, and for
+    a GPU also torch. Kernels are compiled when they are first used, and cached on disk.
     """
     from tensorops.sdk.retries import Patience
-    from tensorops_server.engine.embedded import EmbeddedTransport
+    from tensorops_server import extras
 
-    transport = EmbeddedTransport(device, backend, max_reply_bytes)
+    try:
+        from tensorops_server.engine.embedded import EmbeddedTransport
+
+        transport = EmbeddedTransport(device, backend, max_reply_bytes)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(extras.to_compute(error.name), name=error.name) from None
     return Client._over(transport, Patience(timeout=None, retries=0), remote=False)

@@ -1,15 +1,19 @@
 """The `tensorops` command. It imports the server's dependencies only when it has to compute."""
 
+import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
 from tensorops.core.errors import TensorOpsError
+from tensorops_server import extras
 from tensorops_server.cli import arguments, commands
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     given = arguments.parser().parse_args(argv)
     try:
         if given.command == "serve":
@@ -21,11 +25,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     except TensorOpsError as error:
         _fail(str(error))
     except ModuleNotFoundError as error:
-        remedy = "" if given.command == "serve" else ", or give --url"
-        _fail(
-            f"{error.name} is missing. Install the server extra, in a clone with "
-            f"`pip install '.[server]'`{remedy}"
-        )
+        if given.command == "serve":
+            _fail(extras.advice(error.name, "server"))
+        _fail(f"{extras.to_compute(error.name)}, or give --url")
     except BrokenPipeError:
         os._exit(128 + signal.SIGPIPE)
     except OSError as error:
