@@ -5,16 +5,14 @@ something other than themselves.
 """
 
 import asyncio
+import importlib
 import json
 from contextlib import contextmanager
 
 import grpc
 import httpx
 import numpy as np
-import tritonclient.grpc
-import tritonclient.http
 from google.rpc import error_details_pb2, status_pb2
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 import tensorops
 from tensorops.core.ops import STEPS
@@ -214,11 +212,19 @@ class Sdk:
 class Triton:
     """The stock client of the Open Inference Protocol. Its errors have no code."""
 
-    def __init__(self, api, url):
-        self._api, self._client = api, api.InferenceServerClient(url)
+    def __init__(self, protocol, url):
+        # Only now, since it does not run with the oldest grpcio and protobuf that we do.
+        self._api = importlib.import_module(f"tritonclient.{protocol}")
+        self._client, self._over_grpc = self._api.InferenceServerClient(url), protocol == "grpc"
         self.close = self._client.close
 
     def __call__(self, op, x, **params):
+        from tritonclient.utils import (
+            InferenceServerException,
+            np_to_triton_dtype,
+            triton_to_np_dtype,
+        )
+
         inputs = []
         for name, array in formats.flattened(x).items():
             array = array.astype(object) if array.dtype == STRING else array
@@ -232,8 +238,7 @@ class Triton:
             result = self._client.infer(op, inputs, parameters=scalars)
         except InferenceServerException as error:
             raise RefusedError(None, error.message()) from None
-        over_grpc = self._api is tritonclient.grpc
-        reply = result.get_response(as_json=True) if over_grpc else result.get_response()
+        reply = result.get_response(as_json=True) if self._over_grpc else result.get_response()
         arrays = {output["name"]: result.as_numpy(output["name"]) for output in reply["outputs"]}
         for about in reply["outputs"]:
             array = arrays[about["name"]]
@@ -241,7 +246,7 @@ class Triton:
                 words = [word.decode() for word in array.reshape(-1)]
                 arrays[about["name"]] = np.array(words, STRING).reshape(array.shape)
             elif not array.size:  # tritonclient forgets the dtype of what is empty.
-                dtype = tritonclient.utils.triton_to_np_dtype(about["datatype"])
+                dtype = triton_to_np_dtype(about["datatype"])
                 arrays[about["name"]] = array.astype(dtype)
         return formats.joined(arrays)
 
@@ -260,8 +265,8 @@ CALLERS = {
     "sdk-grpc": lambda server: Sdk(tensorops.Client(server.grpc)),
     "async-rest": lambda server: Sdk(tensorops.AsyncClient(server.http)),
     "async-grpc": lambda server: Sdk(tensorops.AsyncClient(server.grpc)),
-    "triton-rest": lambda server: Triton(tritonclient.http, server.http.partition("://")[2]),
-    "triton-grpc": lambda server: Triton(tritonclient.grpc, server.target),
+    "triton-rest": lambda server: Triton("http", server.http.partition("://")[2]),
+    "triton-grpc": lambda server: Triton("grpc", server.target),
 }
 
 
