@@ -23,12 +23,11 @@ from tests.support.server import ROOT
 def test_public_names():
     errors = "DeadlineExceeded Internal InvalidArgument InvalidType TensorOps TooLarge"
     errors += " Unauthenticated Unavailable UnsupportedFormat"
-    others = (
-        "AsyncClient Client Ragged UniqueResult Fold Hash HashBucket Stack Unfold Unique Unstack"
-    )
+    others = "AsyncClient Client Ragged UniqueResult"
+    others += " Fold Hash HashBucket Pad Stack Unfold Unique Unstack"
     assert set(tensorops.__all__) == {*others.split(), *(f"{name}Error" for name in errors.split())}
     assert tensorops_server.__all__ == ["embedded"]
-    methods = "unique unstack stack unfold fold hash hash_bucket pipeline info"
+    methods = "unique unstack stack unfold fold pad hash hash_bucket pipeline info"
     for kind, closing in ((tensorops.Client, "close"), (tensorops.AsyncClient, "aclose")):
         assert {name for name in dir(kind) if name[0] != "_"} == {*methods.split(), closing}
 

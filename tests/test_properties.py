@@ -123,11 +123,33 @@ class TestLayoutAndHashes:
         x = data.draw(values(NUMERIC, shapes | st.permutations([2, 3, 40]).map(tuple), ragged))
         axis = 0 if ragged else data.draw(axes(x))
         before, after = data.draw(st.tuples(*[st.sampled_from([0, 0, 1, 6])] * 2))
-        most = 5 if ragged else min(x.array.shape[axis] + before + after, 12)
+        tail = data.draw(st.sampled_from(["drop", "pad"]))
+        most = 5 if ragged or tail == "pad" else min(x.array.shape[axis] + before + after, 12)
         step = data.draw(st.sampled_from([1, 1, 2, 7, 2**63 - 1]))
         padding = {"pad_before": before, "pad_after": after, "pad_value": 1}
         size = data.draw(st.integers(0, most))
-        check(embedded, "unfold", x, axis=axis, size=size, step=step, **padding)
+        check(embedded, "unfold", x, axis=axis, size=size, step=step, tail=tail, **padding)
+
+    @given(data=st.data(), ragged=st.booleans(), length=st.integers(0, 7))
+    def test_pad(self, embedded, path, data, ragged, length):
+        x = data.draw(values(NUMERIC, shapes.filter(lambda s: ragged or len(s) > 1), ragged))
+        params = {
+            "keep": data.draw(st.sampled_from(["first", "last"])),
+            "side": data.draw(st.sampled_from(["right", "left"])),
+            "return_lengths": data.draw(st.booleans()),
+        }
+        check(embedded, "pad", x, length=length, pad_value=1, **params)
+
+    @given(
+        data=st.data(), step=st.integers(1, 5), size=st.integers(0, 18), length=st.integers(0, 30)
+    )
+    def test_fold_of_a_padded_tail(self, embedded, path, data, step, size, length):
+        params = {"axis": 1, "step": step, "tail": "pad"}
+        line = Value(np.zeros((2, length, data.draw(st.sampled_from([1, 3])))))
+        shape = oracles.unfold(line, size=size, **params)["windows"].array.shape
+        x = data.draw(values(NUMERIC[1:], st.just(shape)))
+        reduce = "sum" if x.dtype in INTEGERS else data.draw(st.sampled_from(["sum", "mean"]))
+        check(embedded, "fold", x, length=length, reduce=reduce, **params)
 
     @settings(max_examples=200)
     @given(data=st.data(), step=st.integers(1, 5), size=st.integers(0, 6))

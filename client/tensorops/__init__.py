@@ -14,7 +14,7 @@ from tensorops.core.errors import (
     UnavailableError,
     UnsupportedFormatError,
 )
-from tensorops.core.ops import Fold, Hash, HashBucket, Stack, Unfold, Unique, Unstack
+from tensorops.core.ops import Fold, Hash, HashBucket, Pad, Stack, Unfold, Unique, Unstack
 from tensorops.sdk.client import AsyncClient, Client
 from tensorops.sdk.ragged import Ragged
 from tensorops.sdk.results import UniqueResult
@@ -31,6 +31,7 @@ __all__ = [
     "InternalError",
     "InvalidArgumentError",
     "InvalidTypeError",
+    "Pad",
     "Ragged",
     "Stack",
     "TensorOpsError",

@@ -201,6 +201,25 @@ def ragged():
     yield by_oracle("unfold", value([], lod=[[]]), axis=0, size=2)
 
 
+def padding():
+    x, params = value([1, 2, 3, 4], lod=[[3, 0, 1]]), {"length": 2, "return_lengths": True}
+    expected = {"padded": value([[2, 3], [0, 0], [0, 4]]), "lengths": value([2, 0, 1])}
+    yield Case("pad", x, params | {"keep": "last", "side": "left"}, expected)
+    yield Case("pad", x, {"length": 2}, {"padded": value([[1, 2], [0, 0], [4, 0]])})
+    yield by_oracle("pad", value([], lod=[[]]), **params)
+    nested = Value(uniform((6, 2), "float32"), [[1, 2], [1, 3, 2]])
+    yield by_oracle("pad", nested, pad_value=nan, **params)
+    for dtype in ("bool", "bfloat16", "uint32", "complex128"):
+        yield by_oracle("pad", Value(uniform((2, 3), dtype)), length=4, side="left", pad_value=1)
+    tail, windows = {"axis": 0, "step": 3, "tail": "pad"}, value([[1, 2, 3], [4, 0, 0]])
+    yield Case("unfold", value([1, 2, 3, 4]), tail | {"size": 3}, {"windows": windows})
+    yield Case("fold", windows, tail | {"length": 4}, {"output": value([1, 2, 3, 4])})
+    windows = value([[1, 2, 3], [4, 0, 0]], lod=[[1, 0, 1]])
+    yield Case("unfold", x, tail | {"size": 3}, {"windows": windows})
+    steps = [{"op": "unique", "per_sequence": True}, {"op": "pad", **params}]
+    yield by_oracle("pipeline", value([7, 7, 7, 9, 8, 7], lod=[[3, 3]]), steps=steps)
+
+
 def pipelines():
     ids = value([7, 8, 7, 9, 8, 7], lod=[[4, 2]])
     hashed, found = {"op": "hash", "mod_by": 2**20}, {"op": "unique", "return_inverse": True}
@@ -227,6 +246,7 @@ CASES = {
         hashes,
         vectors,
         ragged,
+        padding,
         pipelines,
     )
 }
@@ -263,6 +283,14 @@ REFUSALS = [
         ("fold", value([[True]], "bool"), {"axis": 0, "length": 1}, TYPE, "bool"),
         ("fold", Value(matrix.array, [[2]]), {"axis": 0, "length": 3}, ARGUMENT, "lod"),
         ("fold", ids, {"axis": 0, "length": 3}, ARGUMENT, "windows"),
+        ("fold", matrix, {"axis": 0, "length": 4, "tail": "pad"}, ARGUMENT, "length=4"),
+        ("unfold", value(7), {"axis": 0, "size": 2, "tail": "pad"}, ARGUMENT, "0-d"),
+        ("pad", batch, {"length": -1}, ARGUMENT, "pad: length=-1"),
+        ("pad", ids, {"length": 2}, ARGUMENT, "holds no sequences"),
+        ("pad", matrix, {"length": 2, "keep": "right"}, ARGUMENT, "keep='right'"),
+        ("pad", matrix, {"length": 2, "pad_value": 0.5}, ARGUMENT, "pad_value=0.5"),
+        ("pad", Value(words.array, [[1]]), {"length": 2}, TYPE, "hash_bucket or lookup"),
+        ("pad", matrix, {"length": 2**40}, "too_large", "reply limit"),
         ("hash", floats, {}, TYPE, "hash: the input is float32"),
         ("hash", words, {}, TYPE, "string"),
         ("hash", value([[[1]]]), {}, ARGUMENT, "[N, D]"),

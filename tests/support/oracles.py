@@ -91,12 +91,16 @@ def stack(x, axis=0):
     return {"output": Value(output)}
 
 
-def unfold(x, axis, size, step=1, pad_before=0, pad_after=0, pad_value=0):
+def unfold(x, axis, size, step=1, pad_before=0, pad_after=0, pad_value=0, tail="drop"):
     a, axis = x.array, axis % x.array.ndim
     windows, counts, start = [], [], 0
     for length in x.lod[-1] if x.lod else [a.shape[axis]]:
         places = [None] * pad_before + list(range(start, start + length)) + [None] * pad_after
         own = [places[at : at + size] for at in range(0, len(places) - size + 1, step)]
+        rest = places[len(own) * step :]
+        reached = (len(own) - 1) * step + size if own else 0
+        if tail == "pad" and length and rest and reached < len(places):
+            own.append(rest + [None] * (size - len(rest)))
         windows += own
         counts.append(len(own))
         start += length
@@ -109,7 +113,7 @@ def unfold(x, axis, size, step=1, pad_before=0, pad_after=0, pad_value=0):
     return {"windows": Value(_built(shape, a.dtype, element), x.lod and [*x.lod[:-1], counts])}
 
 
-def fold(x, axis, length, step=1, reduce="sum"):
+def fold(x, axis, length, step=1, reduce="sum", tail="drop"):
     a = x.array
     if a.dtype.kind == "c":
         real, imag = (
@@ -141,6 +145,24 @@ def fold(x, axis, length, step=1, reduce="sum"):
 
     with np.errstate(all="ignore"):
         return {"output": Value(_built(shape, a.dtype, element))}
+
+
+def pad(x, length, keep="first", side="right", pad_value=0, return_lengths=False):
+    a = x.array
+    bounds = itertools.pairwise(itertools.accumulate([0, *x.lod[-1]])) if x.lod else ()
+    sequences = [a[start:stop] for start, stop in bounds] if x.lod else list(a)
+    kept = [own[:length] if keep == "first" else own[::-1][:length][::-1] for own in sequences]
+
+    def element(sequence, place, *rest):
+        own = kept[sequence]
+        place -= length - len(own) if side == "left" else 0
+        return own[(place, *rest)] if 0 <= place < len(own) else pad_value
+
+    shape = (len(kept), length, *a.shape[1 if x.lod else 2 :])
+    outputs = {"padded": Value(_built(shape, a.dtype, element), x.lod[:-1])}
+    if return_lengths:
+        outputs["lengths"] = Value(np.array(list(map(len, kept)), np.int64), x.lod[:-1])
+    return outputs
 
 
 def hash(x, mod_by=100000, num_hash=1):

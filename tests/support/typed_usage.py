@@ -28,6 +28,9 @@ def blocking(ops: Client, x: NDArray[np.int64], t: torch.Tensor) -> None:
     assert_type(ops.hash_bucket(["a"], 8, scheme="sklearn", return_signs=True), tuple[Array, Array])
     assert_type(ops.pipeline(x, Hash(), Unique()), UniqueResult[Array, Array])
     assert_type(ops.pipeline(x, Unique(), Unstack()), list[Array])
+    assert_type(ops.pad(Ragged(x, [[2]]), 4, keep="last"), Array)
+    assert_type(ops.pad(Ragged(t, [[2]]), 4, return_lengths=True)[1], torch.Tensor)
+    ops.pad(x, 4, side="top")  # type: ignore[call-overload]
     ops.hash(x, "8")  # type: ignore[call-overload]
     ops.fold(x, 0, 4, reduce="max")  # type: ignore[call-overload]
     Hash(mod_by="8")  # type: ignore[arg-type]

@@ -55,7 +55,7 @@ def _gradient(client: Client, op: Op, shape: Shape, gradient: torch.Tensor) -> A
         if not shape:
             return gradient.sum()
         axis = op.axis % len(shape)
-        padded = client.fold(gradient, axis, shape[axis] + op.padding, op.step)
+        padded = client.fold(gradient, axis, shape[axis] + op.padding, op.step, tail=op.tail)
         return padded.narrow(axis, op.pad_before, shape[axis])
     assert isinstance(op, Fold)
     axis, size = op.axis % gradient.ndim, shape[-1]
@@ -65,4 +65,4 @@ def _gradient(client: Client, op: Op, shape: Shape, gradient: torch.Tensor) -> A
         gradient = (wide / overlaps.reshape(-1, *[1] * (gradient.ndim - axis - 1))).to(
             gradient.dtype
         )
-    return client.unfold(gradient, axis, size, op.step)
+    return client.unfold(gradient, axis, size, op.step, tail=op.tail)

@@ -1,12 +1,13 @@
 """The ops as methods, written once for `Client` and `AsyncClient`."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Never
 
 from tensorops.core.ops import (
     Fold,
     Hash,
     HashBucket,
     Op,
+    Pad,
     Pipeline,
     Stack,
     Step,
@@ -15,6 +16,7 @@ from tensorops.core.ops import (
     Unstack,
 )
 from tensorops.core.ops.hashing import Scheme
+from tensorops.core.ops.layout import Tail
 from tensorops.sdk import signatures as returns
 
 
@@ -104,14 +106,18 @@ class Methods:
         pad_before: int = 0,
         pad_after: int = 0,
         pad_value: float = 0,
+        tail: Tail = "drop",
         **spellings: int,
     ) -> Any:
         """Windows of `size` along `axis`, as `torch.Tensor.unfold`, after any padding.
 
-        On a `Ragged`, each sequence is padded and cut into windows on its own.
+        On a `Ragged`, each sequence is padded and cut into windows on its own. `tail="pad"` pads
+        what is left after the last whole window to one more.
         """
         padding = {"pad_before": pad_before, "pad_after": pad_after, "pad_value": pad_value}
-        return self._call(Unfold, x, axis=axis, size=size, step=step, **padding, **spellings)
+        return self._call(
+            Unfold, x, axis=axis, size=size, step=step, tail=tail, **padding, **spellings
+        )
 
     @returns.dense_tensor
     def fold(
@@ -122,12 +128,45 @@ class Methods:
         length: int = _ABSENT,
         step: int = 1,
         reduce: Literal["sum", "mean"] = "sum",
+        *,
+        tail: Tail = "drop",
         **spellings: int,
     ) -> Any:
-        """Put windows back along an `axis` of `length`. Overlaps add up, and gaps are 0."""
+        """Put windows back along an `axis` of `length`. Overlaps add up, and gaps are 0.
+
+        `tail` is the one that unfold made the windows with.
+        """
         return self._call(
-            Fold, windows, axis=axis, length=length, step=step, reduce=reduce, **spellings
+            Fold,
+            windows,
+            axis=axis,
+            length=length,
+            step=step,
+            reduce=reduce,
+            tail=tail,
+            **spellings,
         )
+
+    @returns.padded
+    def pad(
+        self,
+        x: Any,
+        /,
+        length: int,
+        *,
+        keep: Literal["first", "last"] = "first",
+        side: Literal["right", "left"] = "right",
+        pad_value: float = 0,
+        return_lengths: bool = False,
+        **spellings: Never,
+    ) -> Any:
+        """Each innermost sequence, or each row of a dense `[B, T, ...]`, cut or padded to `length`.
+
+        A longer one keeps its first or last rows, and `side` is where the padding goes. With
+        `return_lengths`, the pair `padded, lengths`, which counts the rows kept.
+        """
+        padding = {"side": side, "pad_value": pad_value, "return_lengths": return_lengths}
+        return self._call(Pad, x, length=length, keep=keep, **padding, **spellings)
 
     @returns.any_tensor
     def hash(self, x: Any, /, mod_by: int = _ABSENT, num_hash: int = 1, **spellings: int) -> Any:

@@ -216,6 +216,46 @@ def buckets(
     return method  # type: ignore[return-value]
 
 
+class PadCall(Protocol[P, A_co, T_co, FA_co, FT_co]):
+    """For a `Ragged` of one level. With more, the outputs keep the outer ones, and are ragged."""
+
+    @overload
+    def __call__(
+        self,
+        x: _Torch | Ragged[_Torch],
+        /,
+        length: int,
+        *,
+        return_lengths: Literal[True],
+        **params: str | float,
+    ) -> FT_co: ...
+    @overload
+    def __call__(
+        self,
+        x: Dense | Ragged[object],
+        /,
+        length: int,
+        *,
+        return_lengths: Literal[True],
+        **params: str | float,
+    ) -> FA_co: ...
+    @overload
+    def __call__(
+        self, x: _Torch | Ragged[_Torch], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T_co: ...
+    @overload
+    def __call__(self, x: Dense | Ragged[object], /, *args: P.args, **kwargs: P.kwargs) -> A_co: ...
+
+
+def padded(
+    method: Definition[P],
+) -> Method[
+    PadCall[P, Array, Tensor, Pair[Array], Pair[Tensor]],
+    PadCall[P, Later[Array], Later[Tensor], Later[Pair[Array]], Later[Pair[Tensor]]],
+]:
+    return method  # type: ignore[return-value]
+
+
 Steps: TypeAlias = tuple[Step, ...]
 U_co = TypeVar("U_co", covariant=True)
 L_co = TypeVar("L_co", covariant=True)

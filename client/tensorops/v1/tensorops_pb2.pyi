@@ -75,20 +75,22 @@ class StackParams(_message.Message):
     def __init__(self, axis: _Optional[int] = ...) -> None: ...
 
 class UnfoldParams(_message.Message):
-    __slots__ = ("axis", "size", "step", "pad_before", "pad_after", "pad_value")
+    __slots__ = ("axis", "size", "step", "pad_before", "pad_after", "pad_value", "tail")
     AXIS_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     PAD_BEFORE_FIELD_NUMBER: _ClassVar[int]
     PAD_AFTER_FIELD_NUMBER: _ClassVar[int]
     PAD_VALUE_FIELD_NUMBER: _ClassVar[int]
+    TAIL_FIELD_NUMBER: _ClassVar[int]
     axis: int
     size: int
     step: int
     pad_before: int
     pad_after: int
     pad_value: Number
-    def __init__(self, axis: _Optional[int] = ..., size: _Optional[int] = ..., step: _Optional[int] = ..., pad_before: _Optional[int] = ..., pad_after: _Optional[int] = ..., pad_value: _Optional[_Union[Number, _Mapping]] = ...) -> None: ...
+    tail: str
+    def __init__(self, axis: _Optional[int] = ..., size: _Optional[int] = ..., step: _Optional[int] = ..., pad_before: _Optional[int] = ..., pad_after: _Optional[int] = ..., pad_value: _Optional[_Union[Number, _Mapping]] = ..., tail: _Optional[str] = ...) -> None: ...
 
 class Number(_message.Message):
     __slots__ = ("signed_integer", "unsigned_integer", "real")
@@ -101,16 +103,32 @@ class Number(_message.Message):
     def __init__(self, signed_integer: _Optional[int] = ..., unsigned_integer: _Optional[int] = ..., real: _Optional[float] = ...) -> None: ...
 
 class FoldParams(_message.Message):
-    __slots__ = ("axis", "length", "step", "reduce")
+    __slots__ = ("axis", "length", "step", "reduce", "tail")
     AXIS_FIELD_NUMBER: _ClassVar[int]
     LENGTH_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     REDUCE_FIELD_NUMBER: _ClassVar[int]
+    TAIL_FIELD_NUMBER: _ClassVar[int]
     axis: int
     length: int
     step: int
     reduce: str
-    def __init__(self, axis: _Optional[int] = ..., length: _Optional[int] = ..., step: _Optional[int] = ..., reduce: _Optional[str] = ...) -> None: ...
+    tail: str
+    def __init__(self, axis: _Optional[int] = ..., length: _Optional[int] = ..., step: _Optional[int] = ..., reduce: _Optional[str] = ..., tail: _Optional[str] = ...) -> None: ...
+
+class PadParams(_message.Message):
+    __slots__ = ("length", "keep", "side", "pad_value", "return_lengths")
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    KEEP_FIELD_NUMBER: _ClassVar[int]
+    SIDE_FIELD_NUMBER: _ClassVar[int]
+    PAD_VALUE_FIELD_NUMBER: _ClassVar[int]
+    RETURN_LENGTHS_FIELD_NUMBER: _ClassVar[int]
+    length: int
+    keep: str
+    side: str
+    pad_value: Number
+    return_lengths: bool
+    def __init__(self, length: _Optional[int] = ..., keep: _Optional[str] = ..., side: _Optional[str] = ..., pad_value: _Optional[_Union[Number, _Mapping]] = ..., return_lengths: bool = ...) -> None: ...
 
 class HashParams(_message.Message):
     __slots__ = ("mod_by", "num_hash")
@@ -137,7 +155,7 @@ class PipelineParams(_message.Message):
     def __init__(self, steps: _Optional[_Iterable[_Union[Op, _Mapping]]] = ...) -> None: ...
 
 class Op(_message.Message):
-    __slots__ = ("unique", "unstack", "stack", "unfold", "fold", "hash", "hash_bucket", "pipeline")
+    __slots__ = ("unique", "unstack", "stack", "unfold", "fold", "hash", "hash_bucket", "pipeline", "pad")
     UNIQUE_FIELD_NUMBER: _ClassVar[int]
     UNSTACK_FIELD_NUMBER: _ClassVar[int]
     STACK_FIELD_NUMBER: _ClassVar[int]
@@ -146,6 +164,7 @@ class Op(_message.Message):
     HASH_FIELD_NUMBER: _ClassVar[int]
     HASH_BUCKET_FIELD_NUMBER: _ClassVar[int]
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
+    PAD_FIELD_NUMBER: _ClassVar[int]
     unique: UniqueParams
     unstack: UnstackParams
     stack: StackParams
@@ -154,7 +173,8 @@ class Op(_message.Message):
     hash: HashParams
     hash_bucket: HashBucketParams
     pipeline: PipelineParams
-    def __init__(self, unique: _Optional[_Union[UniqueParams, _Mapping]] = ..., unstack: _Optional[_Union[UnstackParams, _Mapping]] = ..., stack: _Optional[_Union[StackParams, _Mapping]] = ..., unfold: _Optional[_Union[UnfoldParams, _Mapping]] = ..., fold: _Optional[_Union[FoldParams, _Mapping]] = ..., hash: _Optional[_Union[HashParams, _Mapping]] = ..., hash_bucket: _Optional[_Union[HashBucketParams, _Mapping]] = ..., pipeline: _Optional[_Union[PipelineParams, _Mapping]] = ...) -> None: ...
+    pad: PadParams
+    def __init__(self, unique: _Optional[_Union[UniqueParams, _Mapping]] = ..., unstack: _Optional[_Union[UnstackParams, _Mapping]] = ..., stack: _Optional[_Union[StackParams, _Mapping]] = ..., unfold: _Optional[_Union[UnfoldParams, _Mapping]] = ..., fold: _Optional[_Union[FoldParams, _Mapping]] = ..., hash: _Optional[_Union[HashParams, _Mapping]] = ..., hash_bucket: _Optional[_Union[HashBucketParams, _Mapping]] = ..., pipeline: _Optional[_Union[PipelineParams, _Mapping]] = ..., pad: _Optional[_Union[PadParams, _Mapping]] = ...) -> None: ...
 
 class UniqueRequest(_message.Message):
     __slots__ = ("input", "params")
@@ -231,6 +251,22 @@ class FoldResponse(_message.Message):
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     output: Tensor
     def __init__(self, output: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+
+class PadRequest(_message.Message):
+    __slots__ = ("input", "params")
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    PARAMS_FIELD_NUMBER: _ClassVar[int]
+    input: Tensor
+    params: PadParams
+    def __init__(self, input: _Optional[_Union[Tensor, _Mapping]] = ..., params: _Optional[_Union[PadParams, _Mapping]] = ...) -> None: ...
+
+class PadResponse(_message.Message):
+    __slots__ = ("padded", "lengths")
+    PADDED_FIELD_NUMBER: _ClassVar[int]
+    LENGTHS_FIELD_NUMBER: _ClassVar[int]
+    padded: Tensor
+    lengths: Tensor
+    def __init__(self, padded: _Optional[_Union[Tensor, _Mapping]] = ..., lengths: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
 
 class HashRequest(_message.Message):
     __slots__ = ("input", "params")

@@ -61,6 +61,11 @@ class TensorOpsStub(object):
                 request_serializer=tensorops_dot_v1_dot_tensorops__pb2.FoldRequest.SerializeToString,
                 response_deserializer=tensorops_dot_v1_dot_tensorops__pb2.FoldResponse.FromString,
                 _registered_method=True)
+        self.Pad = channel.unary_unary(
+                '/tensorops.v1.TensorOps/Pad',
+                request_serializer=tensorops_dot_v1_dot_tensorops__pb2.PadRequest.SerializeToString,
+                response_deserializer=tensorops_dot_v1_dot_tensorops__pb2.PadResponse.FromString,
+                _registered_method=True)
         self.Hash = channel.unary_unary(
                 '/tensorops.v1.TensorOps/Hash',
                 request_serializer=tensorops_dot_v1_dot_tensorops__pb2.HashRequest.SerializeToString,
@@ -128,6 +133,13 @@ class TensorOpsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Pad(self, request, context):
+        """Cuts or pads each sequence to one length.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Hash(self, request, context):
         """XXH64 of each row, once per seed.
         """
@@ -190,6 +202,11 @@ def add_TensorOpsServicer_to_server(servicer, server):
                     servicer.Fold,
                     request_deserializer=tensorops_dot_v1_dot_tensorops__pb2.FoldRequest.FromString,
                     response_serializer=tensorops_dot_v1_dot_tensorops__pb2.FoldResponse.SerializeToString,
+            ),
+            'Pad': grpc.unary_unary_rpc_method_handler(
+                    servicer.Pad,
+                    request_deserializer=tensorops_dot_v1_dot_tensorops__pb2.PadRequest.FromString,
+                    response_serializer=tensorops_dot_v1_dot_tensorops__pb2.PadResponse.SerializeToString,
             ),
             'Hash': grpc.unary_unary_rpc_method_handler(
                     servicer.Hash,
@@ -354,6 +371,33 @@ class TensorOps(object):
             '/tensorops.v1.TensorOps/Fold',
             tensorops_dot_v1_dot_tensorops__pb2.FoldRequest.SerializeToString,
             tensorops_dot_v1_dot_tensorops__pb2.FoldResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Pad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tensorops.v1.TensorOps/Pad',
+            tensorops_dot_v1_dot_tensorops__pb2.PadRequest.SerializeToString,
+            tensorops_dot_v1_dot_tensorops__pb2.PadResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -3,6 +3,7 @@
 from tensorops.core.ops.base import INPUT, Op, Step
 from tensorops.core.ops.hashing import Hash, HashBucket
 from tensorops.core.ops.layout import Fold, Stack, Unfold, Unstack
+from tensorops.core.ops.padding import Pad
 from tensorops.core.ops.pipeline import Pipeline
 from tensorops.core.ops.steps import STEPS
 from tensorops.core.ops.unique import Unique
@@ -15,6 +16,7 @@ __all__ = [
     "Hash",
     "HashBucket",
     "Op",
+    "Pad",
     "Pipeline",
     "Stack",
     "Step",

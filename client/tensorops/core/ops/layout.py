@@ -1,15 +1,16 @@
 """The models of the ops that rearrange elements: unstack, unfold and their gradients."""
 
 import math
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, TypeVar
 
 import numpy as np
-from pydantic import BeforeValidator, Field, WithJsonSchema
+from pydantic import Field
 
-from tensorops.core import dtypes, lists
+from tensorops.core import dtypes
 from tensorops.core.dtypes import Array
-from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
+from tensorops.core.errors import InvalidArgumentError, InvalidTypeError
 from tensorops.core.ops.base import Scratch, Stage, Step, require_dense, require_dtype, resolve_axis
+from tensorops.core.ops.padding import Number, filler
 from tensorops.core.ops.parameters import Axis, Count, FromNumpy, Positive
 from tensorops.core.tensor import Lod, Shape, Spec, Tensor, check_shape
 
@@ -73,25 +74,21 @@ class Stack(Step):
         return Scratch(cpu=0, torch=0)
 
 
-def _number(value: Any) -> int | float:
-    if isinstance(value, str):
-        value = lists.NON_FINITE.get(value, value)
-    if not isinstance(value, int | float):
-        raise InvalidTypeError(f"unfold: pad_value={quoted(value)} must be a number")
-    if isinstance(value, float):
-        return float(value)
-    if not -(2**63) <= value < 2**64:
-        raise InvalidArgumentError(f"pad_value={quoted(value)} must fit in 64 bits")
-    return int(value)
-
-
 Padding = Annotated[int, Field(ge=0, lt=2**31), FromNumpy]
-Number = Annotated[
-    int | float,
-    BeforeValidator(_number),
-    FromNumpy,
-    WithJsonSchema({"anyOf": [{"type": "number"}, {"enum": list(lists.NON_FINITE)}]}),
-]
+Tail = Literal["drop", "pad"]
+Lengths = TypeVar("Lengths", int, Array)
+
+
+def _overhangs(length: Lengths, size: int, step: int, whole: Lengths) -> bool | Array:
+    """Whether one window more than the `whole` ones would cover a place that they leave out."""
+    last = (whole - 1) * step
+    return (whole == 0) | ((length - last > size) & (length - last > step))
+
+
+def _count(length: int, size: int, step: int, tail: Tail) -> int:
+    whole = (length - size) // step + 1 if length >= size else 0
+    overhangs = tail == "pad" and length > 0 and _overhangs(length, size, step, whole)
+    return whole + 1 if overhangs else whole
 
 
 class Unfold(Step):
@@ -114,6 +111,8 @@ class Unfold(Step):
     """How many elements to put after the axis, or after each sequence."""
     pad_value: Number = 0
     """The value of those elements."""
+    tail: Tail = "drop"
+    """With "pad", what is left after the last whole window is padded to one more."""
 
     @property
     def padding(self) -> int:
@@ -122,14 +121,14 @@ class Unfold(Step):
     def plan(self, x: Spec) -> dict[str, Spec]:
         require_dtype(x, dtypes.NUMERIC)
         axis = resolve_axis(self.axis, len(x.shape) or 1)
-        self.filler(x.dtype)
+        filler(self.pad_value, x.dtype)
         shape = list(x.shape or (1,))
         if x.lod and axis:
             raise InvalidArgumentError(f"axis={self.axis} must be 0 for a ragged input")
         lod = self.output_lod(x.lod)
         if lod:
             shape[0] = int(lod[-1].sum(dtype=np.float64))
-        elif self.size > shape[axis] + self.padding:
+        elif self.tail == "drop" and self.size > shape[axis] + self.padding:
             padded = " with its padding" if self.padding else ""
             raise InvalidArgumentError(
                 f"size={self.size} must not exceed the axis length{padded}, "
@@ -139,7 +138,7 @@ class Unfold(Step):
             shape[axis] = self.count(shape[axis])
         if not x.shape:
             # As in torch, a 0-d tensor gives its one window, with no axis to count windows on.
-            if self.padding:
+            if self.padding or self.size > 1:
                 raise InvalidArgumentError("a 0-d tensor has no axis to pad")
             shape = []
         return {"windows": Spec(x.dtype, check_shape((*shape, self.size)), lod, exact=x.exact)}
@@ -149,10 +148,10 @@ class Unfold(Step):
         if not self.is_view(x):
             places = x.lod[-1].size if x.lod else out.size // (self.size or 1)
             return Scratch(cpu=_in_parts(stage) + 32 * places, torch=64 * out.size)
-        if not self.padding:
+        shape = list(x.shape or (1,))
+        if not (added := self.pad_before + self.after(shape[self.axis])):
             return Scratch(cpu=0, torch=0)
-        shape = list(x.shape)
-        shape[self.axis] += self.padding
+        shape[self.axis] += added
         padded = Spec(x.dtype, tuple(shape)).nbytes
         return Scratch(cpu=padded, torch=padded)
 
@@ -163,14 +162,20 @@ class Unfold(Step):
         """
         if x.lod:
             return False
-        if not self.padding:
-            return True
-        length = x.shape[self.axis]
-        return length + self.padding <= self.count(length) * self.size
+        length = (x.shape or (1,))[self.axis]
+        added = self.pad_before + self.after(length)
+        return not added or length + added <= self.count(length) * self.size
+
+    def after(self, length: int) -> int:
+        """How many elements go after a dense axis of this length, those for the tail included."""
+        count = self.count(length)
+        reach = (count - 1) * self.step + self.size if count else 0
+        return max(self.pad_after, reach - self.pad_before - length)
 
     def count(self, length: int) -> int:
         """How many windows a dense axis of this length gives."""
-        return (length + self.padding - self.size) // self.step + 1
+        padded = length + self.padding
+        return _count(padded, self.size, self.step, self.tail if length else "drop")
 
     def output_lod(self, lod: Lod) -> Lod:
         """`lod` with its innermost level counting windows instead of rows."""
@@ -180,14 +185,11 @@ class Unfold(Step):
         if self.step > 1:
             counts //= self.step
         counts += 1
-        return (*lod[:-1], np.maximum(counts, 0, out=counts))
-
-    def filler(self, dtype: str) -> Array:
-        """`pad_value` as an array of one element."""
-        try:
-            return np.asarray(lists.to_tensor([self.pad_value], dtype).data)
-        except TensorOpsError:
-            raise InvalidArgumentError(f"pad_value={self.pad_value} is no {dtype} value") from None
+        np.maximum(counts, 0, out=counts)
+        if self.tail == "pad":
+            padded = lod[-1] + self.padding
+            counts += _overhangs(padded, self.size, self.step, counts) & (lod[-1] > 0)
+        return (*lod[:-1], counts)
 
 
 class Fold(Step):
@@ -206,6 +208,8 @@ class Fold(Step):
     """The distance between the starts of two windows."""
     reduce: Literal["sum", "mean"] = "sum"
     """How overlapping elements combine."""
+    tail: Tail = "drop"
+    """With "pad", the last window may reach past `length`, as unfold made it; that part is cut."""
 
     def plan(self, x: Spec) -> dict[str, Spec]:
         require_dtype(x, (*dtypes.INTEGERS, *dtypes.FLOATS, *dtypes.COMPLEX))
@@ -218,7 +222,8 @@ class Fold(Step):
             )
         *shape, size = x.shape
         axis = resolve_axis(self.axis, len(shape))
-        if x.exact and (size > self.length or shape[axis] != (self.length - size) // self.step + 1):
+        too_short = self.tail == "drop" and size > self.length
+        if x.exact and (too_short or shape[axis] != self.count(size)):
             raise InvalidArgumentError(
                 f"length={self.length} with step={self.step} does not unfold into "
                 f"{shape[axis]} windows of {size}"
@@ -229,14 +234,19 @@ class Fold(Step):
     def scratch(self, stage: Stage) -> Scratch:
         x, out = stage.x, stage.output
         widened = 4 * (x.size + out.size) * (x.dtype in ("float16", "bfloat16"))
+        overhang = (2 * x.nbytes + out.nbytes) * (self.tail == "pad")
         return Scratch(
             cpu=_in_parts(stage) + widened + out.size + 40 * self.length * (self.reduce == "mean"),
-            torch=4 * x.size + 2 * out.nbytes + 8 * out.size + 48 * self.length,
+            torch=4 * x.size + 2 * out.nbytes + 8 * out.size + 48 * self.length + overhang,
         )
+
+    def count(self, size: int) -> int:
+        """How many windows of this size the output unfolds into."""
+        return _count(self.length, size, self.step, self.tail)
 
     def overlaps(self, size: int) -> Array:
         """What `mean` divides by: the windows over each place, or 1 where there are none."""
         places = np.arange(self.length)
-        last = np.minimum(places, self.length - size) // self.step
+        last = np.minimum(places // self.step, self.count(size) - 1)
         before_first = np.maximum((places - size) // self.step, -1)
         return np.asarray(np.maximum(last - before_first, 1))

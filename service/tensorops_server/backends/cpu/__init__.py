@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorops.core.ops import Fold, Hash, HashBucket, Stack, Step, Unfold, Unique, Unstack
+from tensorops.core.ops import Fold, Hash, HashBucket, Pad, Stack, Step, Unfold, Unique, Unstack
 from tensorops.core.ops.base import Stage
 from tensorops.core.tensor import Outputs, Tensor
 from tensorops_server.backends.base import Backend, implementations
-from tensorops_server.backends.cpu import hashing, jit, layout, unique
+from tensorops_server.backends.cpu import hashing, jit, layout, padding, unique
 from tensorops_server.backends.cpu.strided import contiguous
 
 _OPS = implementations(
@@ -18,6 +18,7 @@ _OPS = implementations(
         Stack: layout.stack,
         Unfold: layout.unfold,
         Fold: layout.fold,
+        Pad: padding.pad,
         Hash: hashing.hash_rows,
         HashBucket: hashing.hash_bucket,
     }

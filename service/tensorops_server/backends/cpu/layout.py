@@ -9,6 +9,7 @@ from tensorops.core import dtypes
 from tensorops.core.dtypes import Array
 from tensorops.core.ops import Fold, Stack, Unfold, Unstack
 from tensorops.core.ops.layout import around
+from tensorops.core.ops.padding import filler
 from tensorops.core.tensor import Outputs, Tensor, offsets_of
 from tensorops_server.backends.cpu import pool
 from tensorops_server.backends.cpu.jit import (
@@ -49,18 +50,18 @@ def unfold(op: Unfold, x: Tensor) -> Outputs:
         lengths = x.lod[-1] if x.lod else np.full(outer, length)
         counts = planned.lod[-1] if x.lod else np.full(outer, op.count(length))
         windows = _by_parts(
-            lambda rows, filler: _gathered(op, rows, filler, lengths, counts),
+            lambda rows, fill: _gathered(op, rows, fill, lengths, counts),
             data.reshape(outer * length, inner),
-            op.filler(x.dtype),
+            filler(op.pad_value, x.dtype),
         ).reshape(planned.shape)
     return {"windows": Tensor(windows, x.dtype, planned.lod)}
 
 
 def _padded(op: Unfold, data: Array, axis: int, dtype: str) -> Array:
-    if not op.padding:
+    if not (added := op.pad_before + op.after(data.shape[axis])):
         return data
-    shape = (*data.shape[:axis], data.shape[axis] + op.padding, *data.shape[axis + 1 :])
-    padded = np.full(shape, op.filler(dtype)[0], data.dtype)
+    shape = (*data.shape[:axis], data.shape[axis] + added, *data.shape[axis + 1 :])
+    padded = np.full(shape, filler(op.pad_value, dtype)[0], data.dtype)
     padded.swapaxes(0, axis)[op.pad_before :][: data.shape[axis]] = data.swapaxes(0, axis)
     return padded
 
@@ -72,16 +73,16 @@ def _viewed(op: Unfold, data: Array, axis: int) -> Array:
     return every[(slice(None),) * axis + (slice(None, None, min(op.step, data.shape[axis])),)]
 
 
-def _gathered(op: Unfold, rows: Array, filler: Array, lengths: Array, counts: Array) -> Array:
+def _gathered(op: Unfold, rows: Array, fill: Array, lengths: Array, counts: Array) -> Array:
     starts, firsts = offsets_of(lengths), offsets_of(counts)
     out = np.empty((firsts[-1], rows.shape[1], op.size), rows.dtype)
 
-    def fill(start: int, stop: int) -> None:
+    def gather(start: int, stop: int) -> None:
         sequence = int(firsts.searchsorted(start, "right")) - 1
-        arrays = (dtypes.bits(each) for each in (rows, filler, out))
+        arrays = (dtypes.bits(each) for each in (rows, fill, out))
         _gather(*arrays, starts, firsts, sequence, start, stop, op.step, op.pad_before)
 
-    pool.over(len(out), fill, weight=out[0].size)
+    pool.over(len(out), gather, weight=out[0].size)
     return out
 
 
@@ -103,7 +104,7 @@ def _by_parts(compute: Callable[..., Array], data: Array, *others: Array) -> Arr
 )
 def _gather(
     rows: Array,
-    filler: Array,
+    fill: Array,
     out: Array,
     starts: Array,
     firsts: Array,
@@ -123,7 +124,7 @@ def _gather(
             for i in range(inner):
                 for k in range(size):
                     row = origin + k
-                    out[w, i, k] = rows[u64(row), i] if lo <= row < hi else filler[0]
+                    out[w, i, k] = rows[u64(row), i] if lo <= row < hi else fill[0]
             origin += step
         window = end
         sequence += 1

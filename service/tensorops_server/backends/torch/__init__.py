@@ -13,12 +13,12 @@ import torch
 
 from tensorops.core import dtypes
 from tensorops.core.errors import UnavailableError
-from tensorops.core.ops import Fold, Hash, HashBucket, Stack, Step, Unfold, Unique, Unstack
+from tensorops.core.ops import Fold, Hash, HashBucket, Pad, Stack, Step, Unfold, Unique, Unstack
 from tensorops.core.ops.base import Stage
 from tensorops.core.tensor import Outputs, Spec, Tensor
 from tensorops_server.backends.base import Backend, implementations
 from tensorops_server.backends.cpu import CpuBackend
-from tensorops_server.backends.torch import hashing, layout, transfer, unique
+from tensorops_server.backends.torch import hashing, layout, padding, transfer, unique
 
 _OPS = implementations(
     {
@@ -27,6 +27,7 @@ _OPS = implementations(
         Stack: layout.stack,
         Unfold: layout.unfold,
         Fold: layout.fold,
+        Pad: padding.pad,
         Hash: hashing.hash_rows,
         HashBucket: hashing.hash_bucket,
     }
@@ -78,6 +79,7 @@ class TorchBackend(Backend):
                 Unstack(axis=1),
                 Unfold(axis=0, size=2, pad_before=1),
                 Fold(axis=0, length=19),
+                Pad(length=5),
             ]
             if dtype in dtypes.INTEGERS:
                 ops += [Hash(), HashBucket(mod_by=8, scheme="spark_hash")]

@@ -9,6 +9,7 @@ from tensorops.core import dtypes
 from tensorops.core.dtypes import Array
 from tensorops.core.ops import Fold, Stack, Unfold, Unstack
 from tensorops.core.ops.layout import around
+from tensorops.core.ops.padding import filler
 from tensorops.core.tensor import Outputs, Tensor, offsets_of
 from tensorops_server.backends.torch import transfer
 
@@ -30,16 +31,16 @@ def unfold(op: Unfold, x: Tensor) -> Outputs:
     shape = x.shape or (1,)
     outer, length, inner = around(shape, op.axis % len(shape))
     data = x.data.reshape(outer, length, inner)
-    filler = transfer.upload(op.filler(x.dtype), data.device)
+    fill = transfer.upload(filler(op.pad_value, x.dtype), data.device)
     if op.is_view(x):
-        if op.padding:
-            before, after = (filler.expand(outer, n, inner) for n in (op.pad_before, op.pad_after))
+        if any(added := (op.pad_before, op.after(length))):
+            before, after = (fill.expand(outer, n, inner) for n in added)
             data = torch.cat([before, data, after], dim=1)
         windows = data.unfold(1, op.size, min(op.step, data.shape[1]))
     else:
         lengths = x.lod[-1] if x.lod else np.full(outer, length)
         counts = planned.lod[-1] if x.lod else np.full(outer, op.count(length))
-        rows = torch.cat([data.reshape(outer * length, inner), filler.expand(1, inner)])
+        rows = torch.cat([data.reshape(outer * length, inner), fill.expand(1, inner)])
         windows = rows[_places(op, lengths, counts, data.device)].transpose(1, 2).contiguous()
     return {"windows": Tensor(windows.view(planned.shape), x.dtype, planned.lod)}
 
@@ -77,12 +78,12 @@ def fold(op: Fold, x: Tensor) -> Outputs:
 def _summed(op: Fold, windows: torch.Tensor) -> torch.Tensor:
     """Both loops add to each place in window order. The shorter one is taken."""
     outer, count, inner, size, parts = windows.shape
-    out = windows.new_zeros(outer, op.length, inner, parts)
     step = min(op.step, op.length)
+    out = windows.new_zeros(outer, max(op.length, (count - 1) * step + size), inner, parts)
     if count <= size:
         for w in range(count):
             out[:, w * step : w * step + size] += windows[:, w].transpose(1, 2)
     else:
         for k in reversed(range(size)):
             out[:, k : k + (count - 1) * step + 1 : step] += windows[:, :, :, k]
-    return out
+    return out[:, : op.length].contiguous()
