@@ -152,7 +152,7 @@ class Methods:
         self,
         x: Any,
         /,
-        length: int,
+        length: int = _ABSENT,
         *,
         keep: Literal["first", "last"] = "first",
         side: Literal["right", "left"] = "right",
