@@ -23,11 +23,11 @@ from tests.support.server import ROOT
 def test_public_names():
     errors = "DeadlineExceeded Internal InvalidArgument InvalidType TensorOps TooLarge"
     errors += " Unauthenticated Unavailable UnsupportedFormat"
-    others = "AsyncClient Client Ragged UniqueResult"
+    others = "AsyncClient Client Feature Ragged UniqueResult"
     others += " Fold Hash HashBucket Pad Stack Unfold Unique Unstack"
     assert set(tensorops.__all__) == {*others.split(), *(f"{name}Error" for name in errors.split())}
     assert tensorops_server.__all__ == ["embedded"]
-    methods = "unique unstack stack unfold fold pad hash hash_bucket pipeline info"
+    methods = "unique unstack stack unfold fold pad hash hash_bucket pipeline transform info"
     for kind, closing in ((tensorops.Client, "close"), (tensorops.AsyncClient, "aclose")):
         assert {name for name in dir(kind) if name[0] != "_"} == {*methods.split(), closing}
 
@@ -72,7 +72,7 @@ def test_an_rpc_has_its_model_s_parameters_and_outputs(name):
     assert params is pb.Op.DESCRIPTOR.fields_by_name[name].message_type
     # In order, since the numbers are public too.
     assert [(f.number, f.name) for f in params.fields] == list(enumerate(kind.model_fields, 1))
-    if name != "pipeline":
+    if name in STEPS:
         assert all(field.has_presence for field in params.fields)
         assert [(f.number, f.name) for f in rpc.output_type.fields] == list(
             enumerate(kind.outputs, 1)

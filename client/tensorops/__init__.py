@@ -14,7 +14,7 @@ from tensorops.core.errors import (
     UnavailableError,
     UnsupportedFormatError,
 )
-from tensorops.core.ops import Fold, Hash, HashBucket, Pad, Stack, Unfold, Unique, Unstack
+from tensorops.core.ops import Feature, Fold, Hash, HashBucket, Pad, Stack, Unfold, Unique, Unstack
 from tensorops.sdk.client import AsyncClient, Client
 from tensorops.sdk.ragged import Ragged
 from tensorops.sdk.results import UniqueResult
@@ -25,6 +25,7 @@ __all__ = [
     "AsyncClient",
     "Client",
     "DeadlineExceededError",
+    "Feature",
     "Fold",
     "Hash",
     "HashBucket",

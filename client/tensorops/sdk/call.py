@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,9 +10,10 @@ import numpy as np
 from tensorops.core import dtypes
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError
 from tensorops.core.ops import INPUT, Op, Stack, Unique, Unstack
+from tensorops.core.ops.base import Chain, Stage
 from tensorops.core.ops.plan import plan
-from tensorops.core.tensor import Outputs, Tensor
-from tensorops.sdk import inputs
+from tensorops.core.tensor import Inputs, Outputs, Tensor
+from tensorops.sdk import inputs, tables
 from tensorops.sdk.ragged import Ragged
 from tensorops.sdk.results import UniqueResult
 from tensorops.sdk.transports.base import Request
@@ -25,21 +26,44 @@ _NARROW_FROM = 1 << 16
 
 class PreparedCall:
     def __init__(self, op: Op, x: Any, *, remote: bool) -> None:
-        (chain,) = op.chains([INPUT])
-        self._steps = chain.steps
         try:
-            x = inputs.stacked(x) if isinstance(chain.steps[0], Stack) else x
-            tensor = inputs.to_tensor(x)
-            values = x.values if isinstance(x, Ragged) else x
-            self._torch = values if inputs.is_torch(values) else None
-            planned = plan(op, {INPUT: tensor})
-            self._differentiable = self._torch is not None and self._wants_gradient(tensor)
+            tensors, given = tables.read(op, x) if op.takes_table else _one_input(op, x)
+            planned = plan(op, tensors)
+            self._chains = [_ChainResult(*each, tensors, given) for each in planned.chains]
         except TensorOpsError as error:
             raise error.within(op.name) from None
-        ((_, self._stages),), self._planned = planned.chains, planned.outputs
         # Widening positions here is faster than the wire.
-        narrow = remote and self._stages[-1].x.size >= _NARROW_FROM
-        self.request = Request(op.narrowed() if narrow else op, {INPUT: tensor}, planned)
+        narrow = remote and sum([s[-1].x.size for _, s in planned.chains]) >= _NARROW_FROM
+        self.request = Request(op.narrowed() if narrow else op, tensors, planned)
+
+    def result(self, outputs: Outputs, blocking: Callable[[], Client]) -> Any:
+        """`blocking` gives the client that a backward pass is to call."""
+        results = {each.feature: each.build(outputs, blocking) for each in self._chains}
+        return results.get(None, results)
+
+
+def _one_input(op: Op, x: Any) -> tables.Table:
+    (chain,) = op.chains([INPUT])
+    x = inputs.stacked(x) if isinstance(chain.steps[0], Stack) else x
+    return tables.Table({INPUT: inputs.to_tensor(x)}, {INPUT: x})
+
+
+class _ChainResult:
+    """Gives a chain's outputs the form of its first input: NumPy or torch, with its gradient."""
+
+    def __init__(
+        self, chain: Chain, stages: list[Stage], tensors: Inputs, given: Mapping[str, object]
+    ) -> None:
+        self.feature = chain.feature
+        self._chain, self._steps, self._stages = chain, chain.steps, stages
+        x = given.get(chain.inputs[0])
+        values = x.values if isinstance(x, Ragged) else x
+        self._torch: Any = values if inputs.is_torch(values) else None
+        try:
+            tensor = tensors[chain.inputs[0]]
+            self._differentiable = self._torch is not None and self._wants_gradient(tensor)
+        except TensorOpsError as error:
+            raise chain.blame_feature(error) from None
 
     def _wants_gradient(self, tensor: Tensor) -> bool:
         from tensorops.sdk import autograd
@@ -51,11 +75,10 @@ class PreparedCall:
             )
         return wanted
 
-    def result(self, outputs: Outputs, blocking: Callable[[], Client]) -> Any:
-        """`blocking` gives the client that a backward pass is to call."""
-        arrays = {
-            name: self._array(outputs[name], spec.dtype) for name, spec in self._planned.items()
-        }
+    def build(self, of_call: Outputs, blocking: Callable[[], Client]) -> Any:
+        planned = self._stages[-1].outputs
+        outputs = {name: of_call[self._chain.output_name(name)] for name in planned}
+        arrays = {name: self._array(outputs[name], spec.dtype) for name, spec in planned.items()}
         if self._differentiable:
             from tensorops.sdk import autograd
 

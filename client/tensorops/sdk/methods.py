@@ -1,8 +1,10 @@
 """The ops as methods, written once for `Client` and `AsyncClient`."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, Never
 
 from tensorops.core.ops import (
+    Feature,
     Fold,
     Hash,
     HashBucket,
@@ -11,6 +13,7 @@ from tensorops.core.ops import (
     Pipeline,
     Stack,
     Step,
+    Transform,
     Unfold,
     Unique,
     Unstack,
@@ -199,3 +202,13 @@ class Methods:
     def pipeline(self, x: Any, /, *steps: Step) -> Any:
         """Run ops one after another in one call, and return what the last one returns."""
         return self._call(Pipeline, x, steps=steps)
+
+    @returns.by_feature
+    def transform(self, table: Any, /, features: Mapping[str, Feature | Mapping[str, Any]]) -> Any:
+        """Run each feature's pipeline on its columns of `table`, all in one call.
+
+        `table` is an Arrow table or batch, a pandas or Polars frame, or a dict of any inputs. A
+        feature is a `Feature`, or its JSON as a dict. The result has, by feature, what
+        `pipeline` would return.
+        """
+        return self._call(Transform, table, features=features)

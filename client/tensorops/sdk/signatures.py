@@ -282,3 +282,10 @@ def last_step(
     PipelineCall[Later[Found[Array]], Later[list[Array]], Later[Array], Later[Any]],
 ]:
     return method  # type: ignore[return-value]
+
+
+def by_feature(
+    method: Callable[Concatenate[Any, P], Any],
+) -> Method[Callable[P, dict[str, Any]], Callable[P, Later[dict[str, Any]]]]:
+    """Python cannot give each key of a dict the type that its own feature's last step has."""
+    return method  # type: ignore[return-value]

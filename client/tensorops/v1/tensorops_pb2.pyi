@@ -28,6 +28,22 @@ class Level(_message.Message):
     lengths: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, lengths: _Optional[_Iterable[int]] = ...) -> None: ...
 
+class Table(_message.Message):
+    __slots__ = ("columns", "arrow")
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    ARROW_FIELD_NUMBER: _ClassVar[int]
+    columns: _containers.RepeatedCompositeFieldContainer[Column]
+    arrow: bytes
+    def __init__(self, columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., arrow: _Optional[bytes] = ...) -> None: ...
+
+class Column(_message.Message):
+    __slots__ = ("name", "tensor")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TENSOR_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    tensor: Tensor
+    def __init__(self, name: _Optional[str] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+
 class Arrow(_message.Message):
     __slots__ = ("column", "lists")
     COLUMN_FIELD_NUMBER: _ClassVar[int]
@@ -154,8 +170,24 @@ class PipelineParams(_message.Message):
     steps: _containers.RepeatedCompositeFieldContainer[Op]
     def __init__(self, steps: _Optional[_Iterable[_Union[Op, _Mapping]]] = ...) -> None: ...
 
+class TransformParams(_message.Message):
+    __slots__ = ("features",)
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    features: _containers.RepeatedCompositeFieldContainer[Feature]
+    def __init__(self, features: _Optional[_Iterable[_Union[Feature, _Mapping]]] = ...) -> None: ...
+
+class Feature(_message.Message):
+    __slots__ = ("name", "columns", "steps")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    columns: _containers.RepeatedScalarFieldContainer[str]
+    steps: _containers.RepeatedCompositeFieldContainer[Op]
+    def __init__(self, name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., steps: _Optional[_Iterable[_Union[Op, _Mapping]]] = ...) -> None: ...
+
 class Op(_message.Message):
-    __slots__ = ("unique", "unstack", "stack", "unfold", "fold", "hash", "hash_bucket", "pipeline", "pad")
+    __slots__ = ("unique", "unstack", "stack", "unfold", "fold", "hash", "hash_bucket", "pipeline", "pad", "transform")
     UNIQUE_FIELD_NUMBER: _ClassVar[int]
     UNSTACK_FIELD_NUMBER: _ClassVar[int]
     STACK_FIELD_NUMBER: _ClassVar[int]
@@ -165,6 +197,7 @@ class Op(_message.Message):
     HASH_BUCKET_FIELD_NUMBER: _ClassVar[int]
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     PAD_FIELD_NUMBER: _ClassVar[int]
+    TRANSFORM_FIELD_NUMBER: _ClassVar[int]
     unique: UniqueParams
     unstack: UnstackParams
     stack: StackParams
@@ -174,7 +207,8 @@ class Op(_message.Message):
     hash_bucket: HashBucketParams
     pipeline: PipelineParams
     pad: PadParams
-    def __init__(self, unique: _Optional[_Union[UniqueParams, _Mapping]] = ..., unstack: _Optional[_Union[UnstackParams, _Mapping]] = ..., stack: _Optional[_Union[StackParams, _Mapping]] = ..., unfold: _Optional[_Union[UnfoldParams, _Mapping]] = ..., fold: _Optional[_Union[FoldParams, _Mapping]] = ..., hash: _Optional[_Union[HashParams, _Mapping]] = ..., hash_bucket: _Optional[_Union[HashBucketParams, _Mapping]] = ..., pipeline: _Optional[_Union[PipelineParams, _Mapping]] = ..., pad: _Optional[_Union[PadParams, _Mapping]] = ...) -> None: ...
+    transform: TransformParams
+    def __init__(self, unique: _Optional[_Union[UniqueParams, _Mapping]] = ..., unstack: _Optional[_Union[UnstackParams, _Mapping]] = ..., stack: _Optional[_Union[StackParams, _Mapping]] = ..., unfold: _Optional[_Union[UnfoldParams, _Mapping]] = ..., fold: _Optional[_Union[FoldParams, _Mapping]] = ..., hash: _Optional[_Union[HashParams, _Mapping]] = ..., hash_bucket: _Optional[_Union[HashBucketParams, _Mapping]] = ..., pipeline: _Optional[_Union[PipelineParams, _Mapping]] = ..., pad: _Optional[_Union[PadParams, _Mapping]] = ..., transform: _Optional[_Union[TransformParams, _Mapping]] = ...) -> None: ...
 
 class UniqueRequest(_message.Message):
     __slots__ = ("input", "params")
@@ -307,6 +341,27 @@ class PipelineRequest(_message.Message):
     def __init__(self, input: _Optional[_Union[Tensor, _Mapping]] = ..., params: _Optional[_Union[PipelineParams, _Mapping]] = ...) -> None: ...
 
 class PipelineResponse(_message.Message):
+    __slots__ = ("outputs",)
+    class OutputsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Tensor
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    outputs: _containers.MessageMap[str, Tensor]
+    def __init__(self, outputs: _Optional[_Mapping[str, Tensor]] = ...) -> None: ...
+
+class TransformRequest(_message.Message):
+    __slots__ = ("input", "params")
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    PARAMS_FIELD_NUMBER: _ClassVar[int]
+    input: Table
+    params: TransformParams
+    def __init__(self, input: _Optional[_Union[Table, _Mapping]] = ..., params: _Optional[_Union[TransformParams, _Mapping]] = ...) -> None: ...
+
+class TransformResponse(_message.Message):
     __slots__ = ("outputs",)
     class OutputsEntry(_message.Message):
         __slots__ = ("key", "value")

@@ -81,6 +81,11 @@ class TensorOpsStub(object):
                 request_serializer=tensorops_dot_v1_dot_tensorops__pb2.PipelineRequest.SerializeToString,
                 response_deserializer=tensorops_dot_v1_dot_tensorops__pb2.PipelineResponse.FromString,
                 _registered_method=True)
+        self.Transform = channel.unary_unary(
+                '/tensorops.v1.TensorOps/Transform',
+                request_serializer=tensorops_dot_v1_dot_tensorops__pb2.TransformRequest.SerializeToString,
+                response_deserializer=tensorops_dot_v1_dot_tensorops__pb2.TransformResponse.FromString,
+                _registered_method=True)
         self.Run = channel.stream_stream(
                 '/tensorops.v1.TensorOps/Run',
                 request_serializer=tensorops_dot_v1_dot_tensorops__pb2.RunRequest.SerializeToString,
@@ -161,6 +166,13 @@ class TensorOpsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Transform(self, request, context):
+        """A pipeline per feature of a table, all in one call.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Run(self, request_iterator, context):
         """Any op, with tensors of any size: each side sends one header, then chunks.
         """
@@ -222,6 +234,11 @@ def add_TensorOpsServicer_to_server(servicer, server):
                     servicer.Pipeline,
                     request_deserializer=tensorops_dot_v1_dot_tensorops__pb2.PipelineRequest.FromString,
                     response_serializer=tensorops_dot_v1_dot_tensorops__pb2.PipelineResponse.SerializeToString,
+            ),
+            'Transform': grpc.unary_unary_rpc_method_handler(
+                    servicer.Transform,
+                    request_deserializer=tensorops_dot_v1_dot_tensorops__pb2.TransformRequest.FromString,
+                    response_serializer=tensorops_dot_v1_dot_tensorops__pb2.TransformResponse.SerializeToString,
             ),
             'Run': grpc.stream_stream_rpc_method_handler(
                     servicer.Run,
@@ -479,6 +496,33 @@ class TensorOps(object):
             '/tensorops.v1.TensorOps/Pipeline',
             tensorops_dot_v1_dot_tensorops__pb2.PipelineRequest.SerializeToString,
             tensorops_dot_v1_dot_tensorops__pb2.PipelineResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Transform(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tensorops.v1.TensorOps/Transform',
+            tensorops_dot_v1_dot_tensorops__pb2.TransformRequest.SerializeToString,
+            tensorops_dot_v1_dot_tensorops__pb2.TransformResponse.FromString,
             options,
             channel_credentials,
             insecure,

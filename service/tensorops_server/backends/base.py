@@ -41,6 +41,14 @@ class Backend:
         """The most memory that `apply` takes beside its inputs and outputs."""
         raise NotImplementedError
 
+    def lanes(self, chains: int, elements: int) -> int:
+        """How many of a call's chains, which have that many elements in all, run side by side."""
+        return 1
+
+    def in_lanes(self, task: Callable[[], None], lanes: int) -> None:
+        """Run `task` once in each lane."""
+        task()
+
     def warm(self) -> None:
         """Do now whatever would make a first call slow."""
         raise NotImplementedError

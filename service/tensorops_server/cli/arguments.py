@@ -34,6 +34,8 @@ def parser() -> argparse.ArgumentParser:
         serve.add_argument(flag(name), default=argparse.SUPPRESS, help=meaning)
     _add_connection(command("info", "Show a server's version, device, ops and limits."))
     for name, kind in OPS.items():
+        if kind.takes_table:
+            continue
         own = command(name, inspect.getdoc(kind) or "")
         own.set_defaults(kind=kind)
         _add_files(own)

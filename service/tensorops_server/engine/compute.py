@@ -1,6 +1,7 @@
 """Costing a planned call and running it on a backend: what of a call needs no event loop."""
 
 import math
+from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -29,7 +30,8 @@ class Cost(NamedTuple):
 
 def cost(backend: Backend, plan: Plan, max_reply_bytes: int) -> Cost:
     """Bound what a planned call takes, and check it against the reply limit."""
-    reply = kept = passing = effort = 0
+    reply = kept = effort = 0
+    passing: list[int] = []
     for chain, stages in plan.chains:
         held = scratch = size = 0
         for position, stage in enumerate(stages):
@@ -49,9 +51,10 @@ def cost(backend: Backend, plan: Plan, max_reply_bytes: int) -> Cost:
             kept += held + scratch + min(size, stage.x.nbytes + 4 * CHUNK_BYTES)
         else:
             kept += size
-            passing = max(passing, held + scratch)
+            passing.append(held + scratch)
     least = sum([each.nbytes for each in plan.outputs.values() if each.exact])
-    return Cost(reply, least, kept + passing, effort)
+    at_once = sum(sorted(passing)[-_lanes(backend, plan) :])
+    return Cost(reply, least, kept + at_once, effort)
 
 
 def _rows(empty: Spec) -> int:
@@ -59,12 +62,39 @@ def _rows(empty: Spec) -> int:
     return math.prod(filter(None, empty.shape))
 
 
+def _lanes(backend: Backend, plan: Plan) -> int:
+    if len(plan.chains) == 1:
+        return 1
+    elements = sum([stage.x.size for _, stages in plan.chains for stage in stages])
+    return backend.lanes(len(plan.chains), elements)
+
+
 def run(backend: Backend, plan: Plan, inputs: Mapping[str, Tensor]) -> Outputs:
-    outputs: Outputs = {}
-    for chain, stages in plan.chains:
-        own = [inputs[name] for name in chain.inputs]
-        outputs |= backend.run(partial(_run_chain, backend, chain, stages, own), stages)
-    return outputs
+    """Each lane takes the next chain as it comes free, so one hand-off serves any number."""
+    waiting = deque(enumerate(plan.chains))
+    done: dict[int, Outputs] = {}
+    failed: dict[int, TensorOpsError] = {}
+
+    def work() -> None:
+        while not failed:
+            try:
+                position, (chain, stages) = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                own = [inputs[name] for name in chain.inputs]
+                task = partial(_run_chain, backend, chain, stages, own)
+                done[position] = backend.run(task, stages)
+            except TensorOpsError as error:
+                failed[position] = error
+
+    backend.in_lanes(work, _lanes(backend, plan))
+    if failed:
+        try:
+            raise failed[min(failed)]  # The same one, however the lanes were timed.
+        finally:
+            failed.clear()  # Or the error and this frame would keep each other alive.
+    return {name: each for at in range(len(done)) for name, each in done[at].items()}
 
 
 def _run_chain(

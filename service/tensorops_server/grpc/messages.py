@@ -1,6 +1,6 @@
 """Parsing requests, within bounds: a few bytes of protobuf can become a hundred times as many."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
@@ -13,7 +13,7 @@ M = TypeVar("M", bound=Message)
 _PLAIN_BYTES = 64 << 10
 _MAX_FIELD_BYTES = 4 << 20
 _EXPANSION = 128
-_FIELDS_SEARCHED = 128
+_FIELDS_SEARCHED = 16384
 
 
 def parse(kind: type[M], data: bytes) -> M:
@@ -23,11 +23,15 @@ def parse(kind: type[M], data: bytes) -> M:
     return _parse(kind, data)
 
 
-def parse_with_tensors(kind: type[M], data: bytes, path: Sequence[int], allowance: Allowance) -> M:
-    """`path` is the field numbers that lead to raw tensor data, which does not expand."""
+def parse_with_tensors(
+    kind: type[M], data: bytes, paths: Sequence[Sequence[int]], allowance: Allowance
+) -> M:
+    """A path is the field numbers that lead to raw tensor data, which does not expand."""
     fields = len(data)
     if fields > 512:
-        fields -= _bytes_at(memoryview(data), path)
+        fields -= sum(
+            _bytes_at(memoryview(data), path, iter(range(_FIELDS_SEARCHED))) for path in paths
+        )
     if fields > _MAX_FIELD_BYTES:
         raise TooLargeError(
             f"the fields beside the raw tensor data take {fields} bytes, past the limit of "
@@ -44,18 +48,18 @@ def _parse(kind: type[M], data: bytes) -> M:
         raise InvalidArgumentError(f"the message is not a valid {kind.__name__}") from None
 
 
-def _bytes_at(data: memoryview, path: Sequence[int]) -> int:
+def _bytes_at(data: memoryview, path: Sequence[int], steps: Iterator[int]) -> int:
     """It stops at anything odd, so the answer is never too large."""
     if not path:
         return len(data)
     total = 0
-    for _ in range(_FIELDS_SEARCHED):
+    while data and next(steps, None) is not None:
         tag, data = _varint(data)
         if tag & 7 != 2:  # Every field around tensor data is length-delimited.
             break
         size, data = _varint(data)
         if tag >> 3 == path[0]:
-            total += _bytes_at(data[:size], path[1:])
+            total += _bytes_at(data[:size], path[1:], steps)
         data = data[size:]
     return total
 

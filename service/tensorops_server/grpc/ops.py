@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from tensorops.core.codecs import proto, proto_ops
+from tensorops.core.codecs import proto, proto_ops, proto_tables
 from tensorops.core.codecs.body import Body, Chunk
 from tensorops.core.codecs.reading import Allowance
 from tensorops.core.errors import InvalidArgumentError, quoted
@@ -16,7 +16,12 @@ from tensorops_server.engine.engine import Engine
 from tensorops_server.grpc.exchange import Context, Exchange, describing, method
 from tensorops_server.grpc.messages import parse, parse_with_tensors
 
-_TO_DATA = (pb.UniqueRequest.INPUT_FIELD_NUMBER, pb.Tensor.DATA_FIELD_NUMBER)
+_INPUT, _DATA = pb.UniqueRequest.INPUT_FIELD_NUMBER, pb.Tensor.DATA_FIELD_NUMBER
+_TO_TENSOR_DATA = [(_INPUT, _DATA)]
+_TO_TABLE_DATA = [
+    (_INPUT, pb.Table.ARROW_FIELD_NUMBER),
+    (_INPUT, pb.Table.COLUMNS_FIELD_NUMBER, pb.Column.TENSOR_FIELD_NUMBER, _DATA),
+]
 
 
 def handlers(engine: Engine) -> dict[str, Any]:
@@ -42,10 +47,13 @@ async def _unary(name: str, exchange: Exchange) -> None:
 
     def decode(allowance: Allowance) -> tuple[Op, Inputs]:
         nonlocal as_arrow
-        request = parse_with_tensors(request_type, message, _TO_DATA, allowance)
+        paths = _TO_TABLE_DATA if OPS[name].takes_table else _TO_TENSOR_DATA
+        request = parse_with_tensors(request_type, message, paths, allowance)
         op = OPS[name](**proto_ops.read_params(request.params))
         if not request.HasField("input"):
             raise InvalidArgumentError("input is required")
+        if op.takes_table:
+            return op, proto_tables.read_table(op, request.input, allowance)
         as_arrow = request.input.HasField("arrow")
         return op, {INPUT: proto.read_tensor(request.input, allowance)}
 
@@ -70,7 +78,8 @@ async def _stream(exchange: Exchange) -> None:
     call.report.op = first.header.op.WhichOneof("op") or call.report.op
     op, tensors = proto_ops.read_op(first.header.op), first.header.tensors
     names = [tensor.name for tensor in tensors]
-    if names != ["input", *(f"input.lod{i}" for i in range(MAX_RANK))][: len(names) or 1]:
+    one_tensor = ["input", *(f"input.lod{i}" for i in range(MAX_RANK))][: len(names) or 1]
+    if names != one_tensor and not op.takes_table:
         raise InvalidArgumentError(
             f"the tensors are {quoted(names)}, but must be input, then any input.lod0, ..."
         )
@@ -86,11 +95,18 @@ async def _stream(exchange: Exchange) -> None:
         return part.chunk, True
 
     data = await call.receive(read, proto.stream_size(tensors))
-    _, outputs = await call.run(lambda allow: (op, proto.read_stream(tensors, data, allow)))
+
+    def decode(allowance: Allowance) -> tuple[Op, Inputs]:
+        if op.takes_table:
+            return op, proto_tables.read_stream(op, tensors, data, allowance)
+        return op, proto.read_stream(tensors, data, allowance)
+
+    _, outputs = await call.run(decode)
+    as_arrow = not op.takes_table and tensors[0].HasField("arrow")
     headers: list[pb.TensorHeader] = []
 
     def encode() -> Body:
-        headers[:], body = proto.write_stream(outputs, as_arrow=tensors[0].HasField("arrow"))
+        headers[:], body = proto.write_stream(outputs, as_arrow)
         return body
 
     async def write(chunk: Chunk) -> None:

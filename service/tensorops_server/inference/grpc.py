@@ -88,7 +88,7 @@ async def _infer(exchange: Exchange) -> None:
     response, asked = response_type(model_version=models.VERSION), list[str]()
 
     def decode(allowance: Allowance) -> tuple[Op, Inputs]:
-        request = parse_with_tensors(request_type, message, to_data, allowance)
+        request = parse_with_tensors(request_type, message, [to_data], allowance)
         kind = models.find(request.model_name, request.model_version)
         call.report.op = response.model_name = kind.name
         response.id, asked[:] = request.id, [output.name for output in request.outputs]

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorops import __version__
 from tensorops.core import dtypes
-from tensorops.core.codecs import json, parameters
+from tensorops.core.codecs import json, json_tables, parameters
 from tensorops.core.codecs.reading import ReadOptions
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
 from tensorops.core.ops import INPUT, OPS, Op, Step
@@ -106,7 +106,11 @@ def metadata(kind: type[Op]) -> dict[str, Any]:
         ]
 
     params = dict(kind.example)
-    inputs = {INPUT: json.to_tensor(params.pop("input"), ReadOptions())}
+    given = params.pop("input")
+    if kind.takes_table:
+        inputs = json_tables.to_table(kind(**params), given, ReadOptions())
+    else:
+        inputs = {INPUT: json.to_tensor(given, ReadOptions())}
     outputs: dict[str, Spec] = {}
     # Some callers ask for every output that is listed. So it is those that the example can give,
     # and none where the parameters decide what they are.

@@ -14,9 +14,9 @@ from tensorops_server.rest import problems
 Schema = dict[str, Any]
 
 DESCRIPTION = (
-    "unique, unstack, unfold and hash as a service. Each op takes one tensor, as JSON, NumPy or "
-    "Arrow bytes, and returns named tensors. Parameters go in the query, or beside `input` in a "
-    "JSON body, but not in both. `Accept` picks the reply's format."
+    "unique, unstack, unfold and hash as a service. Each op takes a tensor or a table, as JSON, "
+    "NumPy or Arrow bytes, and returns named tensors. Parameters go in the query, or beside "
+    "`input` in a JSON body, but not in both. `Accept` picks the reply's format."
 )
 
 _READ_OPTIONS: dict[str, Schema] = {
@@ -30,7 +30,8 @@ _READ_OPTIONS: dict[str, Schema] = {
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
 _BINARY_CONTENT = {kind: _BINARY for kind in codecs.MEDIA_TYPES if kind != codecs.JSON}
 _REPLY_HEADERS = {
-    "Tensorops-Outputs": "The names of the arrays in the reply, in order.",
+    "Tensorops-Outputs": "The names of the arrays in the reply, in order and percent-encoded. "
+    "Left out, with the next, where the two would pass 2 KiB.",
     "Tensorops-Dtypes": "Their dtypes, in the same order.",
     "Server-Timing": "Milliseconds spent in the queue, decoding, computing and encoding.",
     "X-Request-Id": "The caller's own id, or a new one. The server's log has it too.",
@@ -97,6 +98,7 @@ def _schemas() -> Schema:
             "items": {"anyOf": [element, {"type": "array", "items": {}}]},
         },
         "InputTensor": {"anyOf": [reference("Elements"), _closed(tensor, "data")]},
+        "InputTable": {"type": "object", "description": "Tensors by column name."},
         "Tensor": _closed(tensor, "dtype", "shape", "data"),
         "Problem": record(problem, *problem),
         "Step": {"oneOf": steps},
@@ -109,6 +111,8 @@ def _required(kind: type[Op]) -> list[str]:
 
 def _linked(schema: Any) -> Any:
     """A model says "x-ref" for a schema of this document, which pydantic cannot refer to."""
+    if isinstance(schema, list):
+        return list(map(_linked, schema))
     if not isinstance(schema, dict):
         return schema
     if "x-ref" in schema:
@@ -142,9 +146,14 @@ def _in_query(name: str, schema: Schema) -> Schema:
 def _operation(name: str, kind: type[Op]) -> Schema:
     own = parameters(kind)
     options = {key: {"type": "string", **schema} for key, schema in _READ_OPTIONS.items()}
-    request = {"schema": _closed({"input": reference("InputTensor"), **own}, "input")}
+    if kind.takes_table:
+        del options["column"]
+    given = reference("InputTable" if kind.takes_table else "InputTensor")
+    request = {"schema": _closed({"input": given, **own}, "input")}
     outputs = dict.fromkeys(kind.outputs, reference("Tensor"))
     reply = _closed(outputs, *kind.outputs[: name in STEPS])
+    if not outputs:  # The parameters name them.
+        reply = {"type": "object", "additionalProperties": reference("Tensor")}
     timeout = {
         "name": "Tensorops-Timeout",
         "in": "header",

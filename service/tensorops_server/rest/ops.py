@@ -4,23 +4,31 @@ from __future__ import annotations
 
 from functools import lru_cache
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, quote
 
 import numpy as np
 
 from tensorops.core import codecs
-from tensorops.core.codecs import json, parameters
+from tensorops.core.codecs import arrow, json, json_tables, npz, parameters
 from tensorops.core.codecs.body import Body
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Bytes
-from tensorops.core.errors import InvalidArgumentError, UnsupportedFormatError, quoted
+from tensorops.core.errors import (
+    InvalidArgumentError,
+    TooLargeError,
+    UnsupportedFormatError,
+    quoted,
+)
 from tensorops.core.ops import INPUT, Op
-from tensorops.core.tensor import Inputs, split_lod
+from tensorops.core.tensor import Inputs, Outputs, split_lod
 from tensorops_server.rest import formats
 from tensorops_server.rest.exchange import Exchange
 from tensorops_server.rest.problems import Headers
 
 _MAX_QUERY_BYTES = 8192
+_MAX_METADATA_BYTES = 1 << 20
+_REMEMBERED_BYTES = 32 << 10
+_MAX_LISTING_BYTES = 2048
 _READ_OPTIONS = ("dtype", "column", "lists")
 
 
@@ -30,7 +38,7 @@ async def handle(kind: type[Op], exchange: Exchange) -> tuple[Headers, Body]:
     named = formats.of_request(content_type)
     choices = formats.acceptable(exchange.headers.get("accept", ""))
     params, options = _read_query(kind, query)
-    if named not in (None, codecs.JSON):
+    if named not in (None, codecs.JSON) and not kind.takes_table:
         _op_in_query(kind, query)  # A bad parameter is refused before the upload, not after.
 
     body = await exchange.body(
@@ -39,15 +47,15 @@ async def handle(kind: type[Op], exchange: Exchange) -> tuple[Headers, Body]:
     request_format = _request_format(named, body)
 
     def decode(allowance: Allowance) -> tuple[Op, Inputs]:
+        if request_format == codecs.JSON and kind.takes_table:
+            return call.parse_json(allowance, json_tables.decode, body, options, kind, params)
         if request_format == codecs.JSON:
             x, beside = call.parse_json(allowance, json.decode, body, options)
-            if twice := beside.keys() & params.keys():
-                raise InvalidArgumentError(
-                    f"{quoted(min(twice))} is in both the query and the body"
-                )
-            return kind(**params, **beside), {INPUT: x}
-        op = _op_in_query(kind, query)
+            return parameters.merged(kind, params, beside), {INPUT: x}
+        op = None if kind.takes_table else _op_in_query(kind, query)
         try:
+            if op is None:
+                return _decode_table(kind, query, request_format, body, allowance)
             return op, {INPUT: codecs.BINARY_DECODERS[request_format](body, options, allowance)}
         except InvalidArgumentError as error:
             if content_type == formats.CURL_DEFAULT and b"\n" not in body[:4096].tobytes():
@@ -60,12 +68,50 @@ async def handle(kind: type[Op], exchange: Exchange) -> tuple[Headers, Body]:
         formats.of_reply(choices, request_format, len(arrays)),
         lambda media_type: call.encode(lambda: codecs.encode(media_type, op, outputs)),
     )
-    headers = [
-        ("content-type", reply_format),
-        ("tensorops-outputs", ",".join(arrays)),
-        ("tensorops-dtypes", ",".join([array.dtype for array in arrays.values()])),
-    ]
-    return headers, reply
+    return [("content-type", reply_format), *_listing(arrays)], reply
+
+
+def _listing(arrays: Outputs) -> Headers:
+    """The names and dtypes of a reply's arrays, unless they are more than a proxy lets through."""
+    names = ",".join(
+        [
+            name if name.isidentifier() and name.isascii() else quote(name, safe="")
+            for name in arrays
+        ]
+    )
+    dtypes = ",".join([array.dtype.replace(",", "%2C") for array in arrays.values()])
+    if len(names) + len(dtypes) > _MAX_LISTING_BYTES:
+        return []
+    return [("tensorops-outputs", names), ("tensorops-dtypes", dtypes)]
+
+
+def _decode_table(
+    kind: type[Op], query: bytes, media_type: str, body: Bytes, allowance: Allowance
+) -> tuple[Op, Inputs]:
+    options = _read_query(kind, query)[1]
+    if media_type == codecs.NPY:
+        raise UnsupportedFormatError("a .npy is one array, not a table: send .npz, Arrow or JSON")
+    if media_type == codecs.NPZ:
+        op = _op_in_query(kind, query)
+        return op, npz.decode_table(body, op, options, allowance)
+    source = arrow.Source(body)
+    texts = source.parameters(kind)
+    size = sum(len(text) for _, text in texts)
+    if size > _MAX_METADATA_BYTES:
+        raise TooLargeError(
+            f"the schema's parameters take {size} bytes, past the limit of {_MAX_METADATA_BYTES}"
+        )
+    allowance.spend(json.EXPANSION * size)
+    op = (_remembered_op if size <= _REMEMBERED_BYTES else _op_with)(kind, query, texts)
+    return op, source.table(op, options, allowance)
+
+
+def _op_with(kind: type[Op], query: bytes, texts: tuple[tuple[str, bytes], ...]) -> Op:
+    in_body = {name: parameters.read_bytes(kind, name, text) for name, text in texts}
+    return parameters.merged(kind, _read_query(kind, query)[0], in_body)
+
+
+_remembered_op = lru_cache(maxsize=32)(_op_with)
 
 
 def _request_format(named: str | None, body: Bytes) -> str:
@@ -86,6 +132,8 @@ def _read_query(kind: type[Op], query: bytes) -> tuple[dict[str, Any], ReadOptio
         if name in given:
             raise InvalidArgumentError(f"{quoted(name)} is given twice in the query")
         given[name] = value
+    if kind.takes_table and "column" in given:
+        raise InvalidArgumentError("column picks one column, but this op takes a table")
     options = ReadOptions(*(given.pop(name, None) for name in _READ_OPTIONS))
     return {name: parameters.read(kind, name, value) for name, value in given.items()}, options
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from tensorops.core.codecs import arrow, json, npy, npz
+from tensorops.core.codecs import arrow, json, npy, npz, tables
 from tensorops.core.codecs.body import Body
 from tensorops.core.dtypes import Bytes
 from tensorops.core.ops import Op
@@ -45,5 +45,6 @@ def sniff(body: Bytes) -> str | None:
 def encode(media_type: str, op: Op, outputs: Mapping[str, Tensor]) -> Body:
     """The outputs of `op` in a format."""
     if media_type in (ARROW_STREAM, ARROW_FILE):
-        return arrow.encode(outputs, one_row=not op.shares_rows, file=media_type == ARROW_FILE)
+        one_row = not (op.shares_rows and tables.have_equal_rows(outputs))
+        return arrow.encode(outputs, one_row=one_row, file=media_type == ARROW_FILE)
     return {NPY: npy.encode, NPZ: npz.encode, JSON: json.encode}[media_type](outputs)

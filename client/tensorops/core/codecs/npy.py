@@ -38,7 +38,7 @@ def decode(body: Bytes, options: ReadOptions, allowance: Allowance) -> Tensor:
     return _read(body, options.dtype, allowance, whole=True)[0]
 
 
-def decode_reply(body: Bytes, names: Sequence[str], dtype_names: Sequence[str]) -> Outputs:
+def decode_reply(body: Bytes, names: Sequence[str], dtype_names: Sequence[str | None]) -> Outputs:
     """Read files that lie back to back."""
     flat: Outputs = {}
     for name, dtype in zip(names, dtype_names, strict=True):

@@ -4,15 +4,17 @@ import io
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 
-from tensorops.core.codecs import npy
+from tensorops.core.codecs import npy, tables
 from tensorops.core.codecs.body import CHUNK_BYTES, Body, Chunk, Sink
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
-from tensorops.core.tensor import Tensor, is_level, join_lod, split_lod
+from tensorops.core.ops import Op
+from tensorops.core.tensor import Inputs, Tensor, is_level, join_lod, split_lod
 
 MAGIC = b"PK"
 _END_RECORD = b"PK\5\6"
@@ -47,40 +49,61 @@ class _Reader(io.RawIOBase):
 
 def decode(body: Bytes, options: ReadOptions, allowance: Allowance) -> Tensor:
     options.refuse_arrow_only()
+    with _opened(body) as archive:
+        members = _wanted(_members(archive))
+        allowance.expand(sum(m.file_size for m in members.values()), "the unpacked .npz")
+        files = {name: _unpack(archive, member) for name, member in members.items()}
+    tensors = {name: _read(name, data, options, allowance) for name, data in files.items()}
+    return next(iter(join_lod(tensors).values()))
+
+
+def decode_table(body: Bytes, op: Op, options: ReadOptions, allowance: Allowance) -> Inputs:
+    options.refuse_arrow_only()
+    with _opened(body) as archive:
+        members = _members(archive)
+        wanted = set(op.columns or members)
+        sizes = [m.file_size for name, m in members.items() if tables.column_of(name) in wanted]
+        allowance.expand(sum(sizes), "the unpacked .npz")
+
+        def read(name: str, member: zipfile.ZipInfo) -> Tensor:
+            return _read(name, _unpack(archive, member), options, allowance)
+
+        return tables.read_flat(op, members, read)
+
+
+@contextmanager
+def _opened(body: Bytes) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(_Reader(body)) as archive:
             if body[-_END_RECORD_BYTES - len(archive.comment) :][:4].tobytes() != _END_RECORD:
                 raise InvalidArgumentError("the .npz is padded: bytes follow its end")
-            members = _wanted(archive)
-            allowance.expand(sum(m.file_size for m in members.values()), "the unpacked .npz")
-            files = {name: _unpack(archive, member) for name, member in members.items()}
+            yield archive
     except TensorOpsError:
         raise
     except (*_ZIP_FAULTS, OSError):
         raise InvalidArgumentError("the .npz is truncated, damaged or encrypted") from None
-    tensors = {
-        name: npy.decode(data, ReadOptions() if is_level(name) else options, allowance)
-        for name, data in files.items()
-    }
-    return next(iter(join_lod(tensors).values()))
 
 
-def _wanted(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
-    """The member `input`, or else the only array, with the levels of its lod."""
+def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
     members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
     if len(members) != len(archive.infolist()):
         raise InvalidArgumentError("the .npz has two members of the same name")
+    return members
+
+
+def _wanted(members: dict[str, zipfile.ZipInfo]) -> dict[str, zipfile.ZipInfo]:
+    """The member `input`, or else the only array, with the levels of its lod."""
     arrays = [name for name in members if not is_level(name)]
     if "input" not in arrays and len(arrays) != 1:
         raise InvalidArgumentError(
             f"the .npz must hold one array, or one named 'input', but has {quoted(arrays)}"
         )
     others = set(arrays) - {"input" if "input" in arrays else arrays[0]}
-    return {
-        name: member
-        for name, member in members.items()
-        if (name.rpartition(".")[0] if is_level(name) else name) not in others
-    }
+    return {name: each for name, each in members.items() if tables.column_of(name) not in others}
+
+
+def _read(name: str, data: Bytes, options: ReadOptions, allowance: Allowance) -> Tensor:
+    return npy.decode(data, ReadOptions() if is_level(name) else options, allowance)
 
 
 def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Bytes:

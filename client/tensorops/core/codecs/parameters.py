@@ -2,10 +2,11 @@
 
 import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from tensorops.core.codecs.json import parse
-from tensorops.core.errors import TensorOpsError
+from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
 from tensorops.core.lists import NON_FINITE
 from tensorops.core.ops.base import Op
 
@@ -29,6 +30,19 @@ def read(kind: type[Op], name: str, text: str) -> Any:
         if word.startswith(("[", "{")):
             raise error.within(name if field else "a parameter") from None
         return text
+
+
+def read_bytes(kind: type[Op], name: str, text: bytes) -> Any:
+    try:
+        return read(kind, name, text.decode("utf-8-sig"))
+    except UnicodeError:
+        raise InvalidArgumentError(f"{name} is not valid UTF-8") from None
+
+
+def merged(kind: type[Op], in_query: Mapping[str, object], in_body: Mapping[str, object]) -> Op:
+    if twice := in_query.keys() & in_body.keys():
+        raise InvalidArgumentError(f"{quoted(min(twice))} is in both the query and the body")
+    return kind(**in_query, **in_body)
 
 
 def write(op: Op) -> dict[str, str]:

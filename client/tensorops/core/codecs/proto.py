@@ -92,8 +92,12 @@ def read_stream(headers: Sequence[pb.TensorHeader], data: Bytes, allowance: Allo
     for header in headers:
         if header.name in flat:
             raise InvalidArgumentError(f"the tensor {quoted(header.name)} is given twice")
-        if data.ctypes.data % 8:  # It follows a tensor of an odd size, and will be copied.
-            allowance.spend(header.byte_size)
-        flat[header.name] = _read(header, data[: header.byte_size], allowance)
+        flat[header.name] = read_part(header, data[: header.byte_size], allowance)
         data = data[header.byte_size :]
     return join_lod(flat)
+
+
+def read_part(header: pb.TensorHeader, data: Bytes, allowance: Allowance) -> Tensor:
+    if data.ctypes.data % 8:  # It follows a tensor of an odd size, and will be copied.
+        allowance.spend(data.size)
+    return _read(header, data, allowance)

@@ -1,12 +1,12 @@
 """Ops as the messages of tensorops.proto. A parameter converts by the type of its field."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from tensorops.core.errors import InvalidArgumentError
+from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops.core.ops import OPS, Op
 from tensorops.v1 import tensorops_pb2 as pb
 
@@ -75,12 +75,28 @@ def _write_steps(steps: list[dict[str, Any]]) -> list[dict[str, object]]:
     ]
 
 
-def _read_steps(steps: list[pb.Op]) -> list[dict[str, object]]:
+def _read_steps(steps: Sequence[pb.Op]) -> list[dict[str, object]]:
     names = [step.WhichOneof("op") for step in steps]
     return [
         {"op": name, **(read_params(getattr(step, name)) if name else {})}
         for name, step in zip(names, steps, strict=True)
     ]
+
+
+def _write_features(features: dict[str, dict[str, Any]]) -> list[dict[str, object]]:
+    return [
+        {"name": name, "columns": each["columns"], "steps": _write_steps(each["steps"])}
+        for name, each in features.items()
+    ]
+
+
+def _read_features(features: list[pb.Feature]) -> dict[str, object]:
+    by_name: dict[str, object] = {}
+    for each in features:
+        if each.name in by_name:
+            raise InvalidArgumentError(f"the feature {quoted(each.name)} is given twice")
+        by_name[each.name] = {"columns": list(each.columns), "steps": _read_steps(each.steps)}
+    return by_name
 
 
 class _Conversion(NamedTuple):
@@ -91,6 +107,7 @@ class _Conversion(NamedTuple):
 
 
 _CONVERSIONS = {
+    "Feature": _Conversion(_write_features, _read_features),
     "Number": _Conversion(_write_number, _read_number),
     "Op": _Conversion(_write_steps, _read_steps),
 }

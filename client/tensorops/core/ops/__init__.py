@@ -6,12 +6,14 @@ from tensorops.core.ops.layout import Fold, Stack, Unfold, Unstack
 from tensorops.core.ops.padding import Pad
 from tensorops.core.ops.pipeline import Pipeline
 from tensorops.core.ops.steps import STEPS
+from tensorops.core.ops.transform import Feature, Transform
 from tensorops.core.ops.unique import Unique
 
 __all__ = [
     "INPUT",
     "OPS",
     "STEPS",
+    "Feature",
     "Fold",
     "Hash",
     "HashBucket",
@@ -20,9 +22,10 @@ __all__ = [
     "Pipeline",
     "Stack",
     "Step",
+    "Transform",
     "Unfold",
     "Unique",
     "Unstack",
 ]
 
-OPS: dict[str, type[Op]] = {**STEPS, Pipeline.name: Pipeline}
+OPS: dict[str, type[Op]] = {**STEPS, Pipeline.name: Pipeline, Transform.name: Transform}

@@ -14,6 +14,8 @@ from tensorops.core.tensor import Spec
 
 INPUT = "input"
 """The name of the input of an op that takes one tensor."""
+MAX_COLUMNS = 1024
+"""The most columns that one step takes."""
 
 
 class Op(Parameters):
@@ -131,6 +133,9 @@ class Chain:
         """Name the feature, and its step at this position, in `error`."""
         if self.numbered:
             error.within(self.steps[position].name).within(f"steps[{position}]")
+        return self.blame_feature(error)
+
+    def blame_feature(self, error: TensorOpsError) -> TensorOpsError:
         return error if self.feature is None else error.within(f"features[{self.feature!r}]")
 
 

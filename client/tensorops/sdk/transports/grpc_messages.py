@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from google.protobuf.message import Message
 
-from tensorops.core.codecs import proto, proto_ops
+from tensorops.core.codecs import arrow, proto, proto_ops
 from tensorops.core.codecs.body import CHUNK_BYTES, Body
 from tensorops.core.codecs.reading import Allowance
 from tensorops.core.dtypes import Bytes
@@ -23,7 +23,10 @@ def write_unary(request: Request) -> tuple[str, Message]:
     """The name of the RPC to call, and its message."""
     rpc, request_type, _ = proto_ops.RPCS[request.op.name]
     message = request_type(params=proto_ops.write_params(request.op))
-    proto.write_tensor(request.inputs[INPUT], message.input)
+    if request.op.takes_table:
+        message.input.arrow = arrow.encode_table(request.inputs).read()
+    else:
+        proto.write_tensor(request.inputs[INPUT], message.input)
     return rpc, message
 
 
@@ -36,7 +39,11 @@ def read_unary(request: Request, response: Message) -> Outputs:
 
 def write_stream(request: Request) -> tuple[bytes, Body]:
     """The first message of Run, and the bytes that follow it in chunks."""
-    headers, body = proto.write_stream(request.inputs)
+    if request.op.takes_table:
+        body = arrow.encode_table(request.inputs)
+        headers = [pb.TensorHeader(arrow={}, byte_size=body.nbytes)]
+    else:
+        headers, body = proto.write_stream(request.inputs)
     op = {request.op.name: proto_ops.write_params(request.op)}
     return pb.RunRequest(header={"op": op, "tensors": headers}).SerializeToString(), body
 

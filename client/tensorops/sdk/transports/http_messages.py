@@ -9,7 +9,7 @@ from tensorops.core.codecs import arrow, npy, parameters
 from tensorops.core.codecs.body import Body
 from tensorops.core.dtypes import Bytes
 from tensorops.core.ops import INPUT
-from tensorops.core.tensor import Outputs
+from tensorops.core.tensor import Outputs, Spec
 from tensorops.sdk.transports.base import Request
 
 
@@ -20,25 +20,40 @@ class Post(NamedTuple):
 
 
 def write_request(request: Request) -> Post:
-    op, x = request.op, request.inputs[INPUT]
+    op = request.op
     query = parameters.write(op)
-    if x.lod or x.dtype == dtypes.STRING:
-        media_type, body = codecs.ARROW_STREAM, arrow.encode({"input": x})
-    else:
-        media_type, body = codecs.NPY, npy.encode({"input": x})
+    if op.takes_table:  # Its parameters can outgrow a URL.
+        metadata = {arrow.PARAMETER_PREFIX + name: text for name, text in query.items()}
+        media_type, body = codecs.ARROW_STREAM, arrow.encode_table(request.inputs, metadata)
+        query = {}
+    elif _is_plain((x := request.inputs[INPUT]).spec) and not x.lod:
+        media_type, body = codecs.NPY, npy.encode(request.inputs)
         if x.dtype == "bfloat16":
             query["dtype"] = x.dtype
-    strings = any(spec.dtype == dtypes.STRING for spec in request.plan.outputs.values())
+    else:
+        media_type, body = codecs.ARROW_STREAM, arrow.encode(request.inputs)
+    plain = all(map(_is_plain, request.plan.outputs.values()))
     headers = {
-        "accept": codecs.ARROW_STREAM if strings else codecs.NPY,
+        "accept": codecs.NPY if plain else codecs.ARROW_STREAM,
         "content-type": media_type,
         "content-length": str(body.nbytes),
     }
     return Post(f"/v1/{op.name}?{urlencode(query)}", headers, body)
 
 
+def _is_plain(spec: Spec) -> bool:
+    """Whether a .npy holds it as it lies in memory."""
+    return spec.dtype in dtypes.NUMPY and not spec.has_nulls
+
+
 def read_outputs(request: Request, headers: Mapping[str, str], body: Bytes) -> Outputs:
     if headers["content-type"] == codecs.ARROW_STREAM:
         return arrow.decode_reply(body)
-    names, dtype_names = headers["tensorops-outputs"], headers["tensorops-dtypes"]
-    return npy.decode_reply(body, names.split(","), dtype_names.split(","))
+    if headers["content-type"] != codecs.NPY:
+        raise ValueError("the reply is in a format that was not asked for")
+    # By the plan, since a reply of many arrays does not list them.
+    arrays: dict[str, str | None] = {}
+    for name, spec in request.plan.outputs.items():
+        arrays[name] = spec.dtype if spec.dtype == "bfloat16" else None
+        arrays |= {f"{name}.lod{depth}": None for depth in range(len(spec.lod))}
+    return npy.decode_reply(body, list(arrays), list(arrays.values()))

@@ -1,5 +1,6 @@
 """The tuned backend: numba kernels on all cores."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from tensorops.core.ops import Fold, Hash, HashBucket, Pad, Stack, Step, Unfold,
 from tensorops.core.ops.base import Stage
 from tensorops.core.tensor import Outputs, Tensor
 from tensorops_server.backends.base import Backend, implementations
-from tensorops_server.backends.cpu import hashing, jit, layout, padding, unique
+from tensorops_server.backends.cpu import hashing, jit, layout, padding, pool, unique
 from tensorops_server.backends.cpu.strided import contiguous
 
 _OPS = implementations(
@@ -32,6 +33,12 @@ class CpuBackend(Backend):
 
     def apply(self, op: Step, *inputs: Tensor) -> Outputs:
         return _OPS[op.name](op, *map(_row_major, inputs))
+
+    def lanes(self, chains: int, elements: int) -> int:
+        return len(pool.split(chains, elements / chains))
+
+    def in_lanes(self, task: Callable[[], None], lanes: int) -> None:
+        pool.run(task, [()] * lanes)
 
     def warm(self) -> None:
         jit.compile_all()

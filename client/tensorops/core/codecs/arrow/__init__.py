@@ -1,57 +1,107 @@
-"""Arrow IPC, as a stream or a file."""
+"""Arrow IPC, as a stream or a file. Only the columns in use are unpacked."""
+
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
 from tensorops.core.codecs.arrow import framing
 from tensorops.core.codecs.arrow.columns import data_columns, pick, read_column, refusing_malformed
 from tensorops.core.codecs.arrow.framing import FILE_MAGIC, STREAM_MAGIC
-from tensorops.core.codecs.arrow.writing import LAYOUT_KEY, encode
+from tensorops.core.codecs.arrow.tables import Fields, Reader, fields_in, paths_of, read_columns
+from tensorops.core.codecs.arrow.writing import encode
+from tensorops.core.codecs.body import Body
 from tensorops.core.codecs.reading import Allowance, ReadOptions
+from tensorops.core.codecs.tables import have_equal_rows, splits
 from tensorops.core.dtypes import Bytes
-from tensorops.core.tensor import Outputs, Tensor
+from tensorops.core.errors import TensorOpsError
+from tensorops.core.ops import Op
+from tensorops.core.tensor import Inputs, Outputs, Tensor
 
 __all__ = [
     "FILE_MAGIC",
+    "PARAMETER_PREFIX",
     "STREAM_MAGIC",
+    "Source",
     "data_columns",
     "decode",
     "decode_reply",
     "encode",
+    "encode_table",
     "pick",
     "read_column",
+    "read_columns",
     "read_table",
 ]
 
+PARAMETER_PREFIX = "tensorops."
+"""With a parameter's name, its key in the schema's metadata."""
+
+
+class Source:
+    """A body of which only the schema has been read."""
+
+    def __init__(self, body: Bytes) -> None:
+        self._data = body.data
+        self._is_file = body[: len(FILE_MAGIC)].tobytes() == FILE_MAGIC
+        try:
+            with refusing_malformed():
+                self._reader = self._open(self._data, None)
+                self.schema: pa.Schema = self._reader.schema
+                self.names: list[str] = self.schema.names
+        except TensorOpsError:
+            framing.check(self._data, self._is_file, Allowance())  # It may know the cause.
+            raise
+
+    def parameters(self, kind: type[Op]) -> tuple[tuple[str, bytes], ...]:
+        """The text of those that stand in the schema's metadata."""
+        metadata = self.schema.metadata or {}
+        keys = {name: f"{PARAMETER_PREFIX}{name}".encode() for name in kind.model_fields}
+        return tuple((name, metadata[key]) for name, key in keys.items() if key in metadata)
+
+    def table(self, op: Op, options: ReadOptions, allowance: Allowance) -> Inputs:
+        table = self.unpack(fields_in(paths_of(op, self.schema).values()), allowance)
+        return read_columns(op, table, options, allowance)
+
+    def unpack(self, fields: Sequence[int], allowance: Allowance) -> pa.Table:
+        """The columns at these ascending positions."""
+        some = 0 < len(fields) < len(self.names)
+        with refusing_malformed():
+            selection = framing.Selection(self.schema, fields) if some else None
+            data = framing.check(self._data, self._is_file, allowance, selection)
+            if some or data is not self._data:
+                return self._open(data, list(fields)).read_all()
+            return self._reader.read_all()
+
+    def _open(self, data: memoryview, fields: list[int] | None) -> pa.RecordBatchReader:
+        options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
+        opener = pa.ipc.open_file if self._is_file else pa.ipc.open_stream
+        return opener(pa.py_buffer(data), options=options)
+
 
 def decode(body: Bytes, options: ReadOptions, allowance: Allowance) -> Tensor:
-    with refusing_malformed():
-        table = _table(body, allowance)
-        return read_table(table, pick(table.schema.names, options.column), options, allowance)
+    source = Source(body)
+    wanted, names = options.column, source.names
+    if wanted is not None and wanted not in names and splits(wanted, names):
+        with refusing_malformed():
+            position, *below = Fields(source.schema).find(wanted)
+    else:
+        position, below = pick(names, wanted), []
+    return Reader(source.unpack([position], allowance), options, allowance).read((0, *below))
 
 
 def decode_reply(body: Bytes) -> Outputs:
-    table = _table(body, Allowance())
-    return {
-        name: read_table(table, position, ReadOptions(), Allowance())
-        for position, name in enumerate(table.schema.names)
-    }
-
-
-def _table(body: Bytes, allowance: Allowance) -> pa.Table:
-    is_file = body[: len(FILE_MAGIC)].tobytes() == FILE_MAGIC
-    (framing.check_file if is_file else framing.check_stream)(body.data, allowance)
-    options = pa.ipc.IpcReadOptions(use_threads=False)
-    opener = pa.ipc.open_file if is_file else pa.ipc.open_stream
-    return opener(pa.py_buffer(body), options=options).read_all()
+    source = Source(body)
+    table = source.unpack(range(len(source.names)), Allowance())
+    reader = Reader(table, ReadOptions(), Allowance())
+    return {name: reader.read((position,)) for position, name in enumerate(source.names)}
 
 
 def read_table(
     table: pa.Table, position: int, options: ReadOptions, allowance: Allowance
 ) -> Tensor:
     """One column of a table, which may be a reply of ours."""
-    column = table.column(position)
-    one_row = (table.schema.metadata or {}).get(LAYOUT_KEY) == b"one-row"
-    if one_row and table.num_rows == 1 and isinstance(column.type, pa.ListType | pa.LargeListType):
-        column.validate()
-        column = pa.chunked_array([chunk.flatten() for chunk in column.chunks])
-    return read_column(column, options, allowance, table.field(position).metadata)
+    return Reader(table, options, allowance).read((position,))
+
+
+def encode_table(columns: Inputs, metadata: Mapping[str, str] | None = None) -> Body:
+    return encode(columns, one_row=not have_equal_rows(columns), metadata=metadata)

@@ -6,8 +6,11 @@ flatbuffers, are walked here before it reads anything.
 """
 
 import struct
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, repeat
+from typing import Any, NamedTuple
+
+import pyarrow as pa
 
 from tensorops.core.codecs.reading import Allowance
 from tensorops.core.errors import InvalidArgumentError
@@ -58,55 +61,127 @@ def _number(layout: str, data: memoryview, at: int) -> int:
     return int(struct.unpack_from(layout, data, at)[0])
 
 
-def check_stream(data: memoryview, allowance: Allowance) -> None:
-    _check(_stream_messages(data), len(data), allowance)
+class _Message(NamedTuple):
+    header: _Table
+    body: memoryview
+    whole: memoryview
 
 
-def check_file(data: memoryview, allowance: Allowance) -> None:
-    if data[-len(FILE_MAGIC) :] != FILE_MAGIC:
+class Selection:
+    """Which of a record batch's arrays and buffers belong to the columns in use."""
+
+    def __init__(self, schema: pa.Schema, fields: Collection[int]) -> None:
+        used = set(fields)
+        # For each array in the order of the format: whether it is used, and its buffers.
+        self._arrays = [
+            (position in used, buffers)
+            for position, kind in enumerate(schema.types)
+            for buffers in _buffer_counts(kind)
+        ]
+        self.arrays_in_use = sum(used for used, _ in self._arrays)
+
+    def buffers_in_use(self, batch: _Table) -> Iterator[bool]:
+        variadic = batch.structs(4, "<q")
+        for used, buffers in self._arrays:
+            if buffers is None:
+                buffers = 2 + max(next(variadic, (0,))[0], 0)
+            yield from repeat(used, min(buffers, 2**31))
+        yield from repeat(True)
+
+
+def _buffer_counts(kind: pa.DataType) -> Iterator[int | None]:
+    """For an array and then its descendants. None stands for a view's own number of them."""
+    while isinstance(kind, pa.BaseExtensionType):
+        kind = kind.storage_type
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        yield None
+    else:
+        no_validity = pa.types.is_null, pa.types.is_union, pa.types.is_run_end_encoded
+        yield kind.num_buffers - any(test(kind) for test in no_validity)
+    for position in range(kind.num_fields):
+        yield from _buffer_counts(kind.field(position).type)
+
+
+def check(
+    data: memoryview, is_file: bool, allowance: Allowance, selection: Selection | None = None
+) -> memoryview:
+    """Ask for the memory that unpacking will take. Returns what pyarrow is to read."""
+    if is_file and data[-len(FILE_MAGIC) :] != FILE_MAGIC:
         raise InvalidArgumentError("the Arrow file is truncated or padded: it must end in ARROW1")
-    _check(_file_messages(data), len(data), allowance)
-
-
-def _check(messages: Iterable[tuple[_Table, memoryview]], size: int, allowance: Allowance) -> None:
-    unpacked = plain = overhead = dictionary_buffers = 0
-    dictionary_bytes: dict[int, int] = {}
+    messages = _file_messages(data) if is_file else _stream_messages(data)
     try:
-        for message, body in messages:
-            kind, batch = message.number(1, "<B"), message.table(2)
-            dictionary = batch if kind == _DICTIONARY_BATCH else None
-            if dictionary:
-                batch = dictionary.table(1)
-            overhead += _ARRAY_OVERHEAD
-            if batch is None or kind not in (_DICTIONARY_BATCH, _RECORD_BATCH):
-                continue
-            overhead += _ARRAY_OVERHEAD * sum(1 for _ in batch.structs(1, "<qq"))
-            compressed = batch.table(3) is not None
-            # Before format 1.0, compression was named in the message's custom metadata.
-            if message.number(0, "<h") < 4 and message.table(4) is not None:
-                raise InvalidArgumentError("the Arrow data predates format version 1.0")
-            before, buffers = unpacked + plain, 0
-            for offset, length in batch.structs(2, "<qq"):
-                buffers += 1
-                if compressed and length > 0:
-                    unpacked += max(_number("<q", body, offset), length)
-                else:
-                    plain += max(length, 0)
-            if dictionary:
-                key, added = dictionary.number(0, "<q"), unpacked + plain - before
-                is_delta = dictionary.number(2, "<?")
-                dictionary_bytes[key] = added + is_delta * dictionary_bytes.get(key, 0)
-                overhead += is_delta * dictionary_bytes[key]  # pyarrow copies all of it.
-                dictionary_buffers = max(dictionary_buffers, buffers)
-            else:
-                overhead += _BUFFER_OVERHEAD * dictionary_buffers
-            if overhead > allowance.limit:
-                break
+        has_deltas = _measure(messages, len(data), allowance, selection)
+        if is_file or not has_deltas:
+            return data
+        allowance.spend(len(data))
+        return _deltas_first(_stream_messages(data))
     except struct.error:
         raise InvalidArgumentError("the Arrow data is truncated or malformed") from None
+
+
+def _measure(
+    messages: Iterable[_Message], size: int, allowance: Allowance, selection: Selection | None
+) -> bool:
+    """Returns whether any dictionary has deltas."""
+    unpacked = plain = overhead = dictionary_bytes = dictionary_buffers = 0
+    has_deltas = False
+    for message, body, _ in messages:
+        kind, batch = message.number(1, "<B"), message.table(2)
+        dictionary = batch if kind == _DICTIONARY_BATCH else None
+        if dictionary:
+            batch = dictionary.table(1)
+        overhead += _ARRAY_OVERHEAD
+        if overhead > allowance.limit:
+            break
+        if batch is None or kind not in (_DICTIONARY_BATCH, _RECORD_BATCH):
+            continue
+        # Before format 1.0, compression was named in the message's custom metadata, and some
+        # types had one buffer more. pyarrow unpacks the dictionaries of unused columns too.
+        old = message.number(0, "<h") < 4
+        if old and message.table(4) is not None:
+            raise InvalidArgumentError("the Arrow data predates format version 1.0")
+        chosen = None if dictionary or old else selection
+        arrays = chosen.arrays_in_use if chosen else sum(1 for _ in batch.structs(1, "<qq"))
+        overhead += _ARRAY_OVERHEAD * arrays
+        compressed = batch.table(3) is not None
+        in_use = chosen.buffers_in_use(batch) if chosen and compressed else repeat(True)
+        before, buffers = unpacked + plain, 0
+        for (offset, length), used in zip(batch.structs(2, "<qq"), in_use, strict=False):
+            buffers += 1
+            if not compressed:
+                plain += max(length, 0)
+            elif used and length > 0:
+                unpacked += max(_number("<q", body, offset), length)
+        if dictionary:
+            has_deltas |= bool(dictionary.number(2, "<?"))
+            dictionary_bytes += unpacked + plain - before
+            dictionary_buffers = max(dictionary_buffers, buffers)
+        else:
+            overhead += _BUFFER_OVERHEAD * dictionary_buffers
     if plain > size:
         raise InvalidArgumentError("the Arrow data is malformed: its buffers overlap")
-    allowance.expand(unpacked + overhead, "the unpacked Arrow data")
+    joined = dictionary_bytes * has_deltas
+    allowance.expand(unpacked + joined + overhead, "the unpacked Arrow data")
+    return has_deltas
+
+
+def _deltas_first(messages: Iterable[_Message]) -> memoryview:
+    """The stream with each delta right after the dictionary that it extends.
+
+    pyarrow copies the whole dictionary for every batch that follows a delta, which is quadratic.
+    """
+    runs: list[list[memoryview]] = []
+    latest: dict[int, list[memoryview]] = {}
+    for message, _, whole in messages:
+        dictionary = message.table(2) if message.number(1, "<B") == _DICTIONARY_BATCH else None
+        key = dictionary.number(0, "<q") if dictionary else None
+        if dictionary and dictionary.number(2, "<?") and key in latest:
+            latest[key].append(whole)
+            continue
+        runs.append([whole])
+        if key is not None:
+            latest[key] = runs[-1]
+    return memoryview(b"".join(chain.from_iterable(runs)))
 
 
 def _message(data: memoryview, at: int) -> tuple[_Table | None, int]:
@@ -117,23 +192,24 @@ def _message(data: memoryview, at: int) -> tuple[_Table | None, int]:
     return _Table(data[at + 4 : at + 4 + size], 0) if size else None, at + 4 + size
 
 
-def _stream_messages(data: memoryview) -> Iterator[tuple[_Table, memoryview]]:
+def _stream_messages(data: memoryview) -> Iterator[_Message]:
     at = 0
     while at < len(data):
-        message, at = _message(data, at)
+        start = at
+        message, at = _message(data, start)
         if message is None:
             if at < len(data):
                 raise InvalidArgumentError("the Arrow stream is padded: bytes follow its end")
             return
         size = message.number(3, "<Q")
-        yield message, data[at : at + size]
+        yield _Message(message, data[at : at + size], data[start : at + size])
         at += size
     raise InvalidArgumentError(
         "the Arrow stream is truncated: it has no end marker (was its writer closed?)"
     )
 
 
-def _file_messages(data: memoryview) -> Iterator[tuple[_Table, memoryview]]:
+def _file_messages(data: memoryview) -> Iterator[_Message]:
     end = len(data) - len(FILE_MAGIC) - 4
     footer = _Table(data, end - _number("<I", data, end))
     for field in (2, 3):
@@ -141,4 +217,5 @@ def _file_messages(data: memoryview) -> Iterator[tuple[_Table, memoryview]]:
             message, body_start = _message(data, offset)
             if message is None or body_start != offset + header_size:
                 raise struct.error
-            yield message, data[body_start : body_start + body_size]
+            end = body_start + body_size
+            yield _Message(message, data[body_start:end], data[offset:end])

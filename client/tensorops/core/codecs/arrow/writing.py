@@ -21,15 +21,20 @@ _INT32_MAX = 2**31 - 1
 _BITS_AT_ONCE = 1 << 19
 
 
-def encode(outputs: Mapping[str, Tensor], *, one_row: bool = False, file: bool = False) -> Body:
+def encode(
+    outputs: Mapping[str, Tensor],
+    *,
+    one_row: bool = False,
+    file: bool = False,
+    metadata: Mapping[str, str] | None = None,
+) -> Body:
     """A column per tensor: a row per leading index or, with `one_row`, each whole in one List."""
     # pyarrow is given untouched memory in place of data that has yet to be laid out, such as
     # overlapping windows. The real bytes take its place as they are sent.
     pending: dict[int, Body] = {}
     columns = [_column(name, tensor, one_row, pending) for name, tensor in outputs.items()]
-    schema = pa.schema(
-        [field for field, _ in columns], {LAYOUT_KEY: b"one-row"} if one_row else None
-    )
+    layout = {LAYOUT_KEY: b"one-row"} if one_row else {}
+    schema = pa.schema([field for field, _ in columns], {**layout, **(metadata or {})} or None)
     sink = Sink()
     opener = pa.ipc.new_file if file else pa.ipc.new_stream
     with opener(sink, schema, options=pa.ipc.IpcWriteOptions(allow_64bit=True)) as writer:

@@ -1,0 +1,146 @@
+"""The model of a table's features, which all run in one call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Self
+
+from pydantic import PlainValidator, WithJsonSchema
+
+from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
+from tensorops.core.ops.base import MAX_COLUMNS, Chain, Op, Step
+from tensorops.core.ops.steps import STEPS_SCHEMA, read_steps, write_steps
+
+MAX_FEATURES = 2048
+MAX_NAME = 200
+
+_COLUMNS_SCHEMA = {"type": "array", "items": {"type": "string"}, "minItems": 1}
+_FEATURES_SCHEMA = {
+    "type": "object",
+    "minProperties": 1,
+    "maxProperties": MAX_FEATURES,
+    "additionalProperties": {
+        "type": "object",
+        "properties": {
+            "columns": {"anyOf": [_COLUMNS_SCHEMA, {"type": "string"}]},
+            "steps": STEPS_SCHEMA,
+        },
+        "required": ["columns", "steps"],
+        "additionalProperties": False,
+    },
+}
+
+
+@dataclass(frozen=True, init=False)
+class Feature:
+    """A pipeline over one column of a table or, if it starts with `Cross`, over several."""
+
+    columns: tuple[str, ...]
+    steps: tuple[Step, ...]
+
+    def __init__(self, columns: str | Sequence[str], *steps: Step) -> None:
+        object.__setattr__(self, "columns", _columns(columns))
+        object.__setattr__(self, "steps", read_steps(steps))
+
+    # A loader sends the same features with every batch.
+    @cached_property
+    def _written(self) -> dict[str, object]:
+        return {"columns": list(self.columns), "steps": write_steps(self.steps)}
+
+    @cached_property
+    def _narrowed(self) -> Feature:
+        return Feature(self.columns, *self.steps[:-1], self.steps[-1].narrowed())
+
+
+def _columns(columns: object) -> tuple[str, ...]:
+    names = (columns,) if isinstance(columns, str) else columns
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise InvalidTypeError(f"columns={quoted(columns)} must be a name or a list of names")
+    if not 1 <= len(names) <= MAX_COLUMNS:
+        raise InvalidArgumentError(
+            f"columns has {len(names)} names, but must have 1 to {MAX_COLUMNS}"
+        )
+    for name in names:
+        if not name.isascii() and name.encode(errors="ignore").decode() != name:
+            raise InvalidArgumentError(f"the column name {quoted(name)} is not valid Unicode")
+    return tuple(names)
+
+
+def _feature(name: object, feature: object) -> Feature:
+    if not isinstance(name, str):
+        raise InvalidTypeError("a feature's name must be a string")
+    if not (0 < len(name) <= MAX_NAME and name.isprintable()):
+        raise InvalidArgumentError(f"a feature's name must be 1 to {MAX_NAME} printable characters")
+    if isinstance(feature, Feature):
+        return feature
+    if not isinstance(feature, Mapping):
+        raise InvalidTypeError(
+            f'{quoted(feature)} must be a Feature, in JSON as {{"columns": [...], "steps": [...]}}'
+        )
+    if feature.keys() != {"columns", "steps"}:
+        raise InvalidArgumentError(
+            f"it has the keys {quoted(list(feature))}, but must have columns and steps"
+        )
+    return Feature(feature["columns"], *read_steps(feature["steps"]))
+
+
+def _features(features: object) -> dict[str, Feature]:
+    try:
+        if not isinstance(features, Mapping):
+            raise InvalidTypeError(f"features={quoted(features)} must map names to features")
+        if not 1 <= len(features) <= MAX_FEATURES:
+            raise InvalidArgumentError(
+                f"there are {len(features)} features, but must be 1 to {MAX_FEATURES}"
+            )
+        checked = {}
+        for name, feature in features.items():
+            try:
+                checked[name] = _feature(name, feature)
+            except TensorOpsError as error:
+                raise error.within(f"features[{quoted(name)}]") from None
+        return checked
+    except TensorOpsError as error:  # pydantic lets a TypeError through as it is.
+        raise error.within(Transform.name) from None
+
+
+class Transform(Op):
+    """A pipeline per feature of a table, all in one call. Outputs are `<feature>.<output>`."""
+
+    name = "transform"
+    outputs = ()
+    takes_table = True
+    example = {
+        "input": {"user_id": [7, 8, 7], "item_id": [30, 30, 41]},
+        "features": {
+            "user": {
+                "columns": ["user_id"],
+                "steps": [{"op": "hash_bucket", "mod_by": 1000, "scheme": "tensorflow"}],
+            },
+            "item": {"columns": ["item_id"], "steps": [{"op": "unique", "return_inverse": True}]},
+        },
+    }
+
+    features: Annotated[
+        Mapping[str, Feature], PlainValidator(_features), WithJsonSchema(_FEATURES_SCHEMA)
+    ]
+    """By name, the columns that each feature reads and the steps that it runs on them."""
+
+    @property
+    def columns(self) -> Sequence[str]:
+        return list({name: None for each in self.features.values() for name in each.columns})
+
+    @property
+    def shares_rows(self) -> bool:
+        return all(each.steps[-1].shares_rows for each in self.features.values())
+
+    def chains(self, inputs: Iterable[str]) -> Sequence[Chain]:
+        return [Chain(each.steps, each.columns, True, name) for name, each in self.features.items()]
+
+    def narrowed(self) -> Self:
+        features = {name: each._narrowed for name, each in self.features.items()}
+        return self.model_copy(update={"features": features})
+
+    def given(self) -> dict[str, object]:
+        return {"features": {name: each._written for name, each in self.features.items()}}
