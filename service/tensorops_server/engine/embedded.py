@@ -1,8 +1,11 @@
 """The SDK's transport for an engine in the caller's own process."""
 
+import os
+from typing import Self
+
 import numpy as np
 
-from tensorops.core.errors import TensorOpsError, TooLargeError
+from tensorops.core.errors import InvalidArgumentError, TensorOpsError, TooLargeError
 from tensorops.core.tensor import Outputs, Tensor
 from tensorops.sdk.transports.base import Info, Request
 from tensorops_server import backends
@@ -12,11 +15,30 @@ from tensorops_server.engine import compute
 
 class EmbeddedTransport:
     def __init__(self, device: str, backend: str, max_reply_bytes: int) -> None:
+        self._arguments = (device, backend, max_reply_bytes)
+        self._process = os.getpid()
         device = backends.choose_device(device)
         self._backend = backends.create(backends.choose_backend(backend, device), device)
         self._max_reply_bytes = max_reply_bytes
 
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+        return type(self), self._arguments
+
+    def _adopt(self) -> None:
+        """Make what a fork inherited usable."""
+        if self._backend.device != "cpu":
+            raise InvalidArgumentError(
+                'CUDA cannot survive a fork; use multiprocessing_context="spawn"'
+            )
+        if self._backend.name == "torch":
+            import torch
+
+            torch.set_num_threads(1)  # OpenMP would wait for threads that only the parent has.
+        self._process = os.getpid()
+
     def call(self, request: Request, timeout: float | None) -> Outputs:
+        if self._process != os.getpid():
+            self._adopt()
         op, inputs = request.op, request.inputs
         try:
             compute.cost(self._backend, request.plan, self._max_reply_bytes)

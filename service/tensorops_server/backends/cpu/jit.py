@@ -32,6 +32,10 @@ u64: Any = np.uint64
 # Without numba's runtime, passing an array to a helper costs no atomic reference count.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _compiling = threading.Lock()
+# A fork waits for the compiler, whose locks it would otherwise inherit for good.
+os.register_at_fork(
+    before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+)
 
 
 def read(dtype: Any, rank: int = 1, layout: str = "C") -> Any:

@@ -4,6 +4,7 @@ Kernels are serial and release the GIL. numba's own threading is no use here: it
 dies under concurrent callers, and its OpenMP layer loads a second runtime beside torch's.
 """
 
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import pairwise
@@ -28,6 +29,8 @@ def resize(threads: int) -> None:
 
 
 resize(machine.cores())
+# A fork has none of the threads, but its copy of the executor would count on them.
+os.register_at_fork(after_in_child=lambda: resize(_threads))
 
 
 def split(count: int, weight: float = 1) -> list[Span]:
