@@ -14,7 +14,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 from tritonclient.utils import InferenceServerException
 
-from tensorops import AsyncClient, Client, TensorOpsError, UnauthenticatedError, UnavailableError
+from tensorops import AsyncClient, Client, UnauthenticatedError, UnavailableError
 from tests.support.server import Server, eventually
 from tests.support.stalls import head, raw_http, raw_stream
 from tests.test_faults import grpc_health
@@ -158,9 +158,11 @@ def test_mutual_tls(pems):
                 url, ca_file=pems["ca"], cert_file=pems["client"], key_file=pems["client_key"]
             )
             for identity in ({}, {"cert_file": pems["stranger"], "key_file": pems["stranger_key"]}):
-                with pytest.raises(TensorOpsError) as failure:
+                with pytest.raises(UnauthenticatedError, match=r"(?i)certificate|unknown.ca"):
                     works(url, ca_file=pems["ca"], **identity)
-                assert failure.value.code in ("unauthenticated", "unavailable")
+                ops = AsyncClient(url, ca_file=pems["ca"], **identity)
+                with pytest.raises(UnauthenticatedError, match=r"(?i)certificate|unknown.ca"):
+                    asyncio.run(ops.info())
 
 
 def test_an_early_refusal_of_a_large_async_upload_keeps_its_class(guarded, transport):

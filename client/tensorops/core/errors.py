@@ -8,6 +8,8 @@ class TensorOpsError(Exception):
     """Base of all errors. `code` is stable; the message is for people."""
 
     code: ClassVar[str] = "internal"
+    request_id: str | None = None
+    """Finds the call in the server's log. None if the call was refused before it was sent."""
 
     def within(self, context: str) -> Self:
         """Put `context` before the message, unless it is already there."""

@@ -23,7 +23,7 @@ class _Base(Methods):
         url: str,
         token: str | None = None,
         timeout: float | None = 120.0,
-        retries: int = 4,
+        retries: int | None = None,
         *,
         ca_file: FilePath | None = None,
         cert_file: FilePath | None = None,
@@ -31,9 +31,10 @@ class _Base(Methods):
     ) -> None:
         """Connect to an `http://`, `https://`, `grpc://` or `grpcs://` URL, on the first call.
 
-        `timeout` is in seconds, for a whole call with its retries. A call is repeated, at most
-        `retries` times, only after an `UnavailableError`. `ca_file` holds the certificates to
-        trust; `cert_file` and `key_file` are for mutual TLS.
+        `timeout` is in seconds, for a whole call with its retries. A call is repeated only after
+        an `UnavailableError`: at most `retries` times, or by default for long enough to outlast a
+        server's restart. `ca_file` holds the certificates to trust; `cert_file` and `key_file` are
+        for mutual TLS.
         """
         self._patience = Patience(timeout, retries)
         self._open(Endpoint(url, token, ca_file, cert_file, key_file))
@@ -47,7 +48,7 @@ class _Base(Methods):
 
 
 class Client(_Base, Blocking):
-    """Calls a tensorops server. One client may be shared by many threads."""
+    """Calls a tensorops server. Threads may share it, and forks and pickles of it work."""
 
     _remote = True
 
@@ -83,7 +84,7 @@ class Client(_Base, Blocking):
 
 
 class AsyncClient(_Base, Awaiting):
-    """`Client` for asyncio: the same methods, awaited. It belongs to one event loop."""
+    """`Client` for asyncio: the same methods, awaited. Any event loop may use it."""
 
     def _open(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint

@@ -2,14 +2,14 @@
 
 import os
 import re
-from urllib.parse import urlsplit
+from dataclasses import replace
 
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
 from tensorops.sdk.transports.base import AsyncTransport, Endpoint, Transport
 
 
 def connect(endpoint: Endpoint) -> Transport:
-    if _is_grpc(endpoint):
+    if (endpoint := _checked(endpoint)).is_grpc:
         from tensorops.sdk.transports.grpc import GrpcTransport
 
         return GrpcTransport(endpoint)
@@ -19,7 +19,7 @@ def connect(endpoint: Endpoint) -> Transport:
 
 
 def connect_async(endpoint: Endpoint) -> AsyncTransport:
-    if _is_grpc(endpoint):
+    if (endpoint := _checked(endpoint)).is_grpc:
         from tensorops.sdk.transports.grpc import AsyncGrpcTransport
 
         return AsyncGrpcTransport(endpoint)
@@ -28,13 +28,14 @@ def connect_async(endpoint: Endpoint) -> AsyncTransport:
     return AsyncHttpTransport(endpoint)
 
 
-def _is_grpc(endpoint: Endpoint) -> bool:
-    """Check the endpoint, and tell which protocol it speaks."""
+def _checked(endpoint: Endpoint) -> Endpoint:
+    """With absolute paths, since a copy of the client may run in another folder."""
     if not isinstance(endpoint.url, str) or not isinstance(endpoint.token, str | None):
         raise InvalidTypeError("url and token must be strings")
     try:
-        parts = urlsplit(endpoint.url)
-        scheme = parts.scheme if parts.hostname and parts.port != 0 else ""
+        parts = endpoint.parts
+        host = (parts.hostname or "").encode("idna")
+        scheme = parts.scheme if re.fullmatch(rb"[!-~]+", host) and parts.port != 0 else ""
     except ValueError:
         scheme = ""
     if scheme not in ("http", "https", "grpc", "grpcs"):
@@ -49,10 +50,12 @@ def _is_grpc(endpoint: Endpoint) -> bool:
             continue
         if not isinstance(path, str | os.PathLike):
             raise InvalidTypeError(f"{name}={quoted(path)} must be a path")
-        if not scheme.endswith("s"):
+        if not endpoint.is_secure:
             raise InvalidArgumentError(f"{name} needs an https:// or grpcs:// url")
         if not (os.path.isfile(path) and os.access(path, os.R_OK)):
             raise InvalidArgumentError(f"{name}={os.fspath(path)!r} is not a readable file")
     if endpoint.key_file and not endpoint.cert_file:
         raise InvalidArgumentError("key_file needs cert_file")
-    return scheme.startswith("grpc")
+    files = (endpoint.ca_file, endpoint.cert_file, endpoint.key_file)
+    ca, cert, key = (os.path.abspath(file) if file else None for file in files)
+    return replace(endpoint, ca_file=ca, cert_file=cert, key_file=key)

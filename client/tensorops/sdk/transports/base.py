@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from tensorops.core.codecs.body import Body, Chunk
 from tensorops.core.ops import Op
@@ -16,6 +17,14 @@ FilePath: TypeAlias = str | os.PathLike[str]
 Info: TypeAlias = dict[str, Any]
 Progress: TypeAlias = Callable[[str, int, int | None], None]
 """Told the direction ("send" or "receive"), the bytes so far and the total."""
+
+
+CONNECT_SECONDS = 5.0
+"""After this long, an address that neither accepts nor refuses counts as unavailable."""
+
+
+def new_request_id() -> str:
+    return os.urandom(8).hex()  # Not from `random`, which workers often seed alike.
 
 
 def _unwatched(direction: str, done: int, total: int | None) -> None:
@@ -30,6 +39,22 @@ class Endpoint:
     cert_file: FilePath | None = None
     key_file: FilePath | None = None
     progress: Progress = _unwatched
+
+    @property
+    def parts(self) -> SplitResult:
+        return urlsplit(self.url)
+
+    @property
+    def is_grpc(self) -> bool:
+        return self.parts.scheme.startswith("grpc")
+
+    @property
+    def is_secure(self) -> bool:
+        return self.parts.scheme in ("https", "grpcs")
+
+    @property
+    def socket_path(self) -> str | None:
+        return unquote(self.parts.path) if self.parts.scheme.endswith("+unix") else None
 
     @property
     def headers(self) -> dict[str, str]:
@@ -53,7 +78,10 @@ class Request:
 
 
 class Transport(Protocol):
-    """One attempt at a call. It raises nothing but `TensorOpsError`."""
+    """One attempt at a call. It raises nothing but `TensorOpsError`.
+
+    It works in a fork and in any event loop, and a pickled copy opens connections of its own.
+    """
 
     def call(self, request: Request, timeout: float | None) -> Outputs: ...
     def info(self, timeout: float | None) -> Info: ...

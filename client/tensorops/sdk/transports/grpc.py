@@ -1,37 +1,31 @@
 """The gRPC transport: a typed unary RPC for a small call, the chunked stream for a large one."""
 
+from __future__ import annotations
+
 import asyncio
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
+from contextlib import asynccontextmanager, contextmanager
+from itertools import chain
+from typing import Any, Self, TypeAlias, TypeVar
 
 import grpc
+from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 
 from tensorops.core import errors
 from tensorops.core.codecs import proto
 from tensorops.core.codecs.inbox import Inbox
 from tensorops.core.tensor import Outputs
-from tensorops.sdk.transports import grpc_messages
-from tensorops.sdk.transports.base import Endpoint, Info, Request
+from tensorops.sdk.transports import certificates, channels, grpc_messages, proxies
+from tensorops.sdk.transports.base import Endpoint, Info, Request, new_request_id
+from tensorops.sdk.transports.waits import Waits, block, deadline_after, suspend
 from tensorops.v1 import tensorops_pb2 as pb
-from tensorops.v1.tensorops_pb2_grpc import TensorOpsStub
 
-_OPTIONS = (
-    ("grpc.max_receive_message_length", -1),
-    # Spread calls over all the addresses of a name, as those of a headless Kubernetes service.
-    ("grpc.lb_policy_name", "round_robin"),
-    ("grpc.dns_min_time_between_resolutions_ms", 5000),
-    # Reconnect about as soon as a retry comes, not after the default of up to two minutes.
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-    ("grpc.use_local_subchannel_pool", 1),
-    # The SDK retries; gRPC would keep a copy of each message in order to do the same.
-    ("grpc.enable_retries", 0),
-)
+T = TypeVar("T")
+_Metadata: TypeAlias = tuple[tuple[str, str], ...]
+_Stream: TypeAlias = "grpc._CallIterator[bytes]"  # A name that only the type stubs have.
+
 # What a status means when it lacks the server's details: gRPC itself or a proxy wrote it.
 # A reset stream can surface under almost any code, so all others count as a lost connection.
 _BY_STATUS: dict[grpc.StatusCode, type[errors.TensorOpsError]] = {
@@ -43,46 +37,55 @@ _BY_STATUS: dict[grpc.StatusCode, type[errors.TensorOpsError]] = {
 }
 
 
-class GrpcTransport:
+class _Grpc:
+    """All of the transport but the waiting."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._metadata = tuple(endpoint.headers.items())
-        self._closed = False
-        url = urlsplit(endpoint.url)
-        if url.scheme == "grpc":
-            self._channel = grpc.insecure_channel(url.netloc, _OPTIONS)
-        else:
-            files = (endpoint.ca_file, endpoint.key_file or endpoint.cert_file, endpoint.cert_file)
-            pems = [Path(file).read_bytes() if file else None for file in files]
-            credentials = grpc.ssl_channel_credentials(*pems)
-            self._channel = grpc.secure_channel(url.netloc, credentials, _OPTIONS)
-        self._stub: Any = TensorOpsStub(self._channel)  # type: ignore[no-untyped-call]
-        self._run: Any = self._channel.stream_stream(f"/{proto.SERVICE}/Run")  # Of bytes.
+        self._channels = channels.Channels(endpoint)
+        self._certificate_in_doubt = endpoint.is_secure and not proxies.proxy_for(endpoint)
 
-    def call(self, request: Request, timeout: float | None) -> Outputs:
-        with self.translating():
-            if not grpc_messages.fits_one_message(request):
-                return self.read_stream(self.start_stream(request, timeout))
-            rpc, message = self.unary(request)
-            return grpc_messages.read_unary(request, rpc(message, timeout, self._metadata))
+    def __reduce__(self) -> tuple[type[Self], tuple[Endpoint]]:
+        return type(self), (self._endpoint,)
 
-    def info(self, timeout: float | None) -> Info:
-        with self.translating():
-            return _info(self._stub.Info(pb.InfoRequest(), timeout, self._metadata))
+    @contextmanager
+    def _calling(self) -> Iterator[_Metadata]:
+        request_id = new_request_id()
+        channels.in_flight.add(request_id)
+        try:
+            yield (("x-request-id", request_id), *self._endpoint.headers.items())
+        except (grpc.RpcError, ValueError) as failure:
+            if self._channels.closed:
+                raise errors.InvalidArgumentError("the client is closed") from None
+            if isinstance(failure, ValueError):
+                raise
+            trailers = {each.key: each.value for each in failure.trailing_metadata() or ()}
+            error = _error(failure, trailers, self._endpoint.url)
+            error.request_id = str(trailers.get("x-request-id", request_id))
+            raise error from None
+        finally:
+            channels.in_flight.discard(request_id)
+        self._certificate_in_doubt = False
 
-    def close(self) -> None:
-        self._closed = True
-        self._channel.close()
+    def _check_certificate(self, deadline: float) -> Waits[None]:
+        if self._certificate_in_doubt:
+            yield from certificates.check(self._endpoint, deadline)
 
-    def unary(self, request: Request) -> tuple[Any, Any]:
-        """The RPC to call, and its message."""
+    def _unary(
+        self, request: Request
+    ) -> tuple[grpc.UnaryUnaryMultiCallable[Message, Message], Message]:
         rpc, message = grpc_messages.write_unary(request)
-        return getattr(self._stub, rpc), message
+        return getattr(self._channels.own().stub, rpc), message
 
-    def start_stream(self, request: Request, timeout: float | None) -> Any:
-        return self._run(self._parts(request), timeout, self._metadata)
+    def _start_stream(
+        self, request: Request, timeout: float | None, metadata: _Metadata
+    ) -> _Stream:
+        # Here, since gRPC would take a failure on its own thread for a lost connection.
+        header, body = grpc_messages.write_stream(request)
+        parts = chain([header], map(proto.write_chunk, self._endpoint.sending(body)))
+        return self._channels.own().run(parts, timeout, metadata)
 
-    def read_stream(self, stream: Any) -> Outputs:
+    def _read_stream(self, stream: _Stream) -> Outputs:
         try:
             headers = pb.RunResponse.FromString(next(stream, b"")).header.tensors
             size = proto.stream_size(headers)
@@ -94,56 +97,73 @@ class GrpcTransport:
             stream.cancel()
         return grpc_messages.read_stream(headers, inbox.contents())
 
-    def _parts(self, request: Request) -> Iterator[bytes]:
-        header, body = grpc_messages.write_stream(request)
-        yield header
-        for chunk in self._endpoint.sending(body):
-            yield proto.write_chunk(chunk)
+
+class GrpcTransport(_Grpc):
+    def call(self, request: Request, timeout: float | None) -> Outputs:
+        with self._attempt(timeout) as metadata:
+            if not grpc_messages.fits_one_message(request):
+                return self._read_stream(self._start_stream(request, timeout, metadata))
+            rpc, message = self._unary(request)
+            return grpc_messages.read_unary(request, rpc(message, timeout, metadata))
+
+    def info(self, timeout: float | None) -> Info:
+        with self._attempt(timeout) as metadata:
+            return _info(self._channels.own().stub.Info(pb.InfoRequest(), timeout, metadata))
+
+    def close(self) -> None:
+        self._channels.close()
 
     @contextmanager
-    def translating(self) -> Iterator[None]:
+    def _attempt(self, timeout: float | None) -> Iterator[_Metadata]:
+        deadline = deadline_after(timeout)
         try:
-            yield
-        except (grpc.RpcError, ValueError) as failure:
-            if self._closed:
-                raise errors.InvalidArgumentError("the client is closed") from None
-            if isinstance(failure, ValueError):
-                raise
-            raise _error(failure, self._endpoint.url) from None
+            with self._calling() as metadata:
+                yield metadata
+        except errors.UnavailableError:
+            block(self._check_certificate(deadline))
+            raise
 
 
-class AsyncGrpcTransport:
-    """On the blocking API's futures and threads.
+class AsyncGrpcTransport(_Grpc):
+    """On the blocking API's futures and threads, so that it belongs to no event loop.
 
-    `grpc.aio` replaces the server's status with one of its own when a write fails, which is how
-    every early refusal of a large upload ends.
+    `grpc.aio` also replaces the server's status with one of its own when a write fails, which is
+    how every early refusal of a large upload ends.
     """
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._blocking = GrpcTransport(endpoint)
-        self._metadata = tuple(endpoint.headers.items())
-
     async def call(self, request: Request, timeout: float | None) -> Outputs:
-        with self._blocking.translating():
+        async with self._attempt(timeout) as metadata:
             if grpc_messages.fits_one_message(request):
-                rpc, message = self._blocking.unary(request)
-                response = await _awaited(rpc.future(message, timeout, self._metadata))
+                rpc, message = self._unary(request)
+                response = await _awaited(rpc.future(message, timeout, metadata))
                 return grpc_messages.read_unary(request, response)
-            stream, reader = self._blocking.start_stream(request, timeout), ThreadPoolExecutor(1)
+            stream, reader = self._start_stream(request, timeout, metadata), ThreadPoolExecutor(1)
             try:
-                return await asyncio.wrap_future(reader.submit(self._blocking.read_stream, stream))
+                return await asyncio.wrap_future(reader.submit(self._read_stream, stream))
             finally:
                 stream.cancel()
                 reader.shutdown(wait=False)
 
     async def info(self, timeout: float | None) -> Info:
-        return await asyncio.to_thread(self._blocking.info, timeout)
+        async with self._attempt(timeout) as metadata:
+            rpc = self._channels.own().stub.Info
+            return _info(await _awaited(rpc.future(pb.InfoRequest(), timeout, metadata)))
 
     async def close(self) -> None:
-        self._blocking.close()
+        self._channels.close()
+
+    @asynccontextmanager
+    async def _attempt(self, timeout: float | None) -> AsyncIterator[_Metadata]:
+        deadline = deadline_after(timeout)
+        try:
+            with self._calling() as metadata:
+                yield metadata
+        except errors.UnavailableError:
+            await suspend(self._check_certificate(deadline))
+            raise
 
 
-async def _awaited(rpc: Any) -> Any:
+async def _awaited(rpc: grpc.Future[T]) -> T:
     done: Future[None] = Future()
     done.set_running_or_notify_cancel()  # So that it can be set even after a cancelled wait.
     rpc.add_done_callback(lambda _: done.set_result(None))
@@ -159,8 +179,7 @@ def _info(response: pb.InfoResponse) -> Info:
     return fields | {"ops": list(response.ops), "limits": dict(sorted(response.limits.items()))}
 
 
-def _error(failure: Any, url: str) -> errors.TensorOpsError:
-    trailers = dict(tuple(failure.trailing_metadata() or ()))
+def _error(failure: grpc.RpcError, trailers: dict[str, Any], url: str) -> errors.TensorOpsError:
     status = status_pb2.Status.FromString(trailers.get(proto.STATUS_KEY, b""))
     info, retry = error_details_pb2.ErrorInfo(), error_details_pb2.RetryInfo()
     for detail in status.details:
@@ -173,4 +192,5 @@ def _error(failure: Any, url: str) -> errors.TensorOpsError:
         return error
     details = failure.details() or ""
     kind = _BY_STATUS.get(failure.code(), errors.UnavailableError)
-    return (errors.UnauthenticatedError if "CERTIFICATE" in details else kind)(f"{url}: {details}")
+    untrusted = certificates.is_about_one(details)
+    return (errors.UnauthenticatedError if untrusted else kind)(f"{url}: {details}")

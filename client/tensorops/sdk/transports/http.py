@@ -1,218 +1,182 @@
 """The REST transport."""
 
 import asyncio
-import ssl
+import math
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from functools import lru_cache
-from typing import Any
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Self, TypeVar
 
-import httpx
 import orjson
 
 from tensorops.core import errors
-from tensorops.core.codecs.body import CHUNK_BYTES, Chunk
-from tensorops.core.codecs.inbox import Inbox
-from tensorops.core.dtypes import Bytes
+from tensorops.core.codecs.body import Body
 from tensorops.core.tensor import Outputs
-from tensorops.sdk.transports import http_messages
-from tensorops.sdk.transports.base import Endpoint, Info, Request
+from tensorops.sdk.transports import certificates, http_messages, proxies
+from tensorops.sdk.transports.base import Endpoint, Info, Request, new_request_id
+from tensorops.sdk.transports.connections import CONNECTIONS, Connection, Pool, Reply
+from tensorops.sdk.transports.direct import DirectConnection
+from tensorops.sdk.transports.waits import Waits, block, deadline_after, suspend
 
-_CONNECTIONS = 64
+T = TypeVar("T")
+
 # What a status means when a proxy, not the server, wrote the reply.
 _BY_STATUS: dict[int, type[errors.TensorOpsError]] = {
     401: errors.UnauthenticatedError,
     403: errors.UnauthenticatedError,
+    407: errors.UnauthenticatedError,
     413: errors.TooLargeError,
     429: errors.UnavailableError,
     502: errors.UnavailableError,
     503: errors.UnavailableError,
     504: errors.DeadlineExceededError,
 }
+_LATE = "no reply came within the timeout"
 
 
-class _Exchange:
-    """One request and its reply, apart from the I/O."""
+class _Rest:
+    """All of the transport but the waiting."""
 
-    def __init__(self, endpoint: Endpoint, timeout: float | None) -> None:
-        self._endpoint = endpoint
-        self._deadline = None if timeout is None else time.monotonic() + timeout
-        self._timeouts = dict.fromkeys(("connect", "read", "write", "pool"), timeout)
-        self._headers = endpoint.headers
-        if timeout is not None:
-            self._headers["tensorops-timeout"] = f"{timeout:.6f}"
-        self._inbox = Inbox(0)
-        self._size: int | None = None
-
-    def get(self, path: str) -> httpx.Request:
-        return self._request("GET", path, None)
-
-    def post(self, request: Request, *, awaited: bool) -> httpx.Request:
-        path, headers, body = http_messages.write_request(request)
-        self._headers |= headers
-        if (body.nbytes or 0) <= CHUNK_BYTES:
-            return self._request("POST", path, body.read())
-        # In chunks, since httpx takes quadratic time to send one large piece.
-        chunks = self._timed(self._endpoint.sending(body))
-        return self._request("POST", path, _awaited(chunks) if awaited else chunks)
-
-    def _request(self, method: str, path: str, content: Any) -> httpx.Request:
-        return httpx.Request(
-            method,
-            _parsed(self._endpoint.url.rstrip("/") + path),
-            headers=self._headers,
-            content=content,
-            extensions={"timeout": self._timeouts},
-        )
-
-    def _timed(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-        for chunk in chunks:
-            yield chunk
-            self._check_deadline()
-
-    def _check_deadline(self) -> None:
-        """httpx times each read and write; this makes them share one deadline."""
-        if self._deadline is not None:
-            self._timeouts["read"] = self._timeouts["write"] = left = (
-                self._deadline - time.monotonic()
-            )
-            if left <= 0:
-                raise TimeoutError
-
-    def begin(self, response: httpx.Response) -> None:
-        self._check_deadline()
-        length = response.headers.get("content-length")
-        self._size = None if length is None else int(length)
-        self._inbox = Inbox(self._size)
-
-    def add(self, chunk: bytes) -> None:
-        self._check_deadline()
-        self._inbox.add(chunk)
-        self._endpoint.progress("receive", self._inbox.filled, self._size)
-
-    def body(self, response: httpx.Response) -> Bytes:
-        body = self._inbox.contents()
-        if response.status_code != 200:
-            raise _problem(response, body)
-        return body
-
-    @contextmanager
-    def translating(self) -> Iterator[None]:
-        try:
-            yield
-        except errors.TensorOpsError:
-            raise
-        except httpx.ConnectTimeout as error:
-            raise errors.UnavailableError(f"{self._endpoint.url} did not answer") from error
-        except (httpx.TimeoutException, TimeoutError) as error:
-            raise errors.DeadlineExceededError("no reply came within the timeout") from error
-        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
-            untrusted = "CERTIFICATE" in str(error)
-            kind = errors.UnauthenticatedError if untrusted else errors.UnavailableError
-            raise kind(f"cannot reach {self._endpoint.url}: {error or repr(error)}") from error
-        except (KeyError, ValueError) as error:
-            raise errors.InternalError(f"{self._endpoint.url} is no tensorops server") from error
-
-
-_parsed = lru_cache(maxsize=256)(httpx.URL)
-
-
-async def _awaited(chunks: Iterable[Chunk]) -> AsyncIterator[Chunk]:
-    for chunk in chunks:
-        yield chunk
-
-
-def _problem(response: httpx.Response, body: Bytes) -> errors.TensorOpsError:
-    try:
-        problem = orjson.loads(body.data)
-        error = errors.BY_CODE[problem["code"]](problem["detail"])
-    except (ValueError, KeyError, TypeError):
-        kind = _BY_STATUS.get(response.status_code, errors.InternalError)
-        error = kind(f"the server or a proxy answered HTTP {response.status_code}")
-    if isinstance(error, errors.UnavailableError):
-        with suppress(ValueError):
-            error.retry_after = int(response.headers.get("retry-after", "0"))
-    return error
-
-
-def _options(endpoint: Endpoint) -> dict[str, Any]:
-    """For httpx's transports. Its clients would add cookies and more, a quarter of a small call."""
-    try:
-        tls = ssl.create_default_context(cafile=endpoint.ca_file)
-        if endpoint.cert_file:
-            tls.load_cert_chain(endpoint.cert_file, endpoint.key_file)
-    except ssl.SSLError as error:
-        raise errors.InvalidArgumentError(f"the TLS files are not usable PEM: {error}") from None
-    limits = httpx.Limits(max_connections=_CONNECTIONS, max_keepalive_connections=_CONNECTIONS)
-    url = urlsplit(endpoint.url)
-    proxy = None if proxy_bypass(url.netloc) else getproxies().get(url.scheme)
-    return {"verify": tls, "limits": limits, "proxy": proxy}
-
-
-class HttpTransport:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._pool = httpx.HTTPTransport(**_options(endpoint))
+        proxy = proxies.proxy_for(endpoint)
+        make: Callable[[], Connection] = partial(DirectConnection, endpoint)
+        if proxy or endpoint.is_secure:
+            from tensorops.sdk.transports.through_httpx import HttpxConnection
 
+            make = partial(HttpxConnection, endpoint, certificates.context(endpoint), proxy)
+        self._pool = Pool(make)
+        self._certificate_in_doubt = endpoint.is_secure and not proxy
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Endpoint]]:
+        return type(self), (self._endpoint,)
+
+    def _call(self, request: Request, deadline: float) -> Waits[Outputs]:
+        path, headers, body = http_messages.write_request(request)
+
+        def read(reply: Reply) -> Outputs:
+            return http_messages.read_outputs(request, reply.headers, reply.body)
+
+        return self._fetch(path, headers, body, read, deadline)
+
+    def _info(self, deadline: float) -> Waits[Info]:
+        return self._fetch("/v1/info", {}, None, _read_info, deadline)
+
+    def _fetch(
+        self,
+        path: str,
+        headers: dict[str, str],
+        body: Body | None,
+        read: Callable[[Reply], T],
+        deadline: float,
+    ) -> Waits[T]:
+        request_id = tag = new_request_id()
+        headers = {**headers, **self._endpoint.headers, "x-request-id": tag, "tensorops-tag": tag}
+        if deadline < math.inf:
+            headers["tensorops-timeout"] = f"{max(deadline - time.monotonic(), 1e-6):.6f}"
+        try:
+            try:
+                reply = yield from self._ask(path, headers, body, deadline)
+                request_id = reply.headers.get("x-request-id", tag)
+                if reply.status != 200:
+                    raise _problem(reply)
+                return read(reply)
+            except errors.TensorOpsError:
+                raise
+            except OSError as failure:
+                error = self._error(failure, deadline)
+                if self._certificate_in_doubt and isinstance(error, errors.UnavailableError):
+                    yield from certificates.check(self._endpoint, deadline)
+                raise error from failure
+            except (KeyError, ValueError) as failure:
+                message = f"{self._endpoint.url} is no tensorops server"
+                raise errors.InternalError(message) from failure
+        except errors.TensorOpsError as error:
+            error.request_id = request_id
+            raise
+
+    def _ask(
+        self, path: str, headers: dict[str, str], body: Body | None, deadline: float
+    ) -> Waits[Reply]:
+        connection, tag = self._pool.take(), headers["tensorops-tag"]
+        try:
+            reply = yield from connection.ask(path, headers, body, deadline)
+            # An older server gives no tag back, and nor does a proxy that answers by itself.
+            if reply.headers.get("tensorops-tag", tag) != tag:
+                raise ConnectionError("the reply that came belongs to another call")
+        except BaseException:
+            self._pool.drop(connection)
+            raise
+        self._pool.keep(connection)
+        self._certificate_in_doubt = False
+        return reply
+
+    def _error(self, failure: OSError, deadline: float) -> errors.TensorOpsError:
+        if self._pool.closed:
+            return errors.InvalidArgumentError("the client is closed")
+        if time.monotonic() >= deadline:
+            return errors.DeadlineExceededError(_LATE)
+        untrusted = certificates.is_about_one(str(failure))
+        kind = errors.UnauthenticatedError if untrusted else errors.UnavailableError
+        return kind(f"cannot reach {self._endpoint.url}: {failure}")
+
+
+class HttpTransport(_Rest):
     def call(self, request: Request, timeout: float | None) -> Outputs:
-        exchange = _Exchange(self._endpoint, timeout)
-        with exchange.translating():
-            response, body = self._send(exchange, exchange.post(request, awaited=False))
-            return http_messages.read_outputs(request, response.headers, body)
+        return block(self._call(request, deadline_after(timeout)))
 
     def info(self, timeout: float | None) -> Info:
-        exchange = _Exchange(self._endpoint, timeout)
-        with exchange.translating():
-            return dict(orjson.loads(self._send(exchange, exchange.get("/v1/info"))[1].data))
-
-    def _send(self, exchange: _Exchange, request: httpx.Request) -> tuple[httpx.Response, Bytes]:
-        response = self._pool.handle_request(request)
-        try:
-            exchange.begin(response)
-            for chunk in response.iter_raw():
-                exchange.add(chunk)
-        finally:
-            response.close()
-        return response, exchange.body(response)
+        return block(self._info(deadline_after(timeout)))
 
     def close(self) -> None:
         self._pool.close()
 
 
-class AsyncHttpTransport:
+class AsyncHttpTransport(_Rest):
     def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-        self._pool = httpx.AsyncHTTPTransport(**_options(endpoint))
-        # Calls wait here, because httpx's pool takes quadratic time in those that wait in it.
-        self._slots = asyncio.Semaphore(_CONNECTIONS)
+        super().__init__(endpoint)
+        self._turns: dict[asyncio.AbstractEventLoop, asyncio.Semaphore] = {}
 
     async def call(self, request: Request, timeout: float | None) -> Outputs:
-        exchange = _Exchange(self._endpoint, timeout)
-        with exchange.translating():
-            async with asyncio.timeout(timeout), self._slots:
-                response, body = await self._send(exchange, exchange.post(request, awaited=True))
-                return http_messages.read_outputs(request, response.headers, body)
+        return await self._in_turn(partial(self._call, request), timeout)
 
     async def info(self, timeout: float | None) -> Info:
-        exchange = _Exchange(self._endpoint, timeout)
-        with exchange.translating():
-            _, body = await self._send(exchange, exchange.get("/v1/info"))
-            return dict(orjson.loads(body.data))
-
-    async def _send(
-        self, exchange: _Exchange, request: httpx.Request
-    ) -> tuple[httpx.Response, Bytes]:
-        response = await self._pool.handle_async_request(request)
-        try:
-            exchange.begin(response)
-            async for chunk in response.aiter_raw():
-                exchange.add(chunk)
-        finally:
-            await response.aclose()
-        return response, exchange.body(response)
+        return await self._in_turn(self._info, timeout)
 
     async def close(self) -> None:
-        await self._pool.aclose()
+        self._pool.close()
+
+    async def _in_turn(self, start: Callable[[float], Waits[T]], timeout: float | None) -> T:
+        loop, deadline = asyncio.get_running_loop(), deadline_after(timeout)
+        if (turns := self._turns.get(loop)) is None:
+            for other in list(self._turns):
+                if other.is_closed():
+                    self._turns.pop(other, None)
+            turns = self._turns[loop] = asyncio.Semaphore(CONNECTIONS)
+        try:
+            async with asyncio.timeout(timeout if turns.locked() else None):
+                await turns.acquire()
+        except TimeoutError:
+            raise errors.DeadlineExceededError(_LATE) from None
+        try:
+            return await suspend(start(deadline))
+        finally:
+            turns.release()
+
+
+def _read_info(reply: Reply) -> Info:
+    return dict(orjson.loads(reply.body.data))
+
+
+def _problem(reply: Reply) -> errors.TensorOpsError:
+    try:
+        problem = orjson.loads(reply.body.data)
+        error = errors.BY_CODE[problem["code"]](problem["detail"])
+    except (ValueError, KeyError, TypeError):
+        kind = _BY_STATUS.get(reply.status, errors.InternalError)
+        error = kind(f"the server or a proxy answered HTTP {reply.status}")
+    if isinstance(error, errors.UnavailableError):
+        with suppress(ValueError):
+            error.retry_after = int(reply.headers.get("retry-after", "0"))
+    return error

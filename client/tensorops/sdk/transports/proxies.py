@@ -1,0 +1,48 @@
+"""Which proxy the environment asks for. Every transport follows this one reading of it."""
+
+from contextlib import suppress
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+from tensorops.core.errors import InvalidArgumentError
+from tensorops.sdk.transports.base import Endpoint
+
+
+def proxy_for(endpoint: Endpoint) -> str | None:
+    host, variables = endpoint.parts.hostname or "", getproxies()
+    name = "https" if endpoint.is_secure else "http"
+    if endpoint.is_grpc and "grpc" in variables:
+        name = "grpc"
+    if name not in variables or endpoint.socket_path or _is_direct(host, variables.get("no", "")):
+        return None
+    if proxy_bypass(endpoint.parts.netloc.rpartition("@")[2]):
+        return None
+    given = variables[name] if "://" in variables[name] else f"http://{variables[name]}"
+    schemes = ("http",) if endpoint.is_grpc else ("http", "https", "socks5", "socks5h")
+    with suppress(ValueError):
+        proxy = urlsplit(given)
+        if proxy.scheme in schemes and proxy.hostname and proxy.port != 0:
+            # gRPC would take 443 for the default port.
+            port = ":80" if proxy.scheme == "http" and not proxy.port else ""
+            return f"{proxy.scheme}://{proxy.netloc}{port}"
+    # Its value is not shown, since it may hold a password.
+    raise InvalidArgumentError(f"{name}_proxy must be http://host:port, or no_proxy name {host}")
+
+
+def as_address(host: str) -> IPv4Address | IPv6Address | None:
+    try:
+        return ip_address(host)
+    except ValueError:
+        return None
+
+
+def _is_direct(host: str, no_proxy: str) -> bool:
+    """What urllib does not know: loopback, and ranges of addresses."""
+    if (address := as_address(host)) is None:
+        return f".{host}".rstrip(".").endswith(".localhost")
+    for entry in no_proxy.split(","):
+        with suppress(ValueError):
+            if address in ip_network(entry.strip(), strict=False):
+                return True
+    return address.is_loopback or address.is_unspecified

@@ -1,0 +1,93 @@
+"""What a client may meet in place of a server, on loopback ports."""
+
+import re
+import select
+import socket
+import socketserver
+import threading
+from contextlib import contextmanager, suppress
+
+
+class Peer(socketserver.ThreadingTCPServer):
+    """Runs `talk(connection)` for each connection, and counts them."""
+
+    daemon_threads = True
+    request_queue_size = 512
+
+    def __init__(self, talk):
+        super().__init__(("127.0.0.1", 0), None)
+        self._talk, self.open, self.accepted = talk, set(), []
+        self.address = f"127.0.0.1:{self.server_address[1]}"
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def finish_request(self, request, client_address):
+        self.accepted.append(client_address)
+        self.open.add(request)
+        try:
+            with suppress(OSError):
+                self._talk(request)
+        finally:
+            self.open.discard(request)
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.hang_up()
+        self.server_close()
+
+    def hang_up(self):
+        for connection in self.open.copy():
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+
+def read_head(connection):
+    head = b""
+    while not head.endswith(b"\r\n\r\n"):
+        if not (byte := connection.recv(1)):
+            raise ConnectionError
+        head += byte
+    return head
+
+
+def never_answer(connection):
+    while connection.recv(1 << 16):
+        pass
+
+
+def relay(connection, url, *, up=bytes, down=bytes, first=b""):
+    """Pass bytes both ways between `connection` and the port of `url`, through `up` and `down`."""
+    with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2]))) as upstream:
+        upstream.sendall(up(first))
+        ways = {connection: (upstream, up), upstream: (connection, down)}
+        poll, by_number = select.poll(), {each.fileno(): each for each in ways}
+        for each in ways:
+            each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            poll.register(each, select.POLLIN)
+        while True:
+            for number, _ in poll.poll():
+                if not (data := by_number[number].recv(1 << 16)):
+                    return
+                to, change = ways[by_number[number]]
+                to.sendall(change(data))
+
+
+def relative(data):
+    """A request to a proxy, as the proxy passes it on."""
+    return re.sub(rb"^(GET|POST) http://[^/]+", rb"\1 ", data)
+
+
+@contextmanager
+def proxy_to(url):
+    """A forward proxy that takes every host to be `url`. `heads` has what it was first asked."""
+
+    def talk(connection):
+        proxy.heads.append(head := read_head(connection))
+        if head.startswith(b"CONNECT"):
+            connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            relay(connection, url)
+        else:
+            relay(connection, url, up=relative, first=head)
+
+    with Peer(talk) as proxy:
+        proxy.heads = []
+        yield proxy
