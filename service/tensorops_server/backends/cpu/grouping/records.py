@@ -45,8 +45,8 @@ def group(records: Strings, want: Want) -> Groups:
     everything_differs = groups.first.size == records.size
     distinct = records if everything_differs else records.take(groups.first)
     if everything_differs or _all_match(records, groups.inverse(), distinct):
-        return groups.reordered(_sort(distinct)[1]) if want.sorted else groups
-    ranks, order = _sort(records)
+        return groups.reordered(sort(distinct)[1]) if want.sorted else groups
+    ranks, order = sort(records)
     keys = np.empty(records.size, np.uint64)
     keys[order] = ranks
     return scalars.group(keys, u64(0), want)
@@ -65,7 +65,7 @@ def _all_match(records: Strings, ids: Array, distinct: Strings) -> bool:
     return all(pool.over(ids.size, lambda a, b: _match(text, offsets[a:], ids[a:b], *theirs), 4))
 
 
-def _sort(records: Strings) -> tuple[Array, Array]:
+def sort(records: Strings) -> tuple[Array, Array]:
     """Ascending ranks, equal where the records are, and the record that each belongs to."""
     text, offsets = records.text, records.offsets
     depth = u64(_shared_prefix(text, offsets))
@@ -85,7 +85,7 @@ def _sort(records: Strings) -> tuple[Array, Array]:
 
 
 @inline
-def _word(text: Array, at: Any, stop: Any) -> Any:
+def word_at(text: Array, at: Any, stop: Any) -> Any:
     """Up to eight bytes from `at`, those from `stop` on as zeros."""
     if at + u64(8) <= u64(text.size):
         word = load64(text, at)
@@ -101,7 +101,7 @@ def _key(text: Array, offsets: Array, record: Any, depth: Any) -> Any:
     """Seven bytes from `depth` on, then how many there were, or _GOES_ON."""
     at, stop = u64(offsets[record]) + depth, u64(offsets[record + u64(1)])
     left = min(stop - at, u64(_GOES_ON))
-    return leading_bytes(_word(text, at, stop), min(left, u64(7))) | left
+    return leading_bytes(word_at(text, at, stop), min(left, u64(7))) | left
 
 
 @kernel((read(U8), read(I64), U64, U64, write(U64)))
@@ -110,7 +110,7 @@ def _digest(text: Array, offsets: Array, salt: Any, pepper: Any, out: Array) -> 
         at, stop = u64(offsets[i]), u64(offsets[i + 1])
         state = (stop - at) * salt
         while at < stop:
-            a, b = _word(text, at, stop) ^ salt, state ^ pepper
+            a, b = word_at(text, at, stop) ^ salt, state ^ pepper
             state = multiply_high(a, b) ^ (a * b)
             at += u64(8)
         out[i] = state
@@ -128,7 +128,7 @@ def _match(text: Array, offsets: Array, ids: Array, known: Array, known_offsets:
         if stop - at != other_stop - other:
             return False
         while at < stop:
-            difference |= _word(text, at, stop) ^ _word(known, other, other_stop)
+            difference |= word_at(text, at, stop) ^ word_at(known, other, other_stop)
             at += u64(8)
             other += u64(8)
     return not difference
