@@ -1,8 +1,9 @@
-"""The tensorops server. `embedded` is its one public name; the rest is run by `tensorops serve`."""
+"""The tensorops server. These are its public names; the rest is run by `tensorops serve`."""
 
 from tensorops import Client
+from tensorops_server.datasets import fit
 
-__all__ = ["embedded"]
+__all__ = ["embedded", "fit"]
 
 
 def embedded(

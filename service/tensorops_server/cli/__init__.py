@@ -8,7 +8,9 @@ from collections.abc import Sequence
 
 from tensorops.core.errors import TensorOpsError
 from tensorops_server import extras
-from tensorops_server.cli import arguments, commands
+from tensorops_server.cli import arguments, commands, data_sets
+
+_COMMANDS = {"info": commands.info, "fit": data_sets.fit}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -20,14 +22,14 @@ def main(argv: Sequence[str] | None = None) -> None:
             commands.serve(given)
         else:
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it tidies up.
-            (commands.info if given.command == "info" else commands.run_op)(given)
+            _COMMANDS.get(given.command, commands.run_op)(given)
             sys.stdout.flush()
     except TensorOpsError as error:
         _fail(str(error))
     except ModuleNotFoundError as error:
         if given.command == "serve":
             _fail(extras.advice(error.name, "server"))
-        _fail(f"{extras.to_compute(error.name)}, or give --url")
+        _fail(extras.to_compute(error.name) + ", or give --url" * ("url" in given))
     except BrokenPipeError:
         os._exit(128 + signal.SIGPIPE)
     except OSError as error:

@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 from tensorops import __version__
 from tensorops.core.ops import OPS, Op
 from tensorops.core.ops.parameters import SPELLINGS
+from tensorops_server.cli import data_sets
 from tensorops_server.settings import Settings, flag, variable
 
 
@@ -41,6 +42,7 @@ def parser() -> argparse.ArgumentParser:
         _add_files(own)
         _add_parameters(own, kind)
         _add_connection(own)
+    data_sets.add_fit(command("fit", "Count a data set's values into a vocabulary per column."))
     return top
 
 

@@ -1,0 +1,96 @@
+"""The commands on whole data sets. Each flag is a keyword of the Python function."""
+
+import argparse
+from argparse import ArgumentParser, Namespace
+
+from tensorops_server import datasets
+
+_SHARED = ("format", "types", "names", "delimiter", "encoding", "memory_budget", "cluster")
+
+
+def add_fit(command: ArgumentParser) -> None:
+    _add_source(command)
+    command.add_argument(
+        "--columns", required=True, type=_names, action="extend", help="As in user_id,item_id."
+    )
+    command.add_argument(
+        "-o", "--output", required=True, help="The folder for each <column>.parquet."
+    )
+    command.add_argument(
+        "--min-count", type=int, default=1, help="Leave out rarer values. Default: 1."
+    )
+    command.add_argument("--top-k", type=int, help="Keep at most this many values a column.")
+    command.add_argument(
+        "--scratch", help="A folder for what does not fit in memory. Default: the output's."
+    )
+    _add_shared(command)
+
+
+def fit(given: Namespace) -> None:
+    sizes = datasets.fit(
+        given.source,
+        given.columns,
+        given.output,
+        min_count=given.min_count,
+        top_k=given.top_k,
+        scratch=given.scratch,
+        progress=given.progress,
+        **{name: getattr(given, name) for name in _SHARED},
+    )
+    for column, size in sizes.items():
+        print(f"{column}: {size:,} value{'s' * (size != 1)}")
+
+
+def _add_source(command: ArgumentParser) -> None:
+    command.add_argument(
+        "source", nargs="+", help="A file, a folder or a glob, on a local disk or at s3://."
+    )
+
+
+def _add_shared(command: ArgumentParser) -> None:
+    group = command.add_argument_group("how to read the files")
+    group.add_argument(
+        "--format", help="parquet, arrow, csv, tsv or jsonl. Default: as each file's name ends."
+    )
+    group.add_argument(
+        "--types",
+        type=_types,
+        action=_Update,
+        help="As in user_id=int64,day=date32. Without one, a CSV or TSV column is strings.",
+    )
+    group.add_argument("--names", type=_names, help="All columns of a CSV or TSV with no header.")
+    group.add_argument("--delimiter", help="What separates the fields of a CSV or TSV.")
+    group.add_argument("--encoding", default="utf-8", help="That of text files. Default: utf-8.")
+    group = command.add_argument_group("how to run")
+    group.add_argument(
+        "--memory-budget",
+        help="Memory for the data, such as 2GiB; on a cluster, in each worker. "
+        "Default: half of the machine's, or of the worker's limit.",
+    )
+    group.add_argument("--cluster", help="A Dask scheduler, such as tcp://scheduler:8786.")
+    group.add_argument(
+        "--progress",
+        action=argparse.BooleanOptionalAction,
+        help="Show progress bars. Default: on a terminal.",
+    )
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _types(text: str) -> dict[str, str]:
+    pairs = [pair.rpartition("=") for pair in _names(text)]
+    if not all(name and kind for name, _, kind in pairs):
+        raise argparse.ArgumentTypeError("it takes column=type, as in user_id=int64,day=date32")
+    return {name.strip(): kind for name, _, kind in pairs}
+
+
+class _Update(argparse.Action):
+    """A flag that is given twice adds to its dict."""
+
+    def __call__(
+        self, parser: ArgumentParser, given: Namespace, values: object, flag: str | None = None
+    ) -> None:
+        assert isinstance(values, dict)
+        setattr(given, self.dest, (getattr(given, self.dest) or {}) | values)

@@ -1,0 +1,143 @@
+"""Tasks on Dask distributed, which places them, and runs again those of a worker that dies."""
+
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+import distributed
+
+from tensorops import __version__
+from tensorops.core.errors import InvalidArgumentError, TensorOpsError, UnavailableError, quoted
+from tensorops_server.datasets import runners
+from tensorops_server.datasets.runners import LEAST_SHARE, MOST_SHARE, Phase, Runner, Stopped, Task
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 30
+_REPORT_SECONDS = 0.5
+_RETRIES = 2
+_SHARE_WITHOUT_LIMIT = 1 << 30
+
+
+class Dask(Runner):
+    is_remote = True
+
+    def __init__(self, client: distributed.Client, budget: int | None, progress: bool | None):
+        super().__init__(progress)
+        self._client = client
+        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        self.slots = sum(worker["nthreads"] for worker in workers)
+        shares = [
+            (budget or (worker["memory_limit"] or 0) // 2) // worker["nthreads"]
+            or _SHARE_WITHOUT_LIMIT
+            for worker in workers
+        ]
+        self.share = min(*shares, MOST_SHARE)
+        if self.share < LEAST_SHARE:
+            raise InvalidArgumentError(
+                f"a worker's thread would have {self.share >> 20} MiB, but needs "
+                f"{LEAST_SHARE >> 20}; raise --memory-budget, or run fewer threads"
+            )
+
+    def run(self, phase: Phase, tasks: Sequence[Task[T]]) -> list[T]:
+        client, topic = self._client, f"tensorops-{phase.name}-{secrets.token_hex(8)}"
+        stop = distributed.Event(topic, client)
+        done = [0.0] * len(tasks)
+
+        def show(event: tuple[float, tuple[int, float]]) -> None:
+            index, amount = event[1]
+            done[index] = amount
+            bar.update(round(sum(done)) - bar.n)
+
+        with self._bar(phase) as bar:
+            client.subscribe_topic(topic, show)
+            futures = [
+                client.submit(_perform, task, topic, i, key=f"{topic}-{i}", retries=_RETRIES)
+                for i, task in enumerate(tasks)
+            ]
+            try:
+                results = {}
+                for future, result in distributed.as_completed(futures, with_results=True):
+                    if isinstance(result, BaseException):
+                        raise result
+                    results[future.key] = result
+                    future.release()  # Or Dask would compute it again if its worker died.
+                bar.update(round(phase.total) - bar.n)
+                return [results[future.key] for future in futures]
+            except BaseException:
+                # Dask cannot end a running task, and one that went on would leave files behind.
+                with suppress(Exception):
+                    stop.set()
+                    distributed.wait(
+                        [f for f in futures if f.key not in results], _PATIENCE_SECONDS
+                    )
+                raise
+            finally:
+                with suppress(Exception):
+                    client.unsubscribe_topic(topic)
+
+
+def _perform(task: Task[T], topic: str, index: int) -> T | TensorOpsError | Stopped:
+    """An error that would only come again is returned, so that Dask does not retry it."""
+    from tensorops_server.backends.cpu import pool
+
+    worker = distributed.get_worker()
+    stop = distributed.Event(topic)
+    done, reported = 0.0, 0.0
+
+    def advance(amount: float, *, now: bool = False) -> None:
+        nonlocal done, reported
+        done += amount
+        if now or time.monotonic() - reported > _REPORT_SECONDS:
+            reported = time.monotonic()
+            worker.log_event(topic, (index, done))
+            if stop.is_set():
+                raise Stopped
+
+    try:
+        advance(0, now=True)
+        pool.resize(1)  # Dask already runs a task on each of the worker's cores.
+        result = runners.perform(task, advance)
+        advance(0, now=True)
+        return result
+    except (TensorOpsError, Stopped) as error:
+        return error
+
+
+@contextmanager
+def connected(address: str, budget: int | None, progress: bool | None) -> Iterator[Dask]:
+    try:
+        client = distributed.Client(address, timeout=_PATIENCE_SECONDS, set_as_default=False)
+    except ValueError as error:
+        raise InvalidArgumentError(f"--cluster {quoted(address)}: {error}") from None
+    except OSError:
+        raise UnavailableError(f"no Dask scheduler answers at {address}") from None
+    with client:
+        try:
+            client.wait_for_workers(1, _PATIENCE_SECONDS)
+        except TimeoutError:
+            raise UnavailableError(f"the Dask scheduler at {address} has no workers") from None
+        _check_versions(client)
+        try:
+            yield Dask(client, budget, progress)
+        except distributed.KilledWorker as error:
+            raise UnavailableError(
+                f"{error.allowed_failures + 1} workers died on one task; "
+                "if they ran out of memory, lower --memory-budget"
+            ) from None
+
+
+def _check_versions(client: distributed.Client) -> None:
+    def installed() -> str:  # Nested, so that it travels whole to a worker without tensorops.
+        import tensorops
+
+        return tensorops.__version__
+
+    for worker, version in client.run(installed, on_error="return").items():
+        if version != __version__ and not isinstance(version, OSError):
+            found = version if isinstance(version, str) else "none"
+            raise InvalidArgumentError(
+                f"the worker {worker} needs tensorops {__version__}, but has {found}"
+            )

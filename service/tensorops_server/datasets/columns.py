@@ -1,0 +1,111 @@
+"""Finding a column in a file's schema, and the one type that it has in all files."""
+
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
+
+import pyarrow as pa
+
+from tensorops.core.codecs.arrow.tables import Fields
+from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
+
+FieldPath: TypeAlias = tuple[str, ...]
+"""A column's name, and then those of fields in structs."""
+
+
+def find(schema: pa.Schema, name: str) -> tuple[FieldPath, pa.DataType] | None:
+    """The column or struct field that a server would read by this name."""
+    try:
+        positions = Fields(schema).find(name)
+    except InvalidArgumentError as error:
+        if name in schema.names:
+            raise error.within(f"column {quoted(name)}") from None
+        return None
+    path, owner = [], schema
+    for position in positions:
+        path.append(owner.field(position).name)
+        owner = owner.field(position).type
+    return tuple(path), owner
+
+
+def roots(name: str) -> Iterator[str]:
+    """The names of the columns in which `find` could find this one."""
+    parts = name.split(".")
+    return (".".join(parts[:count]) for count in range(len(parts), 0, -1))
+
+
+def read_type(name: str, given: str | pa.DataType) -> pa.DataType:
+    """A type as Arrow prints it, or `list<type>`."""
+    if isinstance(given, pa.DataType):
+        return given
+    text = str(given).strip()
+    if text.startswith("list<") and text.endswith(">"):
+        return pa.list_(read_type(name, text[5:-1]))
+    try:
+        return pa.type_for_alias(text)
+    except ValueError:
+        raise InvalidArgumentError(
+            f"{quoted(text)}, given for {quoted(name)}, is not a type such as "
+            "string, int64, date32, timestamp[us] or list<int64>"
+        ) from None
+
+
+def plain(kind: pa.DataType) -> pa.DataType:
+    """The same values in their usual layout. Types agree if this is equal."""
+    types = pa.types
+    if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
+        return plain(kind.value_type)
+    if isinstance(kind, pa.BaseExtensionType):
+        if kind.extension_name == "arrow.bool8":
+            return pa.bool_()
+        whole = kind.extension_name in ("arrow.uuid", "arrow.fixed_shape_tensor")
+        return kind if whole else plain(kind.storage_type)
+    if types.is_fixed_size_list(kind):
+        return pa.list_(plain(kind.value_type), kind.list_size)
+    if _is_list(kind):
+        return pa.list_(plain(kind.value_type))
+    if kind in (pa.large_string(), pa.string_view()):
+        return pa.string()
+    if kind in (pa.large_binary(), pa.binary_view()) or types.is_fixed_size_binary(kind):
+        return pa.binary()
+    return pa.date32() if kind == pa.date64() else kind
+
+
+def element(kind: pa.DataType) -> pa.DataType:
+    """The type of what is left when all of a plain type's lists are flattened."""
+    nested = _is_list(kind) or isinstance(kind, pa.FixedShapeTensorType)
+    return element(kind.value_type) if nested else kind
+
+
+def is_open(kind: pa.DataType) -> bool:
+    """Whether the type only says that no value was seen."""
+    return bool(element(plain(kind)) == pa.null())
+
+
+def agreed(name: str, by_file: Mapping[str, pa.DataType]) -> pa.DataType:
+    """The plain type of a column, given what each file says."""
+    source, found = "", pa.null()
+    for file, own in by_file.items():
+        kind = plain(own)
+        if _covers(kind, found):
+            source, found = (source if kind == found else file), kind
+        elif not _covers(found, kind):
+            raise InvalidTypeError(
+                f"column {quoted(name)} is {_shown(found)} in {source}, but {_shown(kind)} in "
+                f"{file}; --types converts it to one type"
+            )
+    return found
+
+
+def _covers(kind: pa.DataType, other: pa.DataType) -> bool:
+    if pa.types.is_list(other) and _is_list(kind) and is_open(other):
+        return _covers(kind.value_type, other.value_type)
+    return other in (kind, pa.null())
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    lists = (pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType)
+    return isinstance(kind, (*lists, pa.FixedSizeListType)) and not pa.types.is_map(kind)
+
+
+def _shown(kind: pa.DataType) -> str:
+    return str(kind).replace("item: ", "")

@@ -1,0 +1,108 @@
+"""Values with their counts, as record batches, and the files in which tasks hand them on.
+
+A value is a key that sorts as it does: a uint64 for any integer or time, and otherwise its bytes.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tensorops.core import dtypes
+from tensorops.core.codecs.arrow.columns import read_column
+from tensorops.core.codecs.reading import Allowance, ReadOptions
+from tensorops.core.dtypes import Array
+from tensorops.core.errors import InvalidTypeError
+from tensorops.core.strings import Strings
+from tensorops_server.datasets.locations import Location
+from tensorops_server.vocabulary_files import COUNT_COLUMN, VALUE_COLUMN
+
+Keys = Array | Strings
+
+_SIGN = np.uint64(1 << 63)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.binary(), pa.uuid())
+
+
+def check_countable(kind: pa.DataType) -> None:
+    types = pa.types
+    tests = (types.is_integer, types.is_boolean, types.is_date, types.is_timestamp)
+    if not (is_text(kind) or types.is_duration(kind) or any(test(kind) for test in tests)):
+        advice = "; --types can convert whole numbers to int64" * types.is_floating(kind)
+        raise InvalidTypeError(
+            f"it holds {kind}, but a vocabulary holds integers, booleans, strings, bytes, "
+            f"dates, timestamps or durations{advice}"
+        )
+
+
+def keys_of(column: pa.Array, kind: pa.DataType) -> Keys:
+    """All elements that are not null. `kind` is their type."""
+    options = ReadOptions(dtypes.BYTES if kind == pa.binary() else None)
+    tensor = read_column(pa.chunked_array([column]), options, Allowance())
+    data = tensor.data
+    present = None if tensor.nulls is None else np.flatnonzero(~tensor.nulls)
+    if isinstance(data, Strings):
+        return data if present is None else data.take(present)
+    flat = data.reshape(-1) if present is None else data.take(present)
+    unsigned: Array = flat.astype(np.int64, copy=False).view(np.uint64)
+    return unsigned if kind == pa.uint64() else unsigned ^ _SIGN
+
+
+def values_of(keys: pa.Array, kind: pa.DataType) -> pa.Array:
+    """The reverse of `keys_of`."""
+    if kind == pa.uuid():
+        return pa.ExtensionArray.from_storage(kind, keys.cast(kind.storage_type))
+    if kind == pa.string():  # It was checked when it was read.
+        return keys.cast(pa.binary()).view(kind)
+    if kind in (pa.binary(), pa.uint64()):
+        return keys.cast(kind)
+    numbers = wrap((numbers_of(keys) ^ _SIGN).view(np.int64))
+    return (numbers.cast(pa.int32()) if kind == pa.date32() else numbers).cast(kind)
+
+
+def wrap(array: Array) -> pa.Array:
+    """`pa.array` would import pandas, which takes longer than a small fit."""
+    kind = pa.from_numpy_dtype(array.dtype)
+    return pa.Array.from_buffers(kind, array.size, [None, pa.py_buffer(array)])
+
+
+def numbers_of(array: pa.Array) -> Array:
+    dtype = np.uint64 if array.type == pa.uint64() else np.int64
+    return np.frombuffer(array.buffers()[1] or b"", dtype, len(array), 8 * array.offset)
+
+
+def pack(keys: Keys, counts: Array) -> pa.RecordBatch:
+    values = keys.to_arrow().view(pa.large_binary()) if isinstance(keys, Strings) else wrap(keys)
+    return pa.RecordBatch.from_arrays([values, wrap(counts)], [VALUE_COLUMN, COUNT_COLUMN])
+
+
+def unpack(batch: pa.RecordBatch) -> tuple[Keys, Array]:
+    values, counts = batch.columns
+    if values.type == pa.uint64():
+        return numbers_of(values), numbers_of(counts)
+    return Strings.from_arrow(values, (len(values),)), numbers_of(counts)
+
+
+def take(batch: pa.RecordBatch, positions: Array) -> pa.RecordBatch:
+    return pc.take(batch, wrap(np.ascontiguousarray(positions)), boundscheck=False)
+
+
+def write(location: Location, batches: Iterable[pa.RecordBatch]) -> None:
+    """There must be at least one batch."""
+    with location.system.open_output_stream(location.path, compression=None) as sink:
+        writer = None
+        for batch in batches:
+            writer = writer or pa.ipc.new_file(sink, batch.schema)
+            writer.write_batch(batch)
+        assert writer
+        writer.close()
+
+
+def read(location: Location, batches: range | None = None) -> Iterator[pa.RecordBatch]:
+    with location.system.open_input_file(location.path) as source:
+        reader = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
+        for index in range(reader.num_record_batches) if batches is None else batches:
+            yield reader.get_batch(index)

@@ -1,0 +1,125 @@
+"""Running a job's tasks, each within its share of the memory, and showing how far they are."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from typing import NamedTuple, NoReturn, TypeAlias, TypeVar
+
+import pyarrow as pa
+from pydantic import TypeAdapter, ValidationError
+from tqdm import tqdm
+
+from tensorops.core.errors import InvalidArgumentError, quoted
+from tensorops_server import extras, machine
+from tensorops_server.settings import Size
+
+T = TypeVar("T")
+Advance: TypeAlias = Callable[[float], None]
+"""Reports more work as done. It raises `Stopped` if the job is over."""
+Task: TypeAlias = Callable[[Advance], T]
+
+LEAST_SHARE = 64 << 20
+# Positions inside a task are 32 bits wide.
+MOST_SHARE = 8 << 30
+
+
+class Stopped(Exception):  # noqa: N818
+    """Another task has failed, or the user has interrupted the job."""
+
+
+class Phase(NamedTuple):
+    name: str
+    total: float
+    unit: str
+
+
+class Runner:
+    slots: int
+    """How many tasks run at once."""
+    share: int
+    """The bytes that each may use."""
+    is_remote = False
+
+    def __init__(self, progress: bool | None) -> None:
+        self._progress = progress
+
+    def run(self, phase: Phase, tasks: Sequence[Task[T]]) -> list[T]:
+        """The results in order. If this raises, no task is running any more."""
+        raise NotImplementedError
+
+    def _bar(self, phase: Phase) -> tqdm[NoReturn]:
+        return tqdm(
+            desc=phase.name,
+            total=round(phase.total),
+            unit=phase.unit,
+            unit_scale=True,
+            disable=None if self._progress is None else not self._progress,
+        )
+
+
+class Threads(Runner):
+    """Arrow's readers and the kernels release the GIL."""
+
+    def __init__(self, budget: int, least_share: int, progress: bool | None) -> None:
+        super().__init__(progress)
+        self.slots = max(min(machine.cores(), budget // least_share), 1)
+        self.share = min(budget // self.slots, MOST_SHARE)
+
+    def run(self, phase: Phase, tasks: Sequence[Task[T]]) -> list[T]:
+        stopped, lock, done = threading.Event(), threading.Lock(), 0.0
+
+        def advance(amount: float) -> None:
+            nonlocal done
+            if stopped.is_set():
+                raise Stopped
+            with lock:
+                done += amount
+                bar.update(round(done) - bar.n)
+
+        with self._bar(phase) as bar:
+            threads = ThreadPoolExecutor(self.slots, "task")
+            try:
+                futures = [threads.submit(perform, task, advance) for task in tasks]
+                for future in as_completed(futures):
+                    future.result()
+                return [future.result() for future in futures]
+            finally:
+                stopped.set()
+                threads.shutdown(cancel_futures=True)
+
+
+def perform(task: Task[T], advance: Advance) -> T:
+    try:
+        return task(advance)
+    finally:
+        pa.default_memory_pool().release_unused()
+
+
+def read_budget(given: int | str | None) -> int | None:
+    try:
+        budget = None if given is None else int(TypeAdapter(Size).validate_python(given))
+    except ValidationError:
+        budget = 0
+    if budget is not None and budget < LEAST_SHARE:
+        raise InvalidArgumentError(
+            f"--memory-budget {quoted(given)} must be a size of {LEAST_SHARE >> 20}MiB or more"
+        )
+    return budget
+
+
+@contextmanager
+def runner(
+    cluster: str | None, budget: int | None, progress: bool | None, least_share: int = LEAST_SHARE
+) -> Iterator[Runner]:
+    if cluster is None:
+        yield Threads(budget or machine.memory() // 2, least_share, progress)
+        return
+    try:
+        from tensorops_server.datasets.cluster import connected
+    except ModuleNotFoundError as error:
+        raise InvalidArgumentError(extras.advice(error.name, "cluster")) from None
+    with connected(cluster, budget, progress) as dask:
+        yield dask
