@@ -109,6 +109,17 @@ def test_unique(embedded, path, data):
     )
 
 
+@pytest.mark.parametrize("path", ["as-is", "collisions"], indirect=True)
+@given(data=st.data(), lengths=st.lists(st.sampled_from([0, 1, 1, 2, 2, 3, 11]), max_size=12))
+def test_unique_of_sequences(embedded, path, data, lengths):
+    shape = (sum(lengths), *data.draw(st.sampled_from([(), (), (), (2,), (0,)])))
+    x = data.draw(values([*REAL, "string", "string"], st.just(shape)))
+    x.lod = data.draw(st.sampled_from([[lengths], [[0, len(lengths)], lengths]]))
+    flags = "sorted return_inverse return_counts return_index equal_nan consecutive"
+    params = {flag: data.draw(st.booleans(), flag) for flag in flags.split()}
+    check(embedded, "unique", x, of_sequences=True, **params)
+
+
 @pytest.mark.parametrize("path", ["as-is", "sorts"], indirect=True)
 class TestLayoutAndHashes:
     @given(data=st.data(), op=st.sampled_from(["unstack", "stack"]))

@@ -195,6 +195,14 @@ def ragged():
     nested = Value(uniform((6, 2), "float32"), [[1, 2], [1, 3, 2]])
     yield by_oracle("unfold", nested, axis=0, size=2, pad_after=2, pad_value=nan, step=2)
     yield by_oracle("unique", nested, axis=0, per_sequence=True, **ALL)
+    yield by_oracle("unique", nested, of_sequences=True, **ALL)
+    x = value([3, 4, 1, 2, 3, 4], lod=[[2, 2, 0, 2]])
+    expected = {"values": value([1, 2, 3, 4], lod=[[0, 2, 2]]), "inverse": value([2, 1, 0, 2])}
+    yield Case("unique", x, {"of_sequences": True, "return_inverse": True}, expected)
+    steps = [{"op": "unique", "of_sequences": True}, {"op": "pad", "length": 1}]
+    yield Case("pipeline", x, {"steps": steps}, {"padded": value([[0], [1], [3]])})
+    phrases = value(["a", "b", "ab", "a", "b", "a"], "string", [[2, 1, 2, 1]])
+    yield by_oracle("unique", phrases, of_sequences=True, **ALL)
     clicks = value(["b", "a", "b", "c", "a"], "string", [[3, 2]])
     yield by_oracle("unique", clicks, per_sequence=True, sorted=False, **ALL)
     yield by_oracle("hash_bucket", clicks, mod_by=7, scheme="sklearn", return_signs=True)
@@ -263,6 +271,8 @@ REFUSALS = [
         ("unique", ids, {"per_sequence": True}, ARGUMENT, "lod"),
         ("unique", value([1j], "complex64"), {}, TYPE, "complex64"),
         ("unique", Value(matrix.array, [[2]]), {"axis": 1}, ARGUMENT, "ragged"),
+        ("unique", matrix, {"of_sequences": True}, ARGUMENT, "axis=0 compares"),
+        ("unique", batch, {"of_sequences": True, "per_sequence": True}, ARGUMENT, "exclude"),
         ("unstack", value([]), {"axis": 1}, ARGUMENT, "unstack: axis=1"),
         ("unstack", ids, {"num": 2}, ARGUMENT, "num=2"),
         ("unstack", batch, {}, ARGUMENT, "lod"),

@@ -12,6 +12,7 @@ from tests.support.values import Value
 
 
 def run(op, x, **params):
+    op = "unique_sequences" if params.pop("of_sequences", False) else op
     return globals()[op](x, **params)
 
 
@@ -67,6 +68,25 @@ def unique(
         outputs["counts"] = Value(np.array([len(places) for places in groups], index_dtype), lod)
     if return_index:
         outputs["indices"] = Value(first, lod)
+    return outputs
+
+
+def unique_sequences(x, index_dtype="int64", equal_nan=False, **params):
+    """A sequence is a row of its elements' ranks, filled up with a rank below them all."""
+    inverse = unique(Value(x.array), return_inverse=True, equal_nan=equal_nan)["inverse"].array
+    bounds = list(itertools.pairwise(itertools.accumulate([0, *x.lod[-1]])))
+    rows = np.full((len(bounds), inverse.size), -1)
+    for row, (start, stop) in zip(rows, bounds, strict=True):
+        row[: inverse[start:stop].size] = inverse[start:stop].reshape(-1)
+    asked = params | {"axis": 0, "return_index": True, "index_dtype": index_dtype}
+    outputs = unique(Value(rows), **asked)
+    first = outputs["indices"].array.tolist()
+    kept = [row for sequence in first for row in range(*bounds[sequence])]
+    outputs["values"] = Value(x.array[kept], [[x.lod[-1][sequence] for sequence in first]])
+    if "inverse" in outputs:
+        outputs["inverse"].lod = x.lod[:-1]
+    if not params.get("return_index"):
+        del outputs["indices"]
     return outputs
 
 

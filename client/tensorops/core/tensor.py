@@ -235,6 +235,14 @@ def is_level(name: str) -> bool:
     return bool(marker) and depth.isdigit()
 
 
+def rows_of(lengths: Array, chosen: Array) -> Array:
+    """The rows of the chosen sequences, end to end."""
+    own = lengths[chosen]
+    rows = np.repeat(offsets_of(lengths)[chosen] - offsets_of(own)[:-1], own)
+    rows += np.arange(rows.size)
+    return rows
+
+
 def offsets_of(lengths: Array) -> Array:
     """Where each sequence starts, and where the last one ends."""
     offsets = np.zeros(lengths.size + 1, np.int64)

@@ -59,6 +59,7 @@ class Methods:
         index_dtype: Literal["int32", "int64"] = "int64",
         per_sequence: bool = False,
         skip_nulls: bool = False,
+        of_sequences: bool = False,
         **spellings: int | None,
     ) -> Any:
         """The distinct elements of `x`, or with `axis` its distinct slices.
@@ -67,7 +68,8 @@ class Methods:
         that order. `sorted=False` gives the order of first appearance. Each NaN is a value of its
         own unless `equal_nan`. `consecutive` merges neighbours only, and `per_sequence` works
         inside each sequence of a `Ragged`. With `skip_nulls` a null is no value, and its `inverse`
-        is -1.
+        is -1. Of a `Ragged` or a column of lists, `axis=0` compares the rows inside the sequences;
+        `of_sequences` compares the sequences themselves.
         """
         return self._call(
             Unique,
@@ -82,6 +84,7 @@ class Methods:
             index_dtype=index_dtype,
             per_sequence=per_sequence,
             skip_nulls=skip_nulls,
+            of_sequences=of_sequences,
             **spellings,
         )
 

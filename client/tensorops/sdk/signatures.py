@@ -6,7 +6,7 @@ or a coroutine). The decorators say that once, so `methods.py` need not repeat i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -129,7 +129,33 @@ FT_co = TypeVar("FT_co", covariant=True)
 FRA_co = TypeVar("FRA_co", covariant=True)
 
 
-class UniqueCall(Protocol[P, A_co, T_co, RA_co, RT_co, FA_co, FT_co]):
+SA_co = TypeVar("SA_co", covariant=True)
+ST_co = TypeVar("ST_co", covariant=True)
+
+
+class FoundSequences(Protocol[A_co]):
+    """A `UniqueResult` of the sequences of a `Ragged` of one level."""
+
+    @property
+    def values(self) -> Ragged[A_co]: ...
+    @property
+    def inverse(self) -> A_co: ...
+    @property
+    def counts(self) -> A_co: ...
+    @property
+    def indices(self) -> A_co: ...
+    def __iter__(self) -> Iterator[Ragged[A_co] | A_co]: ...
+
+
+class UniqueCall(Protocol[P, A_co, T_co, RA_co, RT_co, FA_co, FT_co, SA_co, ST_co]):
+    @overload
+    def __call__(
+        self, x: _Torch | Ragged[_Torch], /, *, of_sequences: Literal[True], **params: object
+    ) -> ST_co: ...
+    @overload
+    def __call__(
+        self, x: Dense | Ragged[object], /, *, of_sequences: Literal[True], **params: object
+    ) -> SA_co: ...
     @overload
     def __call__(
         self, x: Ragged[_Torch], /, *, per_sequence: Literal[True], **params: Any
@@ -163,6 +189,8 @@ def unique_result(
         FoundInRagged[Tensor],
         Found[Ragged[Array]],
         Found[Ragged[Tensor]],
+        FoundSequences[Array],
+        FoundSequences[Tensor],
     ],
     UniqueCall[
         P,
@@ -172,6 +200,8 @@ def unique_result(
         Later[FoundInRagged[Tensor]],
         Later[Found[Ragged[Array]]],
         Later[Found[Ragged[Tensor]]],
+        Later[FoundSequences[Array]],
+        Later[FoundSequences[Tensor]],
     ],
 ]:
     return method  # type: ignore[return-value]

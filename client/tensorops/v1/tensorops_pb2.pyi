@@ -53,7 +53,7 @@ class Arrow(_message.Message):
     def __init__(self, column: _Optional[str] = ..., lists: _Optional[str] = ...) -> None: ...
 
 class UniqueParams(_message.Message):
-    __slots__ = ("sorted", "return_inverse", "return_counts", "return_index", "axis", "equal_nan", "consecutive", "index_dtype", "per_sequence", "skip_nulls")
+    __slots__ = ("sorted", "return_inverse", "return_counts", "return_index", "axis", "equal_nan", "consecutive", "index_dtype", "per_sequence", "skip_nulls", "of_sequences")
     SORTED_FIELD_NUMBER: _ClassVar[int]
     RETURN_INVERSE_FIELD_NUMBER: _ClassVar[int]
     RETURN_COUNTS_FIELD_NUMBER: _ClassVar[int]
@@ -64,6 +64,7 @@ class UniqueParams(_message.Message):
     INDEX_DTYPE_FIELD_NUMBER: _ClassVar[int]
     PER_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     SKIP_NULLS_FIELD_NUMBER: _ClassVar[int]
+    OF_SEQUENCES_FIELD_NUMBER: _ClassVar[int]
     sorted: bool
     return_inverse: bool
     return_counts: bool
@@ -74,7 +75,8 @@ class UniqueParams(_message.Message):
     index_dtype: str
     per_sequence: bool
     skip_nulls: bool
-    def __init__(self, sorted: bool = ..., return_inverse: bool = ..., return_counts: bool = ..., return_index: bool = ..., axis: _Optional[int] = ..., equal_nan: bool = ..., consecutive: bool = ..., index_dtype: _Optional[str] = ..., per_sequence: bool = ..., skip_nulls: bool = ...) -> None: ...
+    of_sequences: bool
+    def __init__(self, sorted: bool = ..., return_inverse: bool = ..., return_counts: bool = ..., return_index: bool = ..., axis: _Optional[int] = ..., equal_nan: bool = ..., consecutive: bool = ..., index_dtype: _Optional[str] = ..., per_sequence: bool = ..., skip_nulls: bool = ..., of_sequences: bool = ...) -> None: ...
 
 class UnstackParams(_message.Message):
     __slots__ = ("axis", "num")

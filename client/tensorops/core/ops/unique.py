@@ -57,6 +57,8 @@ class Unique(Step):
     """Work inside each innermost sequence of a ragged input."""
     skip_nulls: Flag = False
     """A null is no value, and its `inverse` is -1. So is a slice that holds one."""
+    of_sequences: Flag = False
+    """Compare whole innermost sequences of a ragged input. `values` is then ragged."""
 
     @property
     def null_advice(self) -> str | None:
@@ -73,6 +75,8 @@ class Unique(Step):
             raise InvalidArgumentError(f"axis={self.axis} must be 0 or absent for a ragged input")
         if self.per_sequence and not x.lod:
             raise InvalidArgumentError("per_sequence=True needs an input with a lod")
+        if self.of_sequences:
+            return self._plan_sequences(x)
 
         most = items if axis is not None else min(items, self._possible(x.dtype))
         shape = (most,) if axis is None else x.shape
@@ -88,8 +92,29 @@ class Unique(Step):
             planned["indices"] = per_value
         return planned
 
+    def _plan_sequences(self, x: Spec) -> dict[str, Spec]:
+        if not x.lod:
+            raise InvalidArgumentError(
+                "of_sequences=True needs an input with a lod; axis=0 compares a dense one's rows"
+            )
+        if self.per_sequence:
+            raise InvalidArgumentError("of_sequences and per_sequence exclude each other")
+        found = self.of_keys().plan(Spec("int64", x.lod[-1].shape, exact=x.exact))
+        found["values"] = Spec(x.dtype, x.shape, x.lod[-1:], x.text_bytes, exact=False)
+        if self.return_inverse:
+            found["inverse"].lod = x.lod[:-1]
+        if not self.return_index:
+            del found["indices"]
+        return found
+
     def scratch(self, stage: Stage) -> Scratch:
         x = stage.x
+        if self.of_sequences:
+            per_sequence = 160 * x.lod[-1].size + 16 * x.shape[0]
+            return Scratch(
+                cpu=3 * x.text_bytes + 112 * x.size + per_sequence,
+                torch=144 * x.size + per_sequence,
+            )
         items = x.size if self.axis is None else x.shape[self.axis]
         in_pairs = self.per_sequence or self.axis is not None
         cpu, torch = self._cpu_scratch(x, items), (160 if in_pairs else 96) * max(x.size, items)
@@ -140,6 +165,33 @@ class Unique(Step):
             *x.lod[:-1],
             np.diff(kept.searchsorted(offsets_of(self.items_per_sequence(x)))),
         )
+
+    def ranking(self) -> "Unique":
+        """For `of_sequences`: the op whose inverse numbers the elements as they are to compare."""
+        ordered = self.sorted and not self.consecutive
+        return Unique(
+            sorted=ordered, return_inverse=True, equal_nan=self.equal_nan, index_dtype="int32"
+        )
+
+    def of_keys(self) -> Self:
+        """For `of_sequences`: the same op on one key per sequence, with `indices`."""
+        return self.model_copy(update={"of_sequences": False, "axis": None, "return_index": True})
+
+    def null_sequences(self, x: Tensor) -> Array | None:
+        """Which innermost sequences hold a null."""
+        if x.nulls is None:
+            return None
+        rows = np.flatnonzero(x.nulls.any(axis=tuple(range(1, x.nulls.ndim))))
+        return np.diff(rows.searchsorted(offsets_of(x.lod[-1]))) > 0
+
+    def assemble_sequences(self, x: Tensor, values: Tensor, of_keys: Outputs) -> Outputs:
+        """Turn the outputs of `of_keys()` into this op's."""
+        outputs = of_keys | {"values": values}
+        if self.return_inverse:
+            outputs["inverse"].lod = x.lod[:-1]
+        if not self.return_index:
+            del outputs["indices"]
+        return outputs
 
     def assemble(
         self, x: Tensor, values: Any, inverse: Any, counts: Any, indices: Any, lengths: Array | None

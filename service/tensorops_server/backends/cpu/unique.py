@@ -15,12 +15,15 @@ from tensorops_server.backends.cpu.grouping import histogram, records, rows, sca
 from tensorops_server.backends.cpu.grouping.groups import Groups, Want, take
 from tensorops_server.backends.cpu.grouping.keys import keys_of
 from tensorops_server.backends.cpu.strided import contiguous
+from tensorops_server.backends.cpu.unique_sequences import unique_sequences
 
 HISTOGRAM_FROM = 1 << 14
 _RANKS = Want(sorted=True, counts=False, first=False)
 
 
 def unique(op: Unique, x: Tensor) -> Outputs:
+    if op.of_sequences:
+        return unique_sequences(op, x, unique)
     if x.nulls is not None:
         return _skipping_nulls(op, x)
     # An integer can be had back from its key. Any other value is copied from its first place,

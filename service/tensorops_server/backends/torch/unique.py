@@ -10,6 +10,7 @@ from tensorops.core.ops import Unique
 from tensorops.core.ops.unique import is_narrow
 from tensorops.core.tensor import Outputs, Tensor
 from tensorops_server.backends.base import INFINITY_BITS
+from tensorops_server.backends.torch.unique_sequences import unique_sequences
 
 
 class _Groups(NamedTuple):
@@ -19,6 +20,8 @@ class _Groups(NamedTuple):
 
 
 def unique(op: Unique, x: Tensor) -> Outputs:
+    if op.of_sequences:
+        return unique_sequences(op, x, unique)
     device = x.data.device
     items = x.data.reshape(-1) if op.axis is None else x.data.movedim(op.axis, 0)
     count, kept, sequences = len(items), None, None
