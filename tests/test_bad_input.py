@@ -59,7 +59,7 @@ BODIES = {
     "npy version": (b"\x93NUMPY\4\0" + bytes(20), ARGUMENT, "version"),
     "pickled npy": (npy(np.array([{}]), allow_pickle=True), TYPE, "pickled"),
     "records": (npy(np.zeros(2, "i4,f4")), TYPE, "dtype"),
-    "dates": (npy(np.zeros(2, "M8[s]")), TYPE, "datetime64"),
+    "times in steps of two seconds": (npy(np.zeros(2, "M8[2s]")), TYPE, "datetime64"),
     "bare V2": (npy(np.ones(2, BFLOAT16)), TYPE, "dtype=bfloat16"),
     "bytes that are no UTF-8": (npy(np.array([b"\xff"])), ARGUMENT, "UTF-8"),
     "no code point": (header((1,), "'<U1'") + b"\xff" * 4, ARGUMENT, "Unicode"),
@@ -74,7 +74,7 @@ BODIES = {
     "padded Arrow": (column(IDS) + bytes(8), ARGUMENT, "padded"),
     "truncated Arrow file": (column(IDS, file=True)[:-1], ARGUMENT, "truncated"),
     "Arrow null": (column([2**60 + 1, None]), ARGUMENT, "null at position 1"),
-    "Arrow null list": (column([[1], None]), ARGUMENT, "null"),
+    "Arrow null row": (column(pa.array([[1], None], pa.list_(pa.int8(), 1))), ARGUMENT, "null"),
     "Arrow null in a list": (column([[1], [None]]), ARGUMENT, "null"),
     "Arrow null in a dictionary": (
         column(pa.DictionaryArray.from_arrays([0, 1], ["a", None])),

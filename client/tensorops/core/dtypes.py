@@ -100,6 +100,11 @@ def storage(name: str) -> str:
     return name if name in NUMPY else "int64"
 
 
+def width(name: str) -> int:
+    """The bytes of an element or, for `Strings`, of its offset."""
+    return NUMPY[name].itemsize if name in NUMPY else 8
+
+
 def name_of(dtype: np.dtype[Any]) -> str:
     """The name of a NumPy dtype of numbers or times, in either byte order."""
     if name := _NAMES.get(dtype):

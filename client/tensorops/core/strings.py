@@ -1,9 +1,15 @@
-"""Tensors of text or other runs of bytes, held as offsets and those bytes."""
+"""Tensors of text or other runs of bytes, held as offsets and those bytes.
+
+`pa.array`, `Array.to_numpy` and `take` of a NumPy array are avoided throughout the package:
+each imports pandas wherever that is installed, which takes longer than a thousand calls.
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +18,26 @@ from tensorops.core import dtypes
 from tensorops.core.dtypes import Array, Bytes
 from tensorops.core.errors import InvalidArgumentError
 
-# Python strings are made this many at a time, so that no thread keeps the GIL for long.
-_BLOCK = 1 << 15
+# Python strings are made a block at a time, so that none holds the GIL, or much memory, for long.
+_BLOCK, BLOCK_BYTES = 1 << 14, 1 << 18
+_OFFSETS: dict[int, np.dtype[np.integer]] = {
+    pa.string().id: np.dtype(np.int32),
+    pa.binary().id: np.dtype(np.int32),
+    pa.large_string().id: np.dtype(np.int64),
+    pa.large_binary().id: np.dtype(np.int64),
+}
+_NOT_UTF8 = "a string is not valid UTF-8"
+
+
+def validity(nulls: Array | None) -> pa.Buffer | None:
+    """Arrow's bitmap for these nulls."""
+    return None if nulls is None else pa.py_buffer(~np.packbits(nulls, bitorder="little"))
+
+
+def arrow_numbers(array: Array, nulls: Array | None = None) -> pa.Array:
+    """The elements of an array of integers or floats, in row-major order."""
+    buffers = [validity(nulls), pa.py_buffer(np.ascontiguousarray(array).reshape(-1))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(array.dtype), array.size, buffers)
 
 
 @dataclass(slots=True)
@@ -26,35 +50,83 @@ class Strings:
 
     @classmethod
     def from_arrow(cls, array: pa.Array, shape: tuple[int, ...]) -> Strings:
-        """View a `large_string` array that has no nulls."""
-        if len(array) == 0:
+        """View an array of strings or binary, large or not, whatever its nulls."""
+        if not (count := len(array)):
             return cls(np.zeros(1, np.int64), np.empty(0, np.uint8), shape)
         _, offset_buffer, text_buffer = array.buffers()
-        offsets = np.frombuffer(offset_buffer, np.int64, len(array) + 1, 8 * array.offset)
-        text = np.frombuffer(text_buffer or b"", np.uint8)[offsets[0] : offsets[-1]]
-        offsets = offsets - offsets[0] if offsets[0] else np.require(offsets, requirements="A")
+        stored = _OFFSETS[array.type.id]
+        offsets = np.frombuffer(offset_buffer, stored, count + 1, stored.itemsize * array.offset)
+        start = offsets.item(0)
+        text = np.frombuffer(text_buffer or b"", np.uint8)[start : offsets.item(count)]
+        if start or stored.itemsize == 4 or not offsets.flags.aligned:
+            offsets = offsets.astype(np.int64)
+        if start:
+            offsets -= start
         return cls(offsets, text, shape)
 
     @classmethod
+    def from_lengths(cls, lengths: Array, text: Bytes, shape: tuple[int, ...]) -> Strings:
+        offsets = np.zeros(lengths.size + 1, np.int64)
+        np.cumsum(lengths, out=offsets[1:])
+        return cls(offsets, text, shape)
+
+    @classmethod
+    def from_fixed(cls, text: Bytes, width: int, shape: tuple[int, ...]) -> Strings:
+        """View strings that all have `width` bytes."""
+        offsets = np.arange(math.prod(shape) + 1, dtype=np.int64)
+        offsets *= width
+        return cls(offsets, text, shape)
+
+    @classmethod
+    def blank(cls, dtype: str, shape: tuple[int, ...]) -> Strings:
+        """What can stand under nulls."""
+        width = 16 * (dtype == dtypes.UUID)
+        return cls.from_fixed(np.zeros(width * math.prod(shape), np.uint8), width, shape)
+
+    @classmethod
+    def from_bytes(cls, items: Sequence[bytes], shape: tuple[int, ...]) -> Strings:
+        lengths = np.fromiter(map(len, items), np.int64, len(items))
+        return cls.from_lengths(lengths, np.frombuffer(b"".join(items), np.uint8), shape)
+
+    @classmethod
+    def from_text(cls, items: Sequence[str], shape: tuple[int, ...]) -> Strings:
+        starts = range(0, len(items), _BLOCK)
+        return cls.join([cls._encoded(items[start : start + _BLOCK]) for start in starts], shape)
+
+    @classmethod
+    def _encoded(cls, items: Sequence[str]) -> Strings:
+        try:
+            if not (joined := "".join(items)).isascii():
+                return cls.from_bytes(list(map(str.encode, items)), (len(items),))
+        except UnicodeError:
+            raise InvalidArgumentError(_NOT_UTF8) from None
+        lengths = np.fromiter(map(len, items), np.int64, len(items))
+        return cls.from_lengths(lengths, np.frombuffer(joined.encode(), np.uint8), lengths.shape)
+
+    @classmethod
     def from_numpy(cls, array: Array) -> Strings:
-        """Copy an array of `S`, `U` or `StringDType`, or of `str` objects."""
+        """Copy an array of `S`, `U` or `StringDType`. `S` need not be UTF-8."""
         flat = array.reshape(-1)
         if flat.dtype.kind == "U":
             flat = np.require(flat, flat.dtype.newbyteorder("="), ["C", "A"])
             if flat.nbytes and flat.view(np.uint32).max() > 0x10FFFF:
                 raise InvalidArgumentError("a string is not valid Unicode")
-        try:
-            # By way of lists, because Arrow cuts `S` and `U` elements at their first NUL.
-            blocks = [
-                pa.array(flat[start : start + _BLOCK].tolist(), pa.large_string())
-                for start in range(0, flat.size, _BLOCK)
-            ]
-        except (UnicodeError, pa.ArrowException):
-            raise InvalidArgumentError("a string is not valid UTF-8") from None
-        joined = pa.chunked_array(blocks, pa.large_string()).combine_chunks()
-        if joined.null_count:
-            raise InvalidArgumentError("a string is missing (null); a tensor cannot hold that")
-        return cls.from_arrow(joined, array.shape)
+        read = cls.from_bytes if flat.dtype.kind == "S" else cls.from_text
+        count = min(_BLOCK, BLOCK_BYTES // (flat.itemsize or 1) + 1)
+        blocks = (flat[start : start + count].tolist() for start in range(0, flat.size, count))
+        return cls.join([read(block, (len(block),)) for block in blocks], array.shape)
+
+    @classmethod
+    def join(cls, parts: Sequence[Strings], shape: tuple[int, ...]) -> Strings:
+        """The strings of all parts, end to end."""
+        if len(parts) == 1:
+            return parts[0].reshape(shape)
+        offsets, at = np.zeros(math.prod(shape) + 1, np.int64), 0
+        for part in parts:
+            np.add(part.offsets[1:], offsets[at], out=offsets[at + 1 : at + part.offsets.size])
+            at += part.offsets.size - 1
+        text = np.concatenate([np.empty(0, np.uint8), *(part.text for part in parts)])
+        return cls(offsets, text, shape)
 
     def validate(self, dtype: str = dtypes.STRING) -> Strings:
         """Check offsets and text that came from outside."""
@@ -64,14 +136,14 @@ class Strings:
                 f"string offsets must rise from 0 to the size of the text, {self.text.size}"
             )
         if dtype == dtypes.STRING and not self.is_utf8():
-            raise InvalidArgumentError("a string is not valid UTF-8")
-        if dtype == dtypes.UUID and (np.diff(offsets) != 16).any():
+            raise InvalidArgumentError(f"{_NOT_UTF8}; other bytes have the dtype bytes")
+        if dtype == dtypes.UUID and (self.lengths != 16).any():
             raise InvalidArgumentError("a UUID must have 16 bytes, also where it is null")
         return self
 
-    def is_utf8(self) -> bool:
+    def is_utf8(self, nulls: Array | None = None) -> bool:
         try:
-            self.to_arrow().validate(full=True)
+            self.to_arrow(nulls).validate(full=True)
         except pa.ArrowInvalid:
             return False
         return True
@@ -83,20 +155,53 @@ class Strings:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def take(self, positions: Array) -> Strings:
-        """The strings at these row-major positions, in the shape of `positions`."""
-        return Strings.from_arrow(self.to_arrow().take(positions.reshape(-1)), positions.shape)
+    @property
+    def lengths(self) -> Array:
+        """The bytes of each string, in row-major order."""
+        return np.asarray(self.offsets[1:] - self.offsets[:-1])
 
-    def to_arrow(self) -> pa.Array:
-        buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self.text)]
+    def take(self, positions: Array, blank: Array | None = None) -> Strings:
+        """The strings at these row-major positions, in their shape; empty where `blank` is true."""
+        taken = self.to_arrow().take(arrow_numbers(positions, blank))
+        return Strings.from_arrow(taken, positions.shape)
+
+    def to_arrow(self, nulls: Array | None = None) -> pa.Array:
+        buffers = [validity(nulls), pa.py_buffer(self.offsets), pa.py_buffer(self.text)]
         return pa.Array.from_buffers(pa.large_string(), self.size, buffers)
+
+    def blocks(self) -> Iterator[tuple[int, int]]:
+        """Spans of a bounded count and bounded bytes. A longer string is a span of its own."""
+        start, size = 0, self.size
+        while start < size:
+            fits = int(self.offsets.searchsorted(self.offsets[start] + BLOCK_BYTES, "right")) - 1
+            stop = max(start + 1, min(fits, start + _BLOCK))
+            yield start, stop
+            start = stop
+
+    def to_bytes(self, start: int = 0, stop: int | None = None) -> list[bytes]:
+        """A span of the strings, or all of them."""
+        data, cuts = self._span(start, stop)
+        return [data[low:high] for low, high in pairwise(cuts)]
+
+    def to_text(self, start: int = 0, stop: int | None = None) -> list[str]:
+        data, cuts = self._span(start, stop)
+        try:
+            if not data.isascii():
+                return [data[low:high].decode() for low, high in pairwise(cuts)]
+        except UnicodeError:  # The caller's own Arrow array is taken at its word until here.
+            raise InvalidArgumentError(_NOT_UTF8) from None
+        text = data.decode()
+        return [text[low:high] for low, high in pairwise(cuts)]
+
+    def _span(self, start: int, stop: int | None) -> tuple[bytes, list[int]]:
+        offsets = self.offsets[start : None if stop is None else stop + 1]
+        return self.text[offsets[0] : offsets[-1]].tobytes(), (offsets - offsets[0]).tolist()
 
     def to_numpy(self) -> Array:
         """A `StringDType` array, which unlike `U` keeps trailing NULs."""
         out = np.empty(self.size, np.dtypes.StringDType())
-        array = self.to_arrow()
-        for start in range(0, self.size, _BLOCK):
-            out[start : start + _BLOCK] = array.slice(start, _BLOCK).to_numpy(zero_copy_only=False)
+        for start, stop in self.blocks():
+            out[start:stop] = self.to_text(start, stop)
         return out.reshape(self.shape)
 
     def ends_in_nul(self) -> bool:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from tensorops.core import dtypes
+from tensorops.core import decimals, dtypes, times
 from tensorops.core.dtypes import Array, Bytes
 from tensorops.core.errors import (
     InvalidArgumentError,
@@ -24,6 +24,7 @@ MAX_RANK = 32
 # No tensor of this size fits in memory, but an empty one can declare any shape. The bound keeps
 # all arithmetic on shapes and strides inside 64 bits.
 MAX_EXTENT = 2**48
+_NULLS = ".nulls"
 
 Shape: TypeAlias = tuple[int, ...]
 Lod: TypeAlias = tuple[Array, ...]
@@ -55,7 +56,7 @@ class Spec:
 
     @property
     def nbytes(self) -> int:
-        width = dtypes.NUMPY[dtypes.storage(self.dtype)].itemsize + self.has_nulls
+        width = dtypes.width(self.dtype) + self.has_nulls
         total = math.prod(self.shape) * width + self.text_bytes
         for level in self.lod:
             total += level.nbytes
@@ -87,7 +88,9 @@ class Tensor:
         """Normalise any NumPy array to aligned, row-major and native-endian."""
         check_shape(array.shape)
         if array.dtype.kind in "SUT":
-            return cls(Strings.from_numpy(array), dtypes.STRING)
+            strings = Strings.from_numpy(array)
+            is_text = array.dtype.kind != "S" or strings.is_utf8()
+            return cls(strings, dtypes.STRING if is_text else dtypes.BYTES)
         name = dtypes.name_of(array.dtype)
         if array.dtype.kind in "mM":
             counts = np.require(array, dtypes.time_dtype(name), ["C", "A"]).view(np.int64)
@@ -106,11 +109,21 @@ class Tensor:
         if not dtypes.is_strings(dtype):
             stored = dtypes.NUMPY[dtypes.storage(dtype)]
             check_size(data.size, math.prod(shape) * stored.itemsize, dtype, shape)
-            return cls(cls.from_numpy(data.view(stored).reshape(shape)).data, dtype)
+            tensor = cls.from_numpy(data.view(stored).reshape(shape))
+            return tensor if dtype in dtypes.NUMPY else tensor.named(dtype)
         split = 8 * (math.prod(shape) + 1)
         check_size(min(data.size, split), split, "string offsets", shape)
         offsets = np.require(data[:split].view(np.int64), requirements="A")
-        return cls(Strings(offsets, data[split:], shape).validate(dtype), dtype)
+        return cls(Strings(offsets, data[split:], shape).validate(dtype), dtype).named(dtype)
+
+    def named(self, dtype: str) -> Tensor:
+        """Storage from outside as a dtype that is stored so. NaT is a null."""
+        tensor, kind = self.with_data(self.data, dtype), dtypes.kind(dtype)
+        if kind in dtypes.TEMPORAL:
+            return tensor.with_nulls(np.asarray(self.data == times.NAT))
+        if kind == dtypes.DECIMAL:
+            decimals.check(self.data, dtype, self.nulls)
+        return tensor
 
     @property
     def shape(self) -> Shape:
@@ -202,12 +215,18 @@ def check_size(actual: int, expected: int, dtype: str, shape: Shape) -> None:
 
 
 def split_lod(tensors: Mapping[str, Tensor]) -> Outputs:
-    """For formats with no place for `lod`: its levels become tensors `<name>.lod0`, ..."""
+    """For formats with no place for them, `lod` and nulls become tensors of their own.
+
+    They are named `<name>.lod0`, `<name>.lod1`, ... and `<name>.nulls`.
+    """
     flat = {}
     for name, tensor in tensors.items():
-        flat[name] = replace(tensor, lod=()) if tensor.lod else tensor
+        plain = not tensor.lod and tensor.nulls is None
+        flat[name] = tensor if plain else Tensor(tensor.data, tensor.dtype)
         for depth, level in enumerate(tensor.lod):
             flat[f"{name}.lod{depth}"] = Tensor(level, "int64")
+        if tensor.nulls is not None:
+            flat[name + _NULLS] = Tensor(tensor.nulls, "bool")
     return flat
 
 
@@ -222,17 +241,28 @@ def join_lod(flat: Mapping[str, Tensor]) -> Outputs:
                 found = "nulls" if level.nulls is not None else f"{level.dtype}s"
                 raise InvalidTypeError(f"lod[{len(levels)}] must hold integers, not {found}")
             levels.append(level.data)
-        tensors[name] = rest.pop(name).with_lod(levels)
-    if rest:
+        tensor = rest.pop(name).with_lod(levels)
+        if (nulls := rest.pop(name + _NULLS, None)) is not None:
+            if (nulls.dtype, nulls.shape) != ("bool", tensor.shape) or nulls.nulls is not None:
+                raise InvalidTypeError(
+                    f"{quoted(name + _NULLS)} must be bool of shape {tensor.shape}, "
+                    f"not {nulls.dtype} of shape {nulls.shape}"
+                )
+            tensor = tensor.with_nulls(nulls.data)
+        tensors[name] = tensor
+    for name in rest:
+        if name.endswith(_NULLS):
+            raise InvalidArgumentError(f"{quoted(name)} marks the nulls of no tensor")
         raise InvalidArgumentError(
-            f"{quoted(next(iter(rest)))} continues no lod: levels are <tensor>.lod0, .lod1, ..."
+            f"{quoted(name)} continues no lod: levels are <tensor>.lod0, .lod1, ..."
         )
     return tensors
 
 
 def is_level(name: str) -> bool:
+    """Whether the name is one that `split_lod` gives to a part of another tensor."""
     _, marker, depth = name.rpartition(".lod")
-    return bool(marker) and depth.isdigit()
+    return (bool(marker) and depth.isdigit()) or name.endswith(_NULLS)
 
 
 def rows_of(lengths: Array, chosen: Array) -> Array:

@@ -14,6 +14,7 @@ from tensorops.core.ops.base import Chain, Stage
 from tensorops.core.ops.plan import plan
 from tensorops.core.tensor import Inputs, Outputs, Tensor
 from tensorops.sdk import inputs, tables
+from tensorops.sdk.arrays import to_array
 from tensorops.sdk.ragged import Ragged
 from tensorops.sdk.results import UniqueResult
 from tensorops.sdk.transports.base import Request
@@ -101,8 +102,8 @@ class _ChainResult:
         return (first, *others) if others else first
 
     def _array(self, tensor: Tensor, dtype: str) -> Any:
-        if dtype == dtypes.STRING:
-            return tensor.data.to_numpy()
+        if dtype not in dtypes.NUMPY:
+            return to_array(tensor)
         array = tensor.data
         if tensor.dtype != dtype or not array.flags.writeable:
             array = array.astype(dtypes.NUMPY[dtype])

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ import pyarrow as pa
 
 from tensorops.core import dtypes, lists
 from tensorops.core.codecs import arrow
-from tensorops.core.codecs.reading import Allowance, ReadOptions
-from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError
+from tensorops.core.codecs.reading import IN_PROCESS, Allowance
+from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
 from tensorops.core.tensor import Tensor
 from tensorops.sdk.ragged import Ragged
 
@@ -22,6 +21,9 @@ def is_torch(x: object) -> bool:
 
 
 def to_tensor(x: Any) -> Tensor:
+    """Each kind of container is read by its own storage, or is refused by name."""
+    if isinstance(x, pa.Array | pa.ChunkedArray):
+        return _from_column(x)
     if isinstance(x, np.ndarray | np.generic):
         return _from_numpy(x)
     if isinstance(x, Ragged):
@@ -35,69 +37,74 @@ def to_tensor(x: Any) -> Tensor:
         return Tensor.from_numpy(torch_arrays.to_numpy(x))
     if isinstance(x, list | tuple | range):
         return lists.to_tensor(list(x))
-    if "pandas" in sys.modules and isinstance(x, sys.modules["pandas"].DataFrame):
-        return to_tensor(x.iloc[:, _only(range(x.shape[1]))])
-    # By NumPy where a column is one, since on its way to Arrow pandas turns NaN into null.
-    if isinstance(getattr(x, "dtype", None), np.dtype):
-        if x.dtype.kind != "O":
-            return _from_numpy(np.asarray(x))
-        if _are_sequences(cells := np.asarray(x).reshape(-1).tolist()):
-            return _from_sequences(cells)
+    if pandas := sys.modules.get("pandas"):
+        if isinstance(x, pandas.DataFrame):
+            return to_tensor(x.iloc[:, _only(range(x.shape[1]))])
+        if isinstance(x, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray):
+            from tensorops.sdk import pandas_columns
+
+            return pandas_columns.to_tensor(x)
     if hasattr(x, "__arrow_c_stream__") or hasattr(x, "__arrow_c_array__"):
         return _from_arrow(x)
     if hasattr(x, "__array__"):
-        return _from_numpy(np.asarray(x))
+        return _from_wrapper(x)
     raise InvalidTypeError(
         f"the input is of type {type(x).__name__}, not an array, a list, a column or a Ragged"
     )
 
 
 def _from_numpy(x: Any) -> Tensor:
-    if type(x) is not np.ndarray:
-        lists.refuse_masked(x)
-        x = np.asarray(x)
-    if x.dtype.kind != "O":
-        return Tensor.from_numpy(x)
-    return lists.to_tensor(x.tolist()) if x.size else Tensor.from_numpy(x.astype(np.int64))
+    if type(x) is not np.ndarray and hasattr(x, "mask") and not isinstance(x, np.ma.MaskedArray):
+        raise InvalidTypeError(
+            f"the input, a {type(x).__name__}, has a mask of its own; pass a numpy.ma array"
+        )
+    return lists.from_array(x)
 
 
-def _are_sequences(cells: list[Any]) -> bool:
-    return bool(cells) and all(
-        isinstance(cell, list | tuple) or (isinstance(cell, np.ndarray) and cell.ndim)
-        for cell in cells
+def _from_wrapper(x: Any) -> Tensor:
+    """Another library's array, if NumPy's view of it is all that it says of itself."""
+    array = np.asanyarray(x)
+    dtype, shape = getattr(x, "dtype", array.dtype), getattr(x, "shape", array.shape)
+    if not (dtype == array.dtype or array.dtype.kind == "O"):
+        lost = f"its dtype {quoted(str(dtype))} into {array.dtype}"
+    elif tuple(shape) != array.shape:
+        lost = f"its shape {quoted(shape)} into {array.shape}"
+    elif not isinstance(array, np.ma.MaskedArray) and not callable(getattr(x, "mask", len)):
+        lost = "it into an array without its mask"
+    else:
+        return _from_numpy(array)
+    raise InvalidTypeError(
+        f"the input, a {type(x).__name__}, cannot be read exactly: NumPy turns {lost}; "
+        "pass the column or array that it wraps"
     )
 
 
-def _from_sequences(cells: list[Any]) -> Tensor:
-    """A column whose cells are lists or arrays is ragged. An empty one says nothing of dtype."""
-    filled = [cell for cell in cells if len(cell)] or cells[:1]
-    kinds = {type(cell) is np.ndarray and cell.ndim == 1 and cell.dtype.str for cell in filled}
-    if len(kinds) == 1 and all(kinds) and filled[0].dtype.kind != "O":
-        values = Tensor.from_numpy(np.concatenate(filled))
-    else:
-        items = list(chain.from_iterable(filled))
-        values = _from_sequences(items) if _are_sequences(items) else lists.to_tensor(items)
-    return values.with_lod([np.array(list(map(len, cells))), *values.lod])
-
-
 def _from_arrow(x: Any) -> Tensor:
+    if polars := sys.modules.get("polars"):
+        if isinstance(x, polars.DataFrame):
+            x = x.to_series(_only(range(x.width)))
+        if isinstance(x, polars.Series) and x.dtype == polars.Object:  # Arrow would get addresses.
+            raise InvalidTypeError("the Polars dtype Object is none of ours; pass .to_list()")
     try:
-        if isinstance(x, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
-            table = pa.table(x)
-            position = _only(arrow.data_columns(table.schema.names))
-            return arrow.read_table(table, position, ReadOptions(), Allowance())
-        if isinstance(x, pa.Array) or not hasattr(x, "__arrow_c_stream__"):
-            x = [x if isinstance(x, pa.Array) else pa.array(x)]
-        column = x if isinstance(x, pa.ChunkedArray) else pa.chunked_array(x)
-        if pa.types.is_struct(column.type):
-            column = column.flatten()[_only(range(column.type.num_fields))]
-        return arrow.read_column(column, ReadOptions(), Allowance())
-    except TensorOpsError:
-        raise
+        if isinstance(x, pa.RecordBatch):
+            x = pa.Table.from_batches([x])
+        elif isinstance(x, pa.RecordBatchReader):
+            x = x.read_all()
+        elif not isinstance(x, pa.Table):
+            x = pa.chunked_array(x) if hasattr(x, "__arrow_c_stream__") else pa.array(x)
     except (pa.ArrowException, OverflowError, ValueError) as error:
-        if isinstance(getattr(x, "dtype", None), np.dtype):  # Objects, such as very large ints.
-            return _from_numpy(np.asarray(x))
-        raise InvalidTypeError(f"the column cannot be read as Arrow: {error}") from None
+        what = getattr(x, "dtype", type(x).__name__)
+        raise InvalidTypeError(f"the column of {what} cannot be read as Arrow: {error}") from None
+    if isinstance(x, pa.Table):
+        return arrow.read_table(x, _only(arrow.data_columns(x.schema)), IN_PROCESS, Allowance())
+    return _from_column(x)
+
+
+def _from_column(column: pa.Array | pa.ChunkedArray) -> Tensor:
+    if not isinstance(kind := column.type, pa.StructType):
+        return arrow.read_column(column, IN_PROCESS, Allowance())
+    field = kind.field(_only(range(kind.num_fields)))
+    return arrow.read_column(column.flatten()[0], IN_PROCESS, Allowance(), field.metadata)
 
 
 def _only(columns: Sequence[int]) -> int:
@@ -123,17 +130,21 @@ def stacked(pieces: Any) -> Any:
         rows = lists.to_tensor(given)  # Together, so that the untyped rule sees every element.
     else:
         tensors = [to_tensor(piece) for piece in given]
-        if any(tensor.lod or tensor.dtype == dtypes.STRING for tensor in tensors):
-            raise InvalidTypeError("the pieces must be dense and numeric")
+        if any(tensor.lod or not _is_numeric(tensor) for tensor in tensors):
+            raise InvalidTypeError("the pieces must be dense and numeric, with no nulls")
         _require_alike(tensors)
         rows = Tensor.from_numpy(np.array([tensor.data for tensor in tensors]))
-    if rows.dtype == dtypes.STRING:
-        raise InvalidTypeError("the pieces must be dense and numeric")
+    if not _is_numeric(rows):
+        raise InvalidTypeError("the pieces must be dense and numeric, with no nulls")
     if len(given) == len(pieces):
         return rows.data
     filled = np.zeros((len(pieces), *rows.shape[1:]), rows.data.dtype)
     filled[[piece is not None for piece in pieces]] = rows.data
     return filled
+
+
+def _is_numeric(tensor: Tensor) -> bool:
+    return tensor.dtype in dtypes.NUMPY and tensor.nulls is None
 
 
 def _require_alike(pieces: Sequence[Any]) -> None:

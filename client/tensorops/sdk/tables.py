@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tensorops.core.codecs import arrow, tables
-from tensorops.core.codecs.reading import Allowance, ReadOptions
+from tensorops.core.codecs.reading import IN_PROCESS, Allowance
 from tensorops.core.errors import InvalidTypeError, TensorOpsError, quoted
 from tensorops.core.ops import Op
 from tensorops.core.tensor import Inputs
@@ -30,7 +30,7 @@ def read(op: Op, table: Any) -> Table:
     if op.columns is None and isinstance(table, list | tuple):
         table = {str(position): column for position, column in enumerate(table)}
     if (columns := _columns(table)) is None:
-        return Table(arrow.read_columns(op, _to_arrow(table), ReadOptions(), Allowance()), {})
+        return Table(arrow.read_columns(op, _to_arrow(table), IN_PROCESS, Allowance()), {})
     positions = _positions(columns)
     given = tables.each_column(op, positions, lambda name: _find(columns, positions, name))
     return Table(tables.each_column(op, given, lambda name: inputs.to_tensor(given[name])), given)
@@ -94,6 +94,8 @@ def _fields(column: Any) -> _Columns | None:
 def _to_arrow(table: Any) -> pa.Table:
     if isinstance(table, pa.Table):
         return table
+    if isinstance(table, pa.RecordBatch):  # `pa.table` would import pandas.
+        return pa.Table.from_batches([table])
     if hasattr(table, "__arrow_c_stream__") or hasattr(table, "__arrow_c_array__"):
         try:
             return pa.table(table)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from tensorops.core import dtypes
+from tensorops.core import dtypes, objects
 from tensorops.core.codecs import parameters
 from tensorops.core.codecs.reading import ReadOptions
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
@@ -125,11 +125,13 @@ def _summary(outputs: Outputs) -> str:
 
 
 def _glimpse(tensor: Tensor) -> str:
-    array = tensor.data.to_numpy() if tensor.dtype == dtypes.STRING else tensor.data
+    array = tensor.data
+    if tensor.dtype not in dtypes.NUMPY:
+        array = np.array(objects.to_text(tensor, 0, array.size), "T").reshape(array.shape)
     if array.ndim > 3 and array.size > _SHOWN:
         array = np.asarray(array.flat[: _SHOWN // 2].tolist(), array.dtype)
         return f"{_glimpse(Tensor.from_numpy(array))[:-1]} ...]"
-    formatter: Any = {"numpystr": quoted} if tensor.dtype == dtypes.STRING else None
+    formatter: Any = {"numpystr": quoted} if array.dtype.kind == "T" else None
     edges = 8 if array.ndim == 1 else 2
     return np.array2string(
         array, 100, threshold=_SHOWN, edgeitems=edges, prefix="  ", formatter=formatter

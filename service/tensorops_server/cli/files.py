@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tensorops.core import codecs
 from tensorops.core.codecs import arrow, json
+from tensorops.core.codecs.arrow.tables import Reader
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, UnsupportedFormatError
@@ -63,11 +64,13 @@ def _read_parquet(data: Bytes, options: ReadOptions) -> Tensor:
 
     try:
         file = parquet.ParquetFile(pa.BufferReader(pa.py_buffer(data)))
-        names = file.schema_arrow.names
-        table = file.read([names[arrow.pick(names, options.column)]])
+        schema = file.schema_arrow
+        position, *below = arrow.locate(schema, options.column)
+        # Parquet takes the name `a.b` for the field of a struct too, and then gives both.
+        table = file.read([name := schema.names[position]])
     except (pa.ArrowException, OSError) as error:
         raise InvalidArgumentError(f"the Parquet file is damaged: {error}") from None
-    return arrow.read_table(table, 0, options, Allowance())
+    return Reader(table, options, Allowance()).read((table.schema.names.index(name), *below))
 
 
 def _format(path: str) -> str:

@@ -140,5 +140,5 @@ def _from_contents(given: Any) -> Tensor:
             f"shape {shape} disagrees with the {len(values)} elements of {_CONTENTS[dtype]}"
         )
     if dtype == dtypes.STRING:
-        return Tensor(Strings.from_numpy(np.array(list(values), object).reshape(shape)), dtype)
+        return Tensor(Strings.from_bytes(list(values), shape).validate(), dtype)
     return lists.to_tensor(list(values), dtype).reshape(shape)

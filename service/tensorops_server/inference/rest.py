@@ -11,8 +11,8 @@ import orjson
 from fastapi import Request
 from fastapi.responses import JSONResponse
 
-from tensorops.core import codecs, dtypes
-from tensorops.core.codecs import json
+from tensorops.core import codecs
+from tensorops.core.codecs import json_writing
 from tensorops.core.codecs.body import Body, Chunk
 from tensorops.core.codecs.reading import Allowance
 from tensorops.core.dtypes import Bytes
@@ -150,8 +150,6 @@ def _reply(
             yield b',"parameters":{"binary_data_size":%d}}' % (binary[name].nbytes or 0)
             continue
         yield b',"data":'
-        yield from json.flat(
-            tensor.data.to_numpy() if tensor.dtype == dtypes.STRING else tensor.data
-        )
+        yield from json_writing.flat(tensor)
         yield b"}"
     yield b"]}"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from tensorops.core.codecs import arrow, json, npy, npz, tables
+from tensorops.core.codecs import arrow, json_writing, npy, npz, tables
 from tensorops.core.codecs.body import Body
 from tensorops.core.dtypes import Bytes
 from tensorops.core.ops import Op
@@ -42,9 +42,13 @@ def sniff(body: Bytes) -> str | None:
     return JSON if _JSON_START.match(start) else None
 
 
-def encode(media_type: str, op: Op, outputs: Mapping[str, Tensor]) -> Body:
+def encode(
+    media_type: str, op: Op, outputs: Mapping[str, Tensor], int64_as_string: bool = False
+) -> Body:
     """The outputs of `op` in a format."""
     if media_type in (ARROW_STREAM, ARROW_FILE):
         one_row = not (op.shares_rows and tables.have_equal_rows(outputs))
         return arrow.encode(outputs, one_row=one_row, file=media_type == ARROW_FILE)
-    return {NPY: npy.encode, NPZ: npz.encode, JSON: json.encode}[media_type](outputs)
+    if media_type == JSON:
+        return json_writing.encode(outputs, int64_as_string)
+    return {NPY: npy.encode, NPZ: npz.encode}[media_type](outputs)

@@ -1,34 +1,25 @@
-"""JSON, strict and exact: every digit of an integer and every bit of a finite float survive."""
+"""Reading JSON strictly: every digit of an integer and every bit of a finite float survive."""
 
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-import numpy as np
-import orjson
-
 from tensorops.core import dtypes, lists
-from tensorops.core.codecs.body import Body, Chunk
-from tensorops.core.codecs.reading import ReadOptions
-from tensorops.core.dtypes import Array
+from tensorops.core.codecs.reading import Allowance, ReadOptions, named
 from tensorops.core.errors import (
     InvalidArgumentError,
     InvalidTypeError,
     TensorOpsError,
-    UnsupportedFormatError,
     quoted,
 )
-from tensorops.core.tensor import Shape, Tensor, check_shape
+from tensorops.core.tensor import Tensor, check_shape
 
 T = TypeVar("T")
 
 # Memory per byte of text while it is parsed. `[[0],[0],...]` is the worst case.
 EXPANSION = 32
-_BLOCK = 1 << 14
-_MAX_EMPTY_LISTS = 1 << 24
 _MAX_PARAMETERS = 512
 _MAX_PARAMETER_DEPTH = 8
 _FIELDS = ("dtype", "shape", "data", "lod")
@@ -135,10 +126,10 @@ def to_tensor(value: object, options: ReadOptions) -> Tensor:
 def _elements(data: object, dtype: str | None) -> Tensor:
     if dtype is None or dtype not in dtypes.COMPLEX:
         return lists.to_tensor(data, dtype, json=True)
-    pairs = lists.to_tensor(data, f"float{dtypes.NUMPY[dtype].itemsize * 4}").data
+    pairs = lists.to_tensor(data, f"float{dtypes.NUMPY[dtype].itemsize * 4}")
     if pairs.shape[-1:] == (0,):
-        return Tensor(pairs.astype(dtype), dtype)
-    return Tensor(dtypes.from_parts(pairs, dtype), dtype)
+        return Tensor(pairs.data.astype(dtype), dtype)
+    return named(pairs, dtype, Allowance())
 
 
 def _reshaped(tensor: Tensor, declared: object) -> Tensor:
@@ -151,74 +142,3 @@ def _reshaped(tensor: Tensor, declared: object) -> Tensor:
     if not (flat or empty or found == shape):
         raise InvalidArgumentError(f"shape {shape} disagrees with the data, of shape {found}")
     return tensor.reshape(shape)
-
-
-def encode(outputs: Mapping[str, Tensor]) -> Body:
-    for tensor in outputs.values():
-        if 0 in tensor.shape and _weight(tensor.shape) > _MAX_EMPTY_LISTS:
-            raise UnsupportedFormatError(
-                f"shape {tensor.shape} is too many empty lists for JSON; ask for .npy"
-            )
-    return Body(_document(outputs), None, computed=True)
-
-
-def _document(outputs: Mapping[str, Tensor]) -> Iterator[Chunk]:
-    for position, (name, tensor) in enumerate(outputs.items()):
-        head = orjson.dumps({name: {"dtype": tensor.dtype, "shape": tensor.shape}})
-        yield (b"," if position else b"{") + head[1:-2] + b',"data":'
-        yield from _nested(tensor.data.to_numpy() if tensor.dtype == dtypes.STRING else tensor.data)
-        for depth, level in enumerate(tensor.lod):
-            yield b"," if depth else b',"lod":['
-            yield from _nested(level)
-        yield b"]}" if tensor.lod else b"}"
-    yield b"}"
-
-
-def _weight(shape: Shape) -> int:
-    """How many elements, or else empty lists, the nested form has."""
-    return math.prod(shape[: shape.index(0)] if 0 in shape else shape)
-
-
-def _nested(array: Array) -> Iterator[bytes]:
-    """An array as nested lists, a block at a time."""
-    if _weight(array.shape) <= _BLOCK:
-        yield _dump(array)
-        return
-    rows = _BLOCK // _weight(array.shape[1:])
-    for start in range(0, len(array), rows or 1):
-        yield b"," if start else b"["
-        if rows:
-            yield _dump(array[start : start + rows])[1:-1]
-        else:
-            yield from _nested(array[start])
-    yield b"]"
-
-
-def flat(array: Array) -> Iterator[bytes]:
-    """An array as one list in row-major order, a block at a time."""
-    elements = array.reshape(-1) if array.flags.c_contiguous else array.flat
-    yield b"["
-    for start in range(0, array.size, _BLOCK):
-        yield b"," * bool(start) + _dump(elements[start : start + _BLOCK])[1:-1]
-    yield b"]"
-
-
-def _dump(array: Array) -> bytes:
-    if array.dtype.kind == "T" or not array.size:
-        return orjson.dumps(array.tolist())
-    if array.dtype.kind in "biu":
-        return _dump_numbers(array)
-    with np.errstate(invalid="ignore"):
-        # Widened, since the shortest text of a narrow float can round wrongly through a double.
-        wide = (dtypes.parts(array) if array.dtype.kind == "c" else array).astype(np.float64)
-    text = _dump_numbers(wide)
-    odd = wide[~np.isfinite(wide)]
-    if odd.size:  # orjson has written null for each of these.
-        names = np.where(odd != odd, b'"NaN"', np.where(odd > 0, b'"Infinity"', b'"-Infinity"'))
-        text = text.replace(b"null", b"%b") % tuple(names.tolist())
-    return text
-
-
-def _dump_numbers(array: Array) -> bytes:
-    value = np.ascontiguousarray(array) if array.ndim else array.item()
-    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)

@@ -29,7 +29,8 @@ from tensorops.core.tensor import (
 
 MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 10_000
-_TWO_BYTES = np.dtype("V2")
+# The dtypes that travel as untyped bytes.
+_UNTYPED = {np.dtype("V2"): "bfloat16", np.dtype("V16"): dtypes.UUID}
 _DESCRIPTIONS = {name: dtype.str for name, dtype in dtypes.NUMPY.items()} | {"bfloat16": "|V2"}
 
 
@@ -53,23 +54,32 @@ def _read(body: Bytes, name: str | None, allowance: Allowance, whole: bool) -> t
         raise InvalidArgumentError("the .npy is truncated inside its header")
     shape, fortran, dtype = _parse_header(body[:start].tobytes())
     if dtype.kind == "V":
-        if name != "bfloat16":
+        if name != (meant := _UNTYPED[dtype]):
             raise InvalidTypeError(
-                "the .npy holds untyped 2-byte elements (V2); if they are bfloat16, "
-                "say so with dtype=bfloat16"
+                f"the .npy holds untyped {dtype.itemsize}-byte elements (V{dtype.itemsize}); "
+                f"if they are {meant}, say so with dtype={meant}"
             )
-        dtype = dtypes.NUMPY[name]
+        dtype = dtypes.NUMPY.get(meant, dtype)
     count = math.prod(shape)
     nbytes = count * dtype.itemsize
     data = body[start:] if whole else body[start : start + nbytes]
     if data.size != nbytes:
         check_size(data.size, nbytes, f"a .npy of {dtype}", shape)
     array = data.view(dtype).reshape(shape, order="F" if fortran else "C")
+    if dtype.kind == "V" and name == dtypes.UUID:
+        allowance.spend(8 * count + nbytes * fortran)
+        text = array.reshape(-1).view(np.uint8)
+        return Tensor(Strings.from_fixed(text, 16, shape), name), start + nbytes
+    allowance.spend(2 * count * (dtype.kind in "mM"))
     if dtype.kind in "SU":
-        allowance.spend(3 * nbytes + 16 * count)
+        allowance.spend((2 + fortran + (not dtype.isnative)) * nbytes + 16 * count)
     elif fortran or dtype.kind == "b" or not (dtype.isnative and array.flags.aligned):
         allowance.spend(nbytes)
-    return named(Tensor.from_numpy(array), name), start + nbytes
+    tensor = Tensor.from_numpy(array)
+    if tensor.dtype == dtypes.BYTES and name is None:
+        # `S` drops NULs from the end, so it is not taken for binary data unasked.
+        raise InvalidArgumentError("a string is not valid UTF-8; to read bytes, set dtype=bytes")
+    return named(tensor, name, allowance), start + nbytes
 
 
 def _header_size(prefix: bytes) -> int:
@@ -97,7 +107,7 @@ def _parse_header(header: bytes) -> tuple[Shape, bool, np.dtype[Any]]:
         raise InvalidTypeError(
             "the .npy holds pickled objects, which are never loaded; save a numeric or string dtype"
         )
-    if dtype != _TWO_BYTES and not (dtype.kind in "SU" and dtype.itemsize):
+    if dtype not in _UNTYPED and not (dtype.kind in "SU" and dtype.itemsize):
         dtypes.name_of(dtype)
     return check_shape(shape), fortran, dtype
 
@@ -108,16 +118,26 @@ def encode(outputs: Mapping[str, Tensor]) -> Body:
 
 
 def file(tensor: Tensor) -> Body:
-    if tensor.dtype != dtypes.STRING:
+    if tensor.dtype in dtypes.NUMPY:
         return Body.of_array(tensor.data, _header(_DESCRIPTIONS[tensor.dtype], tensor.data.shape))
+    if dtypes.kind(tensor.dtype) in dtypes.TEMPORAL:
+        description = dtypes.time_dtype(tensor.dtype).str
+        return Body.of_array(tensor.data, _header(description, tensor.data.shape))
+    if dtypes.kind(tensor.dtype) == dtypes.DECIMAL:
+        raise UnsupportedFormatError("NumPy's files have no decimals; ask for Arrow or JSON")
     strings: Strings = tensor.data
+    if tensor.dtype == dtypes.UUID:
+        return Body.of_array(strings.text, _header("|V16", strings.shape))
     if strings.ends_in_nul():
         raise UnsupportedFormatError(
             "a string ends in NUL, which NumPy's files would drop; ask for Arrow or JSON"
         )
-    width = pc.max(pc.utf8_length(strings.to_arrow())).as_py() or 1
-    data = Body(_padded(strings, width), 4 * width * strings.size, computed=True)
-    return Body.join([Body.of_bytes(_header(f"<U{width}", tensor.shape)), data])
+    if tensor.dtype == dtypes.BYTES:
+        padded = np.dtype(f"S{strings.lengths.max(initial=1)}")
+    else:
+        padded = np.dtype(f"<U{pc.max(pc.utf8_length(strings.to_arrow())).as_py() or 1}")
+    data = Body(_padded(strings, padded), padded.itemsize * strings.size, computed=True)
+    return Body.join([Body.of_bytes(_header(padded.str, tensor.shape)), data])
 
 
 @lru_cache(maxsize=2048)
@@ -127,9 +147,8 @@ def _header(description: str, shape: Shape) -> bytes:
     return b"%b\1\0%b%b\n" % (MAGIC, size.to_bytes(2, "little"), text.ljust(size - 1).encode())
 
 
-def _padded(strings: Strings, width: int) -> Iterator[Chunk]:
-    array = strings.to_arrow()
-    rows = max(1, CHUNK_BYTES // (4 * width + 32))
+def _padded(strings: Strings, dtype: np.dtype[Any]) -> Iterator[Chunk]:
+    read = strings.to_bytes if dtype.kind == "S" else strings.to_text
+    rows = max(1, CHUNK_BYTES // (dtype.itemsize + 32))
     for start in range(0, strings.size, rows):
-        block = array.slice(start, rows).to_numpy(zero_copy_only=False)
-        yield from Body.of_array(block.astype(f"<U{width}")).pieces
+        yield from Body.of_array(np.array(read(start, start + rows), dtype)).pieces

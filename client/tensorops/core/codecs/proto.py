@@ -1,14 +1,17 @@
 """Ops and tensors as the messages of tensorops.proto."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from tensorops.core import decimals, dtypes
 from tensorops.core.codecs import arrow
 from tensorops.core.codecs.body import Body, Chunk
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import InvalidArgumentError, quoted
+from tensorops.core.strings import Strings
 from tensorops.core.tensor import Outputs, Tensor, check_levels, join_lod, split_lod
 from tensorops.v1 import tensorops_pb2 as pb
 
@@ -25,9 +28,26 @@ def write_tensor(tensor: Tensor, message: pb.Tensor, as_arrow: str | None = None
         return
     message.dtype = tensor.dtype
     message.shape.extend(tensor.shape)
-    message.data = Body.of_tensor(tensor).read()
+    message.data = Body.of_tensor(_valid_under_nulls(tensor)).read()
+    if tensor.nulls is not None:
+        message.nulls = tensor.nulls.tobytes()
     for level in tensor.lod:
         message.lod.add(lengths=level.tolist())
+
+
+def _valid_under_nulls(tensor: Tensor) -> Tensor:
+    """Arrow allows anything under a null, but raw data is checked apart from its nulls."""
+    if tensor.nulls is None or tensor.dtype in dtypes.NUMPY or tensor.dtype == dtypes.UUID:
+        return tensor
+    data = tensor.data
+    if not isinstance(data, Strings):
+        return tensor.with_data(np.where(tensor.nulls, 0, data))
+    if dtypes.kind(tensor.dtype) == dtypes.DECIMAL:
+        rows = decimals.to_fixed(data, 32) * ~tensor.nulls.reshape(-1, 1)
+        return tensor.with_data(decimals.from_fixed(rows, tensor.dtype).reshape(data.shape))
+    if not data.lengths.any(where=tensor.nulls.reshape(-1)):
+        return tensor
+    return tensor.with_data(data.take(np.arange(data.size).reshape(data.shape), tensor.nulls))
 
 
 def read_tensor(message: pb.Tensor, allowance: Allowance) -> Tensor:
@@ -35,6 +55,13 @@ def read_tensor(message: pb.Tensor, allowance: Allowance) -> Tensor:
         raise InvalidArgumentError("an Arrow stream has its own lod, as a List column")
     check_levels(len(message.lod))
     tensor = _read(message, np.frombuffer(message.data, np.uint8), allowance)
+    if nulls := message.nulls:
+        if message.HasField("arrow") or len(nulls) != math.prod(tensor.shape):
+            raise InvalidArgumentError(
+                f"nulls has {len(nulls)} bytes, but must have one for each element of raw data"
+            )
+        allowance.spend(2 * len(nulls))
+        tensor = tensor.with_nulls((np.frombuffer(nulls, np.uint8) != 0).reshape(tensor.shape))
     return tensor.with_lod([np.array(level.lengths, np.int64) for level in message.lod])
 
 
@@ -52,7 +79,9 @@ def write_stream(
 ) -> tuple[list[pb.TensorHeader], Body]:
     """The headers of tensors, and the bytes that follow them in chunks."""
     headers, bodies = [], []
-    for name, tensor in (tensors if as_arrow else split_lod(tensors)).items():
+    if not as_arrow:
+        tensors = split_lod({name: _valid_under_nulls(each) for name, each in tensors.items()})
+    for name, tensor in tensors.items():
         if as_arrow:
             body, header = arrow.encode({name: tensor}), pb.TensorHeader(arrow={})
         else:

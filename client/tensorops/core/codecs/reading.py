@@ -3,8 +3,12 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from tensorops.core import dtypes
+from tensorops.core.dtypes import Array
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TooLargeError, quoted
+from tensorops.core.strings import Strings
 from tensorops.core.tensor import Tensor
 
 
@@ -15,10 +19,12 @@ class ReadOptions:
     dtype: str | None = None
     column: str | None = None
     lists: str | None = None
+    trusted: bool = False
+    """Whether Arrow data was built in this process, and so need not be validated."""
 
     def __post_init__(self) -> None:
         if self.dtype is not None:
-            dtypes.checked(self.dtype)
+            object.__setattr__(self, "dtype", dtypes.checked(self.dtype))
         if self.lists not in (None, "ragged", "dense"):
             raise InvalidArgumentError(f"lists={quoted(self.lists)} must be 'ragged' or 'dense'")
 
@@ -28,15 +34,7 @@ class ReadOptions:
             raise InvalidArgumentError(f"{name} applies only to Arrow input")
 
 
-def named(tensor: Tensor, dtype: str | None) -> Tensor:
-    """Give stored bits the dtype that their format has no name for. This never converts."""
-    if dtype is None or dtype == tensor.dtype:
-        return tensor
-    if dtype == "bfloat16" and tensor.dtype in ("uint16", "int16"):
-        return Tensor(tensor.data.view(dtypes.NUMPY[dtype]), dtype, tensor.lod)
-    if dtype in dtypes.COMPLEX and tensor.dtype in dtypes.FLOATS:
-        return Tensor(dtypes.from_parts(tensor.data, dtype), dtype, tensor.lod)
-    raise InvalidTypeError(f"dtype={dtype} does not describe the data, which is {tensor.dtype}")
+IN_PROCESS = ReadOptions(trusted=True)
 
 
 class AllowanceSpent(Exception):  # noqa: N818
@@ -67,3 +65,43 @@ class Allowance:
         self.spent += nbytes
         if self.spent > self.granted:
             raise AllowanceSpent(self.spent)
+
+
+def named(tensor: Tensor, dtype: str | None, allowance: Allowance) -> Tensor:
+    """Give stored bits the dtype that their format has no name for. This never converts."""
+    if dtype is None or dtype == tensor.dtype:
+        return tensor
+    stored, described = tensor.dtype, dtypes.describe(dtype)
+    if dtype == "bfloat16" and stored in ("uint16", "int16"):
+        return tensor.with_data(tensor.data.view(dtypes.NUMPY[dtype]), dtype)
+    if dtype in dtypes.COMPLEX and stored in dtypes.FLOATS:
+        pairs = Tensor(dtypes.from_parts(tensor.data, dtype), dtype)
+        nulls = None if tensor.nulls is None else tensor.nulls.any(axis=-1)
+        return pairs.with_nulls(nulls).with_lod(tensor.lod)
+    if dtype == dtypes.BYTES and stored in (dtypes.STRING, dtypes.UUID):
+        return tensor.with_data(tensor.data, dtype)
+    if dtype == dtypes.STRING and stored == dtypes.BYTES and tensor.data.is_utf8(tensor.nulls):
+        return tensor.with_data(tensor.data, dtype)
+    if dtype == dtypes.UUID and stored in (dtypes.STRING, dtypes.BYTES):
+        return tensor.with_data(_uuids(tensor.data, tensor.nulls, allowance), dtype)
+    in_utc = described.zone and stored == described._replace(zone=None).name
+    if in_utc or (stored == "int64" and dtype not in dtypes.NUMPY and not dtypes.is_strings(dtype)):
+        allowance.spend(3 * tensor.data.size)
+        return tensor.named(dtype)
+    if stored == "int64" and dtypes.is_strings(dtype) and tensor.spec.only_nulls:
+        allowance.spend(24 * tensor.data.size)  # It was int64 for want of a value.
+        return tensor.with_data(Strings.blank(dtype, tensor.shape), dtype)
+    raise InvalidTypeError(f"dtype={dtype} does not describe the data, which is {stored}")
+
+
+def _uuids(strings: Strings, nulls: Array | None, allowance: Allowance) -> Strings:
+    allowance.spend(10 * strings.size)
+    odd = strings.lengths != 16
+    if not odd.any():
+        return strings
+    if nulls is None or (odd & ~nulls.reshape(-1)).any():
+        raise InvalidTypeError("dtype=uuid does not describe the data: a UUID has 16 bytes")
+    allowance.spend(64 * strings.size)
+    uuids = Strings.blank(dtypes.UUID, strings.shape)
+    uuids.text.reshape(-1, 16)[~odd] = strings.take(np.flatnonzero(~odd)).text.reshape(-1, 16)
+    return uuids

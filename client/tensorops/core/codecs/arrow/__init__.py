@@ -7,7 +7,14 @@ import pyarrow as pa
 from tensorops.core.codecs.arrow import framing
 from tensorops.core.codecs.arrow.columns import data_columns, pick, read_column, refusing_malformed
 from tensorops.core.codecs.arrow.framing import FILE_MAGIC, STREAM_MAGIC
-from tensorops.core.codecs.arrow.tables import Fields, Reader, fields_in, paths_of, read_columns
+from tensorops.core.codecs.arrow.tables import (
+    Fields,
+    Path,
+    Reader,
+    fields_in,
+    paths_of,
+    read_columns,
+)
 from tensorops.core.codecs.arrow.writing import encode
 from tensorops.core.codecs.body import Body
 from tensorops.core.codecs.reading import Allowance, ReadOptions
@@ -27,6 +34,7 @@ __all__ = [
     "decode_reply",
     "encode",
     "encode_table",
+    "locate",
     "pick",
     "read_column",
     "read_columns",
@@ -78,14 +86,17 @@ class Source:
         return opener(pa.py_buffer(data), options=options)
 
 
+def locate(schema: pa.Schema, wanted: str | None) -> Path:
+    """Where the one column to read is."""
+    if wanted is not None and wanted not in schema.names and splits(wanted, schema.names):
+        with refusing_malformed():
+            return Fields(schema).find(wanted)
+    return (pick(schema, wanted),)
+
+
 def decode(body: Bytes, options: ReadOptions, allowance: Allowance) -> Tensor:
     source = Source(body)
-    wanted, names = options.column, source.names
-    if wanted is not None and wanted not in names and splits(wanted, names):
-        with refusing_malformed():
-            position, *below = Fields(source.schema).find(wanted)
-    else:
-        position, below = pick(names, wanted), []
+    position, *below = locate(source.schema, options.column)
     return Reader(source.unpack([position], allowance), options, allowance).read((0, *below))
 
 

@@ -43,7 +43,7 @@ def paths_of(op: Op, schema: pa.Schema) -> dict[str, Path]:
     """Where the columns that `op` reads are."""
     names = schema.names
     if op.columns is None:
-        names = [names[position] for position in data_columns(names)]
+        names = [names[position] for position in data_columns(schema)]
     return tables.each_column(op, names, Fields(schema).find)
 
 

@@ -7,18 +7,28 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
-from tensorops.core import dtypes
+from tensorops.core import decimals, dtypes
 from tensorops.core.codecs.body import Body, Chunk, Sink
 from tensorops.core.dtypes import Array
 from tensorops.core.errors import UnsupportedFormatError
+from tensorops.core.strings import validity
 from tensorops.core.tensor import Shape, Tensor, offsets_of
 
 DTYPE_KEY = b"tensorops.dtype"
 SHAPE_KEY = b"tensorops.shape"
 LAYOUT_KEY = b"tensorops.layout"
+EXTENSION_KEY = b"ARROW:extension:name"
 
 _INT32_MAX = 2**31 - 1
 _BITS_AT_ONCE = 1 << 19
+_TIME_UNITS = ("s", "ms", "us", "ns")
+# By whether it is text, and whether int32 can hold its offsets.
+_STRINGS = {
+    (True, True): pa.string(),
+    (True, False): pa.large_string(),
+    (False, True): pa.binary(),
+    (False, False): pa.large_binary(),
+}
 
 
 def encode(
@@ -51,42 +61,77 @@ def encode(
     return Body.join(bodies)
 
 
+def to_array(tensor: Tensor) -> pa.Array:
+    """A tensor as one column, with a row per leading index or outermost sequence."""
+    return _column("", tensor, False, None)[1]
+
+
 def _column(
-    name: str, tensor: Tensor, one_row: bool, pending: dict[int, Body]
+    name: str, tensor: Tensor, one_row: bool, pending: dict[int, Body] | None
 ) -> tuple[pa.Field, pa.Array]:
     metadata: dict[bytes, bytes] = {} if tensor.shape else {SHAPE_KEY: b"[]"}
-    shape = tensor.shape or (1,)
-    if tensor.dtype == dtypes.STRING:
-        array = tensor.data.to_arrow()
-        if tensor.data.text.size <= _INT32_MAX:
-            array = array.cast(pa.string())
-    elif tensor.dtype in dtypes.COMPLEX:
-        array, shape = _numbers(dtypes.parts(tensor.data), pending), (*shape, 2)
-    else:
-        stored = dtypes.bits(tensor.data) if tensor.dtype == "bfloat16" else tensor.data
-        array = _numbers(stored, pending)
-    if tensor.dtype in ("bfloat16", *dtypes.COMPLEX):
+    shape = (*(tensor.shape or (1,)), *(2,) * (tensor.dtype in dtypes.COMPLEX))
+    array, is_named = _elements(tensor, pending)
+    if not is_named:
         metadata[DTYPE_KEY] = tensor.dtype.encode()
 
-    field = pa.field("item", array.type, nullable=False)
+    field = pa.field("item", array.type, nullable=tensor.nulls is not None)
     if len(shape) > 1:
         field, array = _rows(field, array, shape)
     for lengths in reversed(tensor.lod):
         field, array = _lists(field, array, lengths)
     if one_row:
         field, array = _lists(field, array, np.array([len(array)]))
-    return pa.field(name, field.type, False, {**(field.metadata or {}), **metadata} or None), array
+    metadata = {**(field.metadata or {}), **metadata}
+    return pa.field(name, field.type, field.nullable, metadata or None), array
 
 
-def _numbers(data: Array, pending: dict[int, Body]) -> pa.Array:
+def _elements(tensor: Tensor, pending: dict[int, Body] | None) -> tuple[pa.Array, bool]:
+    """All elements as one array, and whether its type alone tells their dtype."""
+    data, dtype, nulls = tensor.data, tensor.dtype, tensor.nulls
+    if dtype in (dtypes.STRING, dtypes.BYTES):
+        small, is_text = data.text.size <= _INT32_MAX, dtype == dtypes.STRING
+        offsets = data.offsets.astype(np.int32) if small else data.offsets
+        return _array(_STRINGS[is_text, small], data.size, nulls, offsets, data.text), is_text
+    if dtype in dtypes.COMPLEX:
+        pairs = None if nulls is None else nulls.repeat(2)
+        return _numbers(dtypes.parts(data), pairs, pending), False
+    if dtype in dtypes.NUMPY:
+        stored = dtypes.bits(data) if dtype == "bfloat16" else data
+        return _numbers(stored, nulls, pending), dtype != "bfloat16"
+    if dtype == dtypes.UUID:
+        storage = _array(pa.binary(16), data.size, nulls, data.text)
+        return pa.ExtensionArray.from_storage(pa.uuid(), storage), True
+    kind, unit, zone, precision, scale = dtypes.describe(dtype)
+    if kind == dtypes.DECIMAL:
+        exact = (pa.decimal128 if precision <= 38 else pa.decimal256)(precision, scale)
+        return _array(exact, data.size, nulls, decimals.to_fixed(data, exact.byte_width)), True
+    if unit in _TIME_UNITS:
+        time = pa.timestamp(unit, zone) if kind == dtypes.TIMESTAMP else pa.duration(unit)
+        return _array(time, data.size, nulls, data), True
+    if kind == dtypes.DATE:
+        days = data.astype(np.int32)
+        if (days == data).all(where=True if nulls is None else ~nulls):
+            return _array(pa.date32(), data.size, nulls, days), True
+    return _numbers(data, nulls, pending), False
+
+
+def _array(kind: pa.DataType, size: int, nulls: Array | None, *parts: Array) -> pa.Array:
+    buffers = [pa.py_buffer(np.ascontiguousarray(part).reshape(-1)) for part in parts]
+    return pa.Array.from_buffers(kind, size, [validity(nulls), *buffers])
+
+
+def _numbers(data: Array, nulls: Array | None, pending: dict[int, Body] | None) -> pa.Array:
+    stored = data
     if data.size and (data.dtype == bool or not data.flags.c_contiguous):
         packed = Body(_packed_bits(data), -(-data.size // 8), computed=True)
         body = packed if data.dtype == bool else Body.of_array(data)
-        buffer = pa.py_buffer(np.empty(body.nbytes or 0, np.uint8))
-        pending[buffer.address] = body
-    else:
-        buffer = pa.py_buffer(data.reshape(-1))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(data.dtype), data.size, [None, buffer])
+        if pending is None:
+            stored = np.frombuffer(body.read(), np.uint8)
+        else:
+            stored = np.empty(body.nbytes or 0, np.uint8)
+            pending[stored.ctypes.data] = body
+    return _array(pa.from_numpy_dtype(data.dtype), data.size, nulls, stored)
 
 
 def _packed_bits(data: Array) -> Iterator[Chunk]:
@@ -102,7 +147,7 @@ def _rows(item: pa.Field, values: pa.Array, shape: Shape) -> tuple[pa.Field, pa.
         raise UnsupportedFormatError(f"a row of shape {shape[1:]} is too long for Arrow; use .npy")
     kind = pa.list_(item, width)
     extension = {
-        b"ARROW:extension:name": b"arrow.fixed_shape_tensor",
+        EXTENSION_KEY: b"arrow.fixed_shape_tensor",
         b"ARROW:extension:metadata": json.dumps({"shape": shape[1:]}, separators=(",", ":")),
     }
     array = pa.Array.from_buffers(kind, shape[0], [None], children=[values])
