@@ -12,7 +12,7 @@ from sklearn.feature_extraction import FeatureHasher
 from sklearn.utils import murmurhash3_32
 
 from tensorops_server.backends.cpu import pool, unique
-from tensorops_server.backends.cpu.grouping import records, scalars, sorting, table
+from tensorops_server.backends.cpu.grouping import compact, records, scalars, sorting, table
 from tests.support import oracles
 from tests.support.values import FLOATS, INTEGERS, NUMERIC, REAL, STRING, Value, assert_same
 
@@ -72,18 +72,20 @@ def path(request):
         (pool, "GRAIN", 1),
         (pool, "_threads", 3),
         (sorting, "ONE_BUCKET", 2),
-        (sorting, "_FEW", 1),
+        (compact, "MOST_KEYS", 1),
     ]
     patches += {
         "as-is": [],
         "tables": [
             (unique, "HISTOGRAM_FROM", 1),
-            (scalars, "SAMPLE_FROM", 1),
             (scalars, "_estimate", lambda keys: 1),
             (table, "MOST_DISTINCT", 0.9),
         ],
-        "sorts": [(sorting, "_BUCKET", 4)],
-        "collisions": [(records, "digests", lambda found: np.diff(found.offsets).view("u8") % 2)],
+        "sorts": [(sorting, "_BUCKET", 4), (scalars, "_estimate", len)],
+        "collisions": [
+            (records, "digests", lambda found: np.diff(found.offsets).view("u8") % 2),
+            (compact, "MOST_KEYS", compact.MOST_KEYS),
+        ],
     }[request.param]
     with contextlib.ExitStack() as stack:
         for patch in patches if request.param != "as-is" else ():

@@ -5,7 +5,7 @@ import numpy as np
 from tensorops.core import dtypes
 from tensorops.core.dtypes import Array
 from tensorops_server.backends.cpu import pool
-from tensorops_server.backends.cpu.grouping import sorting
+from tensorops_server.backends.cpu.grouping import scalars, sorting
 from tensorops_server.backends.cpu.grouping.groups import Groups, Want, look_up, ranks
 from tensorops_server.backends.cpu.grouping.keys import keys_of, layout
 from tensorops_server.backends.cpu.jit import I32, U8, U16, kernel, read, write
@@ -30,8 +30,8 @@ def group(flat: Array, dtype: str, equal_nan: bool, want: Want) -> Groups:
             present, nans = numbers, np.flatnonzero(bits & sign - 1 > infinity).astype(np.int32)
 
     # Several patterns can be one value: the two zeros, and NaNs that count as equal.
-    merged = sorting.group(*keys_of(present.view(flat.dtype), dtype, True), Want(sorted=True))
-    value_of, found = merged.ids, merged.keys.size
+    merged = scalars.group(*keys_of(present.view(flat.dtype), dtype, True), Want(sorted=True))
+    value_of, found = merged.inverse(), merged.keys.size
     sought = present if want.first or not want.sorted else present[merged.counts[value_of] > 1]
     first = np.full(found, _NEVER, np.int32)
     np.minimum.at(first, value_of, _first_places(bits, spans, tallies, sought)[present])

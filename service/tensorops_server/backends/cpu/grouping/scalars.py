@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 
 from tensorops.core.dtypes import Array
-from tensorops_server.backends.cpu.grouping import sorting, table
+from tensorops_server.backends.cpu.grouping import compact, sorting, table
 from tensorops_server.backends.cpu.grouping.groups import Groups, Want
 
-SAMPLE_FROM = 1 << 15
 _SAMPLE = 1 << 14
 
 
 def group(keys: Array, flip: Any, want: Want) -> Groups:
     """Every method gives the same answer, so a wrong guess costs only time."""
+    if keys.size <= compact.MOST_KEYS:
+        return compact.group(keys, flip, want)
     most = keys.size // (8 if want.sorted else 5)
-    if keys.size >= SAMPLE_FROM and (expected := _estimate(keys)) <= most:
+    if (expected := _estimate(keys)) <= most:
         groups = table.group(keys, flip, want, expected)
         if groups is not None:
             return groups
@@ -28,8 +29,8 @@ def _estimate(keys: Array) -> int:
     stride = max(keys.size // _SAMPLE, 16)
     places = np.arange(0, keys.size - stride + 1, stride)
     places += np.random.default_rng(0).integers(stride, size=places.size)
-    want = Want(sorted=True, inverse=False, first=False)
-    counts = sorting.group(keys[places], np.uint64(0), want).counts
+    want = Want(sorted=False, inverse=False, first=False)
+    counts = group(keys[places], np.uint64(0), want).counts
     once, twice = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
     least = int(counts.size + once * (once - 1) // (2 * (twice + 1)))
     if counts[counts > 2].sum() <= places.size // 4 or once <= 4 * twice:

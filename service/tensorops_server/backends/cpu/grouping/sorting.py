@@ -18,7 +18,6 @@ from tensorops_server.backends.cpu.jit import (
     INDEXES,
     U16,
     U64,
-    Kernel,
     bits_over,
     helper,
     kernel,
@@ -29,7 +28,6 @@ from tensorops_server.backends.cpu.jit import (
 )
 
 ONE_BUCKET = 1 << 16
-_FEW = 1 << 13
 _BUCKET = 1 << 13
 _MOST_BUCKETS = 1024
 _FINE_BITS = 16
@@ -39,20 +37,11 @@ _NO_FLIP = u64(0)
 
 
 def group(keys: Array, flip: Any, want: Want) -> Groups:
-    groups = (_group_few if keys.size <= _FEW else _group_many)(keys, flip, want)
+    groups = _in_sorted_order(keys, flip, want)
     return groups if want.sorted else groups.reordered(argsort(groups.first))
 
 
-def _group_few(keys: Array, flip: Any, want: Want) -> Groups:
-    """In one call of one kernel, since at this size the calls are what takes the time."""
-    size = keys.size
-    distinct, indexes = np.empty(size, np.uint64), np.empty((3, size), want.index)
-    order = np.empty(size, np.int32)
-    found = _sort_and_fill(keys, flip, distinct, indexes, order, *workspace(size))
-    return Groups(distinct[:found], indexes[0, :found], indexes[1, :found], indexes[2])
-
-
-def _group_many(keys: Array, flip: Any, want: Want) -> Groups:
+def _in_sorted_order(keys: Array, flip: Any, want: Want) -> Groups:
     ordered, order = sort(keys, flip)
     spans = pool.split(keys.size)
     if len(spans) > 1:  # Move each cut to the start of a group.
@@ -230,8 +219,8 @@ def _count_groups(ordered: Array) -> int:
     return found
 
 
-@helper
-def _number(
+@kernel(*[(read(U64), read(I32), U64, U64, write(U64), *[write(index)] * 3) for index in INDEXES])
+def _fill(
     ordered: Array,
     order: Array,
     flip: Any,
@@ -240,8 +229,8 @@ def _number(
     first: Array,
     counts: Array,
     ids: Array,
-) -> Any:
-    """Number the groups from `base` on, and return the next number. `keys` may be `ordered`."""
+) -> None:
+    """Number the groups from `base` on. `keys` may be `ordered`."""
     size = u64(ordered.size)
     at = u64(0)
     while at < size:
@@ -258,31 +247,3 @@ def _number(
         if counts.size:
             counts[base] = at - start
         base += u64(1)
-    return base
-
-
-_fill = Kernel(
-    _number.py_func,
-    tuple((read(U64), read(I32), U64, U64, write(U64), *[write(index)] * 3) for index in INDEXES),
-)
-
-
-@kernel(
-    *[
-        (read(U64), U64, write(U64), write(index, 2), write(I32), write(U64), write(I32))
-        for index in INDEXES
-    ]
-)
-def _sort_and_fill(
-    keys: Array,
-    flip: Any,
-    out: Array,
-    indexes: Array,
-    order: Array,
-    spare_keys: Array,
-    spare: Array,
-) -> Any:
-    for i in range(keys.size):
-        out[i], order[i] = keys[i] ^ flip, i
-    sort_run(out, order, u64(0), u64(keys.size), spare_keys, spare)
-    return _number(out, order, flip, u64(0), out, indexes[0], indexes[1], indexes[2])

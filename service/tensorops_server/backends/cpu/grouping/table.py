@@ -119,9 +119,15 @@ def _in_order_seen(keys: Array, want: Want, expected: int) -> Groups | None:
 
 
 @inline
-def _slot(key: Any, shift: Any, salt: Any) -> Any:
+def scattered(key: Any, salt: Any) -> Any:
+    """A hash whose high bits are good."""
     mixed = (key ^ salt) * (salt | u64(1))
-    return ((mixed ^ mixed >> u64(32)) * _SPREAD >> shift) << u64(1)
+    return (mixed ^ mixed >> u64(32)) * _SPREAD
+
+
+@inline
+def _slot(key: Any, shift: Any, salt: Any) -> Any:
+    return (scattered(key, salt) >> shift) << u64(1)
 
 
 @kernel(
