@@ -24,10 +24,10 @@ def test_public_names():
     errors = "DeadlineExceeded Internal InvalidArgument InvalidType TensorOps TooLarge"
     errors += " Unauthenticated Unavailable UnsupportedFormat"
     others = "AsyncClient Client Feature Ragged UniqueResult"
-    others += " Fold Hash HashBucket Pad Stack Unfold Unique Unstack"
+    others += " Cross Fold Hash HashBucket Pad Stack Unfold Unique Unstack"
     assert set(tensorops.__all__) == {*others.split(), *(f"{name}Error" for name in errors.split())}
     assert tensorops_server.__all__ == ["embedded"]
-    methods = "unique unstack stack unfold fold pad hash hash_bucket pipeline transform info"
+    methods = "unique unstack stack unfold fold pad hash hash_bucket cross pipeline transform info"
     for kind, closing in ((tensorops.Client, "close"), (tensorops.AsyncClient, "aclose")):
         assert {name for name in dir(kind) if name[0] != "_"} == {*methods.split(), closing}
 

@@ -14,7 +14,18 @@ from tensorops.core.errors import (
     UnavailableError,
     UnsupportedFormatError,
 )
-from tensorops.core.ops import Feature, Fold, Hash, HashBucket, Pad, Stack, Unfold, Unique, Unstack
+from tensorops.core.ops import (
+    Cross,
+    Feature,
+    Fold,
+    Hash,
+    HashBucket,
+    Pad,
+    Stack,
+    Unfold,
+    Unique,
+    Unstack,
+)
 from tensorops.sdk.client import AsyncClient, Client
 from tensorops.sdk.ragged import Ragged
 from tensorops.sdk.results import UniqueResult
@@ -24,6 +35,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AsyncClient",
     "Client",
+    "Cross",
     "DeadlineExceededError",
     "Feature",
     "Fold",

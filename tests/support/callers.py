@@ -104,6 +104,11 @@ def proto_params(params):
     if (number := params.get("pad_value")) is not None:
         integer = "unsigned_integer" if number >= 2**63 else "signed_integer"
         params["pad_value"] = {"real" if isinstance(number, float) else integer: number}
+    if (key := params.get("mask_value")) is not None:
+        kind = "text" if isinstance(key, str) else f"{'un' * (key >= 2**63)}signed_integer"
+        params["mask_value"] = {kind: key}
+    if (salt := params.get("salt")) is not None:
+        params["salt"] = {"key": salt if isinstance(salt, list) else [salt]}
     return params
 
 
@@ -231,7 +236,9 @@ class Triton:
             inputs.append(self._api.InferInput(name, array.shape, np_to_triton_dtype(array.dtype)))
             inputs[-1].set_data_from_numpy(array)
         scalars = {
-            name: json.dumps(formats.strict(each)) if name in ("steps", "pad_value") else each
+            name: json.dumps(formats.strict(each))
+            if name in ("steps", "pad_value", "mask_value", "salt")
+            else each
             for name, each in params.items()
         }
         try:

@@ -160,6 +160,16 @@ def hashes():
     yield case(value([7]), 1000, "877 264")
     yield by_oracle("hash", value([1, 2]))
     yield by_oracle("hash", value([]), mod_by=2**63 - 1)
+    for dtype in ("int8", "uint16", "uint32", "uint64"):
+        yield by_oracle("hash", Value(uniform((2, 3, 7), dtype)), num_hash=2)
+    yield by_oracle("hash", Value(uniform((3, 2, 2), "int16"), [[1, 2]]))
+    words, keras = value(["", "0", "null", "é"], "string"), {"mod_by": 99, "scheme": "tensorflow"}
+    for params in ({"mask": True}, {"mask_value": "é"}, {"salt": 7}, {"salt": [2**64 - 1, 0]}):
+        yield by_oracle("hash_bucket", words, **keras, **params)
+    yield by_oracle("hash_bucket", value([-1, 0, 7], "int8"), mask_value=-1, **keras)
+    yield by_oracle("hash_bucket", value([2**64 - 1, 0], "uint64"), mask_value=2**64 - 1, **keras)
+    for scheme in ("spark_hashing_tf", "iceberg"):
+        yield by_oracle("hash_bucket", words, mod_by=99, scheme=scheme)
 
 
 def vectors():
@@ -262,6 +272,7 @@ CASES = {
 ids, floats, batch = value([1, 2, 3]), value([1, 2, 3], "float32"), value([1, 2, 3], lod=[[1, 2]])
 words, matrix = value(["a"], "string"), value([[1, 2], [3, 4]])
 ARGUMENT, TYPE = "invalid_argument", "invalid_type"
+KERAS = {"mod_by": 5, "scheme": "tensorflow"}
 REFUSALS = [
     Refusal(*row)
     for row in [
@@ -303,7 +314,7 @@ REFUSALS = [
         ("pad", matrix, {"length": 2**40}, "too_large", "reply limit"),
         ("hash", floats, {}, TYPE, "hash: the input is float32"),
         ("hash", words, {}, TYPE, "string"),
-        ("hash", value([[[1]]]), {}, ARGUMENT, "[N, D]"),
+        ("hash", value(1), {}, ARGUMENT, "[N, D]"),
         ("hash", ids, {"mod_by": 0}, ARGUMENT, "mod_by=0"),
         ("hash", ids, {"num_hash": 0}, ARGUMENT, "num_hash=0"),
         ("hash", ids, {"num_hash": 2**30}, "too_large", "reply limit"),
@@ -319,6 +330,14 @@ REFUSALS = [
             ARGUMENT,
             "return_signs",
         ),
+        ("hash_bucket", floats, {"mod_by": 5, "scheme": "iceberg"}, TYPE, "float32"),
+        ("hash_bucket", ids, {"mod_by": 5, "scheme": "spark_hashing_tf"}, TYPE, "one of string"),
+        ("hash_bucket", ids, KERAS | {"mod_by": 1, "mask": True}, ARGUMENT, "at least 2"),
+        ("hash_bucket", ids, KERAS | {"mask_value": "a"}, TYPE, "give an integer"),
+        ("hash_bucket", words, KERAS | {"mask_value": 0}, TYPE, 'in double quotes, as "0"'),
+        ("hash_bucket", ids, KERAS | {"salt": [1, 2, 3]}, TYPE, "salt=[1, 2, 3] must be"),
+        ("hash_bucket", ids, KERAS | {"scheme": "iceberg", "salt": 0}, ARGUMENT, "salt needs"),
+        ("pipeline", ids, {"steps": [{"op": "cross", **KERAS}]}, ARGUMENT, "two or more columns"),
         ("pipeline", ids, {"steps": [{"op": "unique"}] * 17}, ARGUMENT, "16"),
         (
             "pipeline",

@@ -3,11 +3,11 @@
 import itertools
 import math
 
-import farmhash
-import mmh3
 import numpy as np
+import pyarrow as pa
 import xxhash
 
+from tests.support import hash_oracles
 from tests.support.values import Value
 
 
@@ -186,47 +186,20 @@ def pad(x, length, keep="first", side="right", pad_value=0, return_lengths=False
 
 
 def hash(x, mod_by=100000, num_hash=1):
-    rows = [x.array[i, ...].tobytes() for i in range(len(x.array))]
+    shape = x.array.shape[:-1] or x.array.shape
+    rows = [x.array[(*at, ...)].tobytes() for at in np.ndindex(shape)]
     flat = [xxhash.xxh64_intdigest(row, seed) % mod_by for row in rows for seed in range(num_hash)]
-    return {"buckets": Value(np.array(flat, np.int64).reshape(len(rows), num_hash, 1), x.lod)}
+    return {"buckets": Value(np.array(flat, np.int64).reshape(*shape, num_hash, 1), x.lod)}
 
 
-def _spark_murmur3(data):
-    """mmh3 on the words that Spark absorbs, with the length mixed in again as Spark has it."""
-    whole = len(data) // 4 * 4
-    tail = [(byte - 256 * (byte > 127)).to_bytes(4, "little", signed=True) for byte in data[whole:]]
-    words = data[:whole] + b"".join(tail)
-    steps = [(16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)]
-    h = mmh3.hash(words, 42, signed=False)
-    for shift, factor in reversed(steps):  # The final mix can be undone.
-        h = h * pow(factor, -1, 2**32) % 2**32
-        h ^= h >> shift ^ h >> 2 * shift
-    h ^= len(words) ^ len(data)
-    for shift, factor in steps:
-        h = (h ^ h >> shift) * factor % 2**32
-    return h - 2**32 * (h >= 2**31)
-
-
-def hash_bucket(x, mod_by, scheme, return_signs=False):
-    def signed(element):
-        if scheme == "tensorflow":
-            return farmhash.fingerprint64(str(element))
-        if isinstance(element, str):
-            data = element.encode()
-        else:
-            data = element.to_bytes(8 if x.dtype == "int64" else 4, "little", signed=True)
-        if scheme == "spark_xxhash64":
-            return (xxhash.xxh64_intdigest(data, 42) + 2**63) % 2**64 - 2**63
-        return mmh3.hash(data) if scheme == "sklearn" else _spark_murmur3(data)
-
+def hash_bucket(x, return_signs=False, **params):
     def shaped(flat, dtype):
         return Value(np.array(flat, dtype).reshape(x.array.shape), x.lod)
 
-    hashes = [signed(element) for element in x.array.reshape(-1).tolist()]
-    buckets = [(abs(h) if scheme == "sklearn" else h) % mod_by for h in hashes]
-    outputs = {"buckets": shaped(buckets, np.int64)}
+    column = pa.array(x.array.reshape(-1).tolist(), pa.type_for_alias(x.dtype))
+    outputs = {"buckets": shaped(hash_oracles.hash_bucket(column, **params), np.int64)}
     if return_signs:
-        outputs["signs"] = shaped([-1 if h < 0 else 1 for h in hashes], np.int8)
+        outputs["signs"] = shaped(hash_oracles.signs(column), np.int8)
     return outputs
 
 

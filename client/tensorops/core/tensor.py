@@ -55,6 +55,11 @@ class Spec:
         return math.prod(self.shape)
 
     @property
+    def is_untyped(self) -> bool:
+        """Whether it may be int64 only for want of a value, as `[]` and `[null]` are."""
+        return self.dtype == "int64" and (self.only_nulls or not self.size)
+
+    @property
     def nbytes(self) -> int:
         width = dtypes.width(self.dtype) + self.has_nulls
         total = math.prod(self.shape) * width + self.text_bytes

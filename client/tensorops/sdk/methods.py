@@ -1,9 +1,10 @@
 """The ops as methods, written once for `Client` and `AsyncClient`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Never
 
 from tensorops.core.ops import (
+    Cross,
     Feature,
     Fold,
     Hash,
@@ -18,7 +19,7 @@ from tensorops.core.ops import (
     Unique,
     Unstack,
 )
-from tensorops.core.ops.hashing import Scheme
+from tensorops.core.ops.hashing import CrossScheme, Scheme
 from tensorops.core.ops.layout import Tail
 from tensorops.sdk import signatures as returns
 
@@ -178,7 +179,8 @@ class Methods:
     def hash(self, x: Any, /, mod_by: int = _ABSENT, num_hash: int = 1, **spellings: int) -> Any:
         """XXH64 of each row with the seeds below `num_hash`, modulo `mod_by` (default 100000).
 
-        `x` is int32 or int64, `[N]` or `[N, D]`; the width changes the result, `[N, num_hash, 1]`.
+        Integers `[..., D]` give `[..., num_hash, 1]`, and `[N]` counts as `[N, 1]`. Their width
+        changes the result.
         """
         return self._call(Hash, x, mod_by=mod_by, num_hash=num_hash, **spellings)
 
@@ -191,15 +193,44 @@ class Methods:
         *,
         scheme: Scheme = _ABSENT,
         return_signs: bool = False,
+        mask: bool = False,
+        mask_value: int | str | None = None,
+        salt: int | Sequence[int] | None = None,
         **spellings: int,
     ) -> Any:
         """The bucket of each element, as the system named by `scheme` computes it.
 
-        With `return_signs` (sklearn only), the pair `buckets, signs`.
+        With `return_signs` (sklearn only), the pair `buckets, signs`. `mask` keeps bucket 0 for
+        nulls, and `mask_value` sends that value there too. `salt` is that of Keras's `Hashing`.
         """
         return self._call(
-            HashBucket, x, mod_by=mod_by, scheme=scheme, return_signs=return_signs, **spellings
+            HashBucket,
+            x,
+            mod_by=mod_by,
+            scheme=scheme,
+            return_signs=return_signs,
+            mask=mask,
+            mask_value=mask_value,
+            salt=salt,
+            **spellings,
         )
+
+    @returns.of_columns
+    def cross(
+        self,
+        columns: Any,
+        /,
+        mod_by: int = _ABSENT,
+        *,
+        scheme: CrossScheme = _ABSENT,
+        mask: bool = False,
+        **spellings: int,
+    ) -> Any:
+        """One bucket for each row of a list of columns, or of a table, in the order given.
+
+        `mask` keeps bucket 0 for rows that have a null.
+        """
+        return self._call(Cross, columns, mod_by=mod_by, scheme=scheme, mask=mask, **spellings)
 
     @returns.last_step
     def pipeline(self, x: Any, /, *steps: Step) -> Any:

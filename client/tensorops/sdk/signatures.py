@@ -6,7 +6,7 @@ or a coroutine). The decorators say that once, so `methods.py` need not repeat i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -210,11 +210,27 @@ def unique_result(
 class BucketCall(Protocol[P, A_co, T_co, RA_co, RT_co, FA_co, FRA_co]):
     @overload
     def __call__(
-        self, x: Ragged[object], /, mod_by: int, *, scheme: Scheme, return_signs: Literal[True]
+        self,
+        x: Ragged[object],
+        /,
+        mod_by: int,
+        *,
+        scheme: Scheme,
+        return_signs: Literal[True],
+        mask: bool = ...,
+        mask_value: int | str | None = ...,
     ) -> FRA_co: ...
     @overload
     def __call__(
-        self, x: Dense, /, mod_by: int, *, scheme: Scheme, return_signs: Literal[True]
+        self,
+        x: Dense,
+        /,
+        mod_by: int,
+        *,
+        scheme: Scheme,
+        return_signs: Literal[True],
+        mask: bool = ...,
+        mask_value: int | str | None = ...,
     ) -> FA_co: ...
     @overload
     def __call__(self, x: _Torch, /, *args: P.args, **kwargs: P.kwargs) -> T_co: ...
@@ -243,6 +259,21 @@ def buckets(
         Later[Pair[Ragged[Array]]],
     ],
 ]:
+    return method  # type: ignore[return-value]
+
+
+class OnColumns(Protocol[P, A_co, T_co]):
+    @overload
+    def __call__(
+        self, columns: Sequence[_Torch] | Mapping[str, _Torch], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T_co: ...
+    @overload
+    def __call__(self, columns: object, /, *args: P.args, **kwargs: P.kwargs) -> A_co: ...
+
+
+def of_columns(
+    method: Definition[P],
+) -> Method[OnColumns[P, Array, Tensor], OnColumns[P, Later[Array], Later[Tensor]]]:
     return method  # type: ignore[return-value]
 
 

@@ -157,14 +157,46 @@ class HashParams(_message.Message):
     def __init__(self, mod_by: _Optional[int] = ..., num_hash: _Optional[int] = ...) -> None: ...
 
 class HashBucketParams(_message.Message):
-    __slots__ = ("mod_by", "scheme", "return_signs")
+    __slots__ = ("mod_by", "scheme", "return_signs", "mask", "mask_value", "salt")
     MOD_BY_FIELD_NUMBER: _ClassVar[int]
     SCHEME_FIELD_NUMBER: _ClassVar[int]
     RETURN_SIGNS_FIELD_NUMBER: _ClassVar[int]
+    MASK_FIELD_NUMBER: _ClassVar[int]
+    MASK_VALUE_FIELD_NUMBER: _ClassVar[int]
+    SALT_FIELD_NUMBER: _ClassVar[int]
     mod_by: int
     scheme: str
     return_signs: bool
-    def __init__(self, mod_by: _Optional[int] = ..., scheme: _Optional[str] = ..., return_signs: bool = ...) -> None: ...
+    mask: bool
+    mask_value: Key
+    salt: Salt
+    def __init__(self, mod_by: _Optional[int] = ..., scheme: _Optional[str] = ..., return_signs: bool = ..., mask: bool = ..., mask_value: _Optional[_Union[Key, _Mapping]] = ..., salt: _Optional[_Union[Salt, _Mapping]] = ...) -> None: ...
+
+class Key(_message.Message):
+    __slots__ = ("signed_integer", "unsigned_integer", "text")
+    SIGNED_INTEGER_FIELD_NUMBER: _ClassVar[int]
+    UNSIGNED_INTEGER_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    signed_integer: int
+    unsigned_integer: int
+    text: str
+    def __init__(self, signed_integer: _Optional[int] = ..., unsigned_integer: _Optional[int] = ..., text: _Optional[str] = ...) -> None: ...
+
+class Salt(_message.Message):
+    __slots__ = ("key",)
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    key: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, key: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class CrossParams(_message.Message):
+    __slots__ = ("mod_by", "scheme", "mask")
+    MOD_BY_FIELD_NUMBER: _ClassVar[int]
+    SCHEME_FIELD_NUMBER: _ClassVar[int]
+    MASK_FIELD_NUMBER: _ClassVar[int]
+    mod_by: int
+    scheme: str
+    mask: bool
+    def __init__(self, mod_by: _Optional[int] = ..., scheme: _Optional[str] = ..., mask: bool = ...) -> None: ...
 
 class PipelineParams(_message.Message):
     __slots__ = ("steps",)
@@ -189,7 +221,7 @@ class Feature(_message.Message):
     def __init__(self, name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., steps: _Optional[_Iterable[_Union[Op, _Mapping]]] = ...) -> None: ...
 
 class Op(_message.Message):
-    __slots__ = ("unique", "unstack", "stack", "unfold", "fold", "hash", "hash_bucket", "pipeline", "pad", "transform")
+    __slots__ = ("unique", "unstack", "stack", "unfold", "fold", "hash", "hash_bucket", "pipeline", "pad", "cross", "transform")
     UNIQUE_FIELD_NUMBER: _ClassVar[int]
     UNSTACK_FIELD_NUMBER: _ClassVar[int]
     STACK_FIELD_NUMBER: _ClassVar[int]
@@ -199,6 +231,7 @@ class Op(_message.Message):
     HASH_BUCKET_FIELD_NUMBER: _ClassVar[int]
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     PAD_FIELD_NUMBER: _ClassVar[int]
+    CROSS_FIELD_NUMBER: _ClassVar[int]
     TRANSFORM_FIELD_NUMBER: _ClassVar[int]
     unique: UniqueParams
     unstack: UnstackParams
@@ -209,8 +242,9 @@ class Op(_message.Message):
     hash_bucket: HashBucketParams
     pipeline: PipelineParams
     pad: PadParams
+    cross: CrossParams
     transform: TransformParams
-    def __init__(self, unique: _Optional[_Union[UniqueParams, _Mapping]] = ..., unstack: _Optional[_Union[UnstackParams, _Mapping]] = ..., stack: _Optional[_Union[StackParams, _Mapping]] = ..., unfold: _Optional[_Union[UnfoldParams, _Mapping]] = ..., fold: _Optional[_Union[FoldParams, _Mapping]] = ..., hash: _Optional[_Union[HashParams, _Mapping]] = ..., hash_bucket: _Optional[_Union[HashBucketParams, _Mapping]] = ..., pipeline: _Optional[_Union[PipelineParams, _Mapping]] = ..., pad: _Optional[_Union[PadParams, _Mapping]] = ..., transform: _Optional[_Union[TransformParams, _Mapping]] = ...) -> None: ...
+    def __init__(self, unique: _Optional[_Union[UniqueParams, _Mapping]] = ..., unstack: _Optional[_Union[UnstackParams, _Mapping]] = ..., stack: _Optional[_Union[StackParams, _Mapping]] = ..., unfold: _Optional[_Union[UnfoldParams, _Mapping]] = ..., fold: _Optional[_Union[FoldParams, _Mapping]] = ..., hash: _Optional[_Union[HashParams, _Mapping]] = ..., hash_bucket: _Optional[_Union[HashBucketParams, _Mapping]] = ..., pipeline: _Optional[_Union[PipelineParams, _Mapping]] = ..., pad: _Optional[_Union[PadParams, _Mapping]] = ..., cross: _Optional[_Union[CrossParams, _Mapping]] = ..., transform: _Optional[_Union[TransformParams, _Mapping]] = ...) -> None: ...
 
 class UniqueRequest(_message.Message):
     __slots__ = ("input", "params")
@@ -333,6 +367,20 @@ class HashBucketResponse(_message.Message):
     buckets: Tensor
     signs: Tensor
     def __init__(self, buckets: _Optional[_Union[Tensor, _Mapping]] = ..., signs: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+
+class CrossRequest(_message.Message):
+    __slots__ = ("input", "params")
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    PARAMS_FIELD_NUMBER: _ClassVar[int]
+    input: Table
+    params: CrossParams
+    def __init__(self, input: _Optional[_Union[Table, _Mapping]] = ..., params: _Optional[_Union[CrossParams, _Mapping]] = ...) -> None: ...
+
+class CrossResponse(_message.Message):
+    __slots__ = ("buckets",)
+    BUCKETS_FIELD_NUMBER: _ClassVar[int]
+    buckets: Tensor
+    def __init__(self, buckets: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
 
 class PipelineRequest(_message.Message):
     __slots__ = ("input", "params")

@@ -76,6 +76,11 @@ class TensorOpsStub(object):
                 request_serializer=tensorops_dot_v1_dot_tensorops__pb2.HashBucketRequest.SerializeToString,
                 response_deserializer=tensorops_dot_v1_dot_tensorops__pb2.HashBucketResponse.FromString,
                 _registered_method=True)
+        self.Cross = channel.unary_unary(
+                '/tensorops.v1.TensorOps/Cross',
+                request_serializer=tensorops_dot_v1_dot_tensorops__pb2.CrossRequest.SerializeToString,
+                response_deserializer=tensorops_dot_v1_dot_tensorops__pb2.CrossResponse.FromString,
+                _registered_method=True)
         self.Pipeline = channel.unary_unary(
                 '/tensorops.v1.TensorOps/Pipeline',
                 request_serializer=tensorops_dot_v1_dot_tensorops__pb2.PipelineRequest.SerializeToString,
@@ -159,6 +164,13 @@ class TensorOpsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Cross(self, request, context):
+        """One bucket for each row of several columns.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Pipeline(self, request, context):
         """Several ops in one call.
         """
@@ -229,6 +241,11 @@ def add_TensorOpsServicer_to_server(servicer, server):
                     servicer.HashBucket,
                     request_deserializer=tensorops_dot_v1_dot_tensorops__pb2.HashBucketRequest.FromString,
                     response_serializer=tensorops_dot_v1_dot_tensorops__pb2.HashBucketResponse.SerializeToString,
+            ),
+            'Cross': grpc.unary_unary_rpc_method_handler(
+                    servicer.Cross,
+                    request_deserializer=tensorops_dot_v1_dot_tensorops__pb2.CrossRequest.FromString,
+                    response_serializer=tensorops_dot_v1_dot_tensorops__pb2.CrossResponse.SerializeToString,
             ),
             'Pipeline': grpc.unary_unary_rpc_method_handler(
                     servicer.Pipeline,
@@ -469,6 +486,33 @@ class TensorOps(object):
             '/tensorops.v1.TensorOps/HashBucket',
             tensorops_dot_v1_dot_tensorops__pb2.HashBucketRequest.SerializeToString,
             tensorops_dot_v1_dot_tensorops__pb2.HashBucketResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Cross(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tensorops.v1.TensorOps/Cross',
+            tensorops_dot_v1_dot_tensorops__pb2.CrossRequest.SerializeToString,
+            tensorops_dot_v1_dot_tensorops__pb2.CrossResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -18,6 +18,8 @@ def read(kind: type[Op], name: str, text: str) -> Any:
     """The value that `text` spells. What spells nothing stays text, for the model to refuse."""
     word = text.strip().lower()
     field = kind.model_fields.get(name)
+    if field is not None and field.annotation is str and not word.startswith('"'):
+        return text
     if field is not None and field.annotation is bool and word in ("0", "1"):
         return word == "1"
     if word in _WORDS:
@@ -48,9 +50,14 @@ def merged(kind: type[Op], in_query: Mapping[str, object], in_body: Mapping[str,
 def write(op: Op) -> dict[str, str]:
     """The parameters that differ from their defaults, as `read` takes them."""
     return {
-        name: value if isinstance(value, str) else json.dumps(value)
+        name: value if _is_plain_text(op, name, value) else json.dumps(value)
         for name, value in _strict(op.given()).items()
     }
+
+
+def _is_plain_text(op: Op, name: str, value: object) -> bool:
+    """Text such as "0" or "null" needs quotes."""
+    return isinstance(value, str) and value.isidentifier() and read(type(op), name, value) == value
 
 
 def _strict(value: Any) -> Any:

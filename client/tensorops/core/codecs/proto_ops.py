@@ -64,8 +64,20 @@ def _write_number(value: float) -> dict[str, float]:
     return {"real" if isinstance(value, float) else integer: value}
 
 
-def _read_number(number: pb.Number) -> object:
+def _read_number(number: pb.Number | pb.Key) -> object:
     return getattr(number, number.WhichOneof("value") or "signed_integer")
+
+
+def _write_key(value: int | str) -> Mapping[str, object]:
+    return {"text": value} if isinstance(value, str) else _write_number(value)
+
+
+def _write_salt(salt: int | tuple[int, ...]) -> Mapping[str, object]:
+    return {"key": [salt] if isinstance(salt, int) else salt}
+
+
+def _read_salt(salt: pb.Salt) -> object:
+    return salt.key[0] if len(salt.key) == 1 else list(salt.key)
 
 
 def _write_steps(steps: list[dict[str, Any]]) -> list[dict[str, object]]:
@@ -110,6 +122,8 @@ _CONVERSIONS = {
     "Feature": _Conversion(_write_features, _read_features),
     "Number": _Conversion(_write_number, _read_number),
     "Op": _Conversion(_write_steps, _read_steps),
+    "Key": _Conversion(_write_key, _read_number),
+    "Salt": _Conversion(_write_salt, _read_salt),
 }
 # By op, the message type of each parameter that has one.
 _MESSAGE_FIELDS: dict[str, dict[str, str]] = {

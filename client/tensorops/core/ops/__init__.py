@@ -1,7 +1,7 @@
 """Each op is declared once, here. Routes, RPCs, flags and the OpenAPI document follow from it."""
 
 from tensorops.core.ops.base import INPUT, Op, Step
-from tensorops.core.ops.hashing import Hash, HashBucket
+from tensorops.core.ops.hashing import Cross, Hash, HashBucket
 from tensorops.core.ops.layout import Fold, Stack, Unfold, Unstack
 from tensorops.core.ops.padding import Pad
 from tensorops.core.ops.pipeline import Pipeline
@@ -13,6 +13,7 @@ __all__ = [
     "INPUT",
     "OPS",
     "STEPS",
+    "Cross",
     "Feature",
     "Fold",
     "Hash",

@@ -13,7 +13,7 @@ from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, Tensor
 SPELLINGS = {"dim": "axis", "dimension": "axis", "hash_size": "mod_by"}
 
 
-def _plain(value: Any) -> Any:
+def from_numpy(value: Any) -> Any:
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, np.generic):
@@ -26,7 +26,7 @@ def _plain(value: Any) -> Any:
     return value
 
 
-FromNumpy = BeforeValidator(_plain)
+FromNumpy = BeforeValidator(from_numpy)
 Flag = Annotated[bool, FromNumpy]
 Axis = Annotated[int, Field(ge=-(2**31), lt=2**31), FromNumpy]
 Count = Annotated[int, Field(ge=0, lt=2**63), FromNumpy]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
 from tensorops.core.ops.base import Step
-from tensorops.core.ops.hashing import Hash, HashBucket
+from tensorops.core.ops.hashing import Cross, Hash, HashBucket
 from tensorops.core.ops.layout import Fold, Stack, Unfold, Unstack
 from tensorops.core.ops.padding import Pad
 from tensorops.core.ops.unique import Unique
@@ -13,7 +13,17 @@ MAX_STEPS = 16
 # "x-ref" names a schema of the OpenAPI document.
 STEPS_SCHEMA = {"type": "array", "items": {"x-ref": "Step"}, "minItems": 1, "maxItems": MAX_STEPS}
 
-_KINDS: tuple[type[Step], ...] = (Unique, Unstack, Stack, Unfold, Fold, Pad, Hash, HashBucket)
+_KINDS: tuple[type[Step], ...] = (
+    Unique,
+    Unstack,
+    Stack,
+    Unfold,
+    Fold,
+    Pad,
+    Hash,
+    HashBucket,
+    Cross,
+)
 STEPS = {kind.name: kind for kind in _KINDS}
 STEP_OUTPUTS = tuple(dict.fromkeys(name for kind in _KINDS for name in kind.outputs))
 

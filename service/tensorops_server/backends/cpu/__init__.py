@@ -5,11 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorops.core.ops import Fold, Hash, HashBucket, Pad, Stack, Step, Unfold, Unique, Unstack
+from tensorops.core.ops import (
+    Cross,
+    Fold,
+    Hash,
+    HashBucket,
+    Pad,
+    Stack,
+    Step,
+    Unfold,
+    Unique,
+    Unstack,
+)
 from tensorops.core.ops.base import Stage
 from tensorops.core.tensor import Outputs, Tensor
 from tensorops_server.backends.base import Backend, implementations
-from tensorops_server.backends.cpu import hashing, jit, layout, padding, pool, unique
+from tensorops_server.backends.cpu import buckets, hashing, jit, layout, padding, pool, unique
 from tensorops_server.backends.cpu.strided import contiguous
 
 _OPS = implementations(
@@ -21,7 +32,8 @@ _OPS = implementations(
         Fold: layout.fold,
         Pad: padding.pad,
         Hash: hashing.hash_rows,
-        HashBucket: hashing.hash_bucket,
+        HashBucket: buckets.hash_bucket,
+        Cross: buckets.cross,
     }
 )
 

@@ -1,26 +1,39 @@
-"""XXH64, Murmur3-32 and FarmHash Fingerprint64 of `data[at:at + size]`, for kernels to call."""
+"""XXH64, Murmur3-32, SipHash and FarmHash of `data[at:at + size]`, for kernels to call."""
 
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
 from tensorops.core.dtypes import Array
 from tensorops_server.backends import hash_constants
-from tensorops_server.backends.cpu.jit import helper, inline, load32, load64, rotate_left, u64
+from tensorops_server.backends.cpu.jit import (
+    helper,
+    inline,
+    load32,
+    load64,
+    rotate_left,
+    select,
+    u64,
+)
+
+Word: TypeAlias = int
+"""A uint64, which wraps around."""
 
 P1, P2, P3, P4, P5 = map(u64, hash_constants.XXH64)
 K0, K1, K2 = map(u64, hash_constants.FARM)
 C1, C2, C3, C4, C5 = map(u64, hash_constants.MURMUR)
+S0, S1, S2, S3 = map(u64, hash_constants.SIP)
+CAT = u64(hash_constants.FINGERPRINT_CAT)
 LOW_32 = u64(0xFFFF_FFFF)
 
 
 @inline
-def _round(lane: Any, word: Any) -> Any:
+def _round(lane: Word, word: Word) -> Word:
     return rotate_left(lane + word * P2, 31) * P1
 
 
 @helper
-def _stripes(data: Array, at: int, stop: int, seed: Any) -> Any:
+def _stripes(data: Array, at: int, stop: int, seed: Word) -> Word:
     a, b, c, d = seed + P1 + P2, seed + P2, seed, seed - P1
     for i in range(at, stop, 32):
         a, b = _round(a, load64(data, i)), _round(b, load64(data, i + 8))
@@ -32,7 +45,7 @@ def _stripes(data: Array, at: int, stop: int, seed: Any) -> Any:
 
 
 @inline
-def xxh64(data: Array, at: int, size: int, seed: Any) -> Any:
+def xxh64(data: Array, at: int, size: int, seed: Word) -> Word:
     h = (_stripes(data, at, at + (size & ~31), seed) if size >= 32 else seed + P5) + u64(size)
     at += size & ~31
     for _ in range((size & 31) >> 3):
@@ -49,19 +62,19 @@ def xxh64(data: Array, at: int, size: int, seed: Any) -> Any:
 
 
 @inline
-def _scramble(word: Any) -> Any:
+def _scramble(word: Word) -> Word:
     word = word * C1 & LOW_32
     return (word << u64(15) | word >> u64(17)) * C2 & LOW_32
 
 
 @inline
-def _absorb(h: Any, word: Any) -> Any:
+def _absorb(h: Word, word: Word) -> Word:
     h ^= _scramble(word)
     return ((h << u64(13) | h >> u64(19)) * u64(5) + C3) & LOW_32
 
 
 @inline
-def murmur3(data: Array, at: int, size: int, h: Any, spark: bool) -> Any:
+def murmur3(data: Array, at: int, size: int, h: Word, spark: bool) -> Word:
     """Signed. Spark takes each of the last 1 to 3 bytes, with its sign, for a whole word."""
     tail = at + (size & ~3)
     for i in range(at, tail, 4):
@@ -79,52 +92,72 @@ def murmur3(data: Array, at: int, size: int, h: Any, spark: bool) -> Any:
 
 
 @inline
-def _shift_mix(value: Any) -> Any:
+def _shift_mix(value: Word) -> Word:
     return value ^ value >> u64(47)
 
 
 @inline
-def _pair(u: Any, v: Any, factor: Any) -> Any:
+def _pair(u: Word, v: Word, factor: Word) -> Word:
     return _shift_mix((v ^ _shift_mix((u ^ v) * factor)) * factor) * factor
 
 
 @inline
-def _quad(a: Any, b: Any, c: Any, d: Any, addend: Any) -> Any:
+def _quad(a: Word, b: Word, c: Word, d: Word, addend: Word) -> tuple[Word, Word]:
     return (
         rotate_left(a + b, 21) + rotate_left(c, 34) + d,
         a + rotate_left(b + addend, 46) + c,
     )
 
 
+@inline
+def fingerprint_to_16(head: Word, tail: Word, size: Word) -> Word:
+    """Of up to 16 bytes, from the words that start and end with them. It has no branch."""
+    factor, whole = K2 + size + size, size >= u64(8)
+    a, last = head + K2, tail >> u64(32)
+    u = select(whole, rotate_left(tail, 27) * factor + a, size + ((head & LOW_32) << u64(3)))
+    v = select(whole, (rotate_left(a, 39) + tail) * factor, last)
+    y = head & u64(0xFF) | select(size == u64(1), head << u64(8), head) & u64(0xFF00)
+    z = size + (tail >> u64(56) << u64(2))
+    # Under four bytes, the last two rounds of `_pair` serve for another formula.
+    tiny = size < u64(4)
+    first = select(tiny, y, u ^ v) * select(tiny, K2, factor)
+    second = select(tiny, z, v ^ _shift_mix(first)) * select(tiny, K0, factor)
+    h = _shift_mix(select(tiny, first ^ second, second)) * select(tiny, K2, factor)
+    return select(size == u64(0), K2, h)
+
+
+@inline
+def fingerprint_to_32(head: Word, second: Word, third: Word, tail: Word, size: Word) -> Word:
+    """Of 17 to 32 bytes, from their first two words and their last two."""
+    factor = K2 + size + size
+    u, v = _quad(head * K1, second, tail * factor, third * K2, K2)
+    return _pair(u, v, factor)
+
+
 @helper
-def fingerprint64(data: Array, at: int, size: int) -> Any:
+def fingerprint64(data: Array, at: int, size: int) -> Word:
     end, factor = at + size, K2 + u64(2 * size)
     if size > 64:
         return _fingerprint_long(data, at, size)
     if size > 16:
-        a = load64(data, at) * (K2 if size > 32 else K1)
-        c, d = load64(data, end - 8) * factor, load64(data, end - 16) * K2
-        y, v = _quad(a, load64(data, at + 8), c, d, K2)
-        z = _pair(y, v, factor)
+        head, second = load64(data, at), load64(data, at + 8)
+        third, tail = load64(data, end - 16), load64(data, end - 8)
         if size <= 32:
-            return z
-        g, h = (y + load64(data, end - 32)) * factor, (z + load64(data, end - 24)) * factor
-        y, v = _quad(load64(data, at + 16) * factor, load64(data, at + 24), g, h, a)
+            return fingerprint_to_32(head, second, third, tail, u64(size))
+        y, v = _quad(head * K2, second, tail * factor, third * K2, K2)
+        g = (y + load64(data, end - 32)) * factor
+        h = (_pair(y, v, factor) + load64(data, end - 24)) * factor
+        y, v = _quad(load64(data, at + 16) * factor, load64(data, at + 24), g, h, head * K2)
         return _pair(y, v, factor)
-    if size >= 8:
-        a, b = load64(data, at) + K2, load64(data, end - 8)
-        return _pair(rotate_left(b, 27) * factor + a, (rotate_left(a, 39) + b) * factor, factor)
-    if size >= 4:
-        return _pair(u64(size) + (load32(data, at) << u64(3)), load32(data, end - 4), factor)
-    if size:
-        y = u64(data[at]) + (u64(data[at + size // 2]) << u64(8))
-        z = u64(size) + (u64(data[end - 1]) << u64(2))
-        return _shift_mix(y * K2 ^ z * K0) * K2
-    return K2
+    head = tail = u64(0)
+    for i in range(min(size, 8)):
+        head |= u64(data[at + i]) << u64(8 * i)
+        tail |= u64(data[end - 1 - i]) << u64(56 - 8 * i)
+    return fingerprint_to_16(head, tail, u64(size))
 
 
 @inline
-def _half_block(data: Array, at: int, a: Any, b: Any) -> Any:
+def _half_block(data: Array, at: int, a: Word, b: Word) -> tuple[Word, Word]:
     last = load64(data, at + 24)
     start = a + load64(data, at)
     total = start + load64(data, at + 8) + load64(data, at + 16)
@@ -132,7 +165,7 @@ def _half_block(data: Array, at: int, a: Any, b: Any) -> Any:
 
 
 @helper
-def _fingerprint_long(data: Array, at: int, size: int) -> Any:
+def _fingerprint_long(data: Array, at: int, size: int) -> Word:
     x = u64(81) * K2 + load64(data, at)
     y = u64(81) * K1 + u64(113)
     z = _shift_mix(y * K2 + u64(113)) * K2
@@ -153,3 +186,48 @@ def _fingerprint_long(data: Array, at: int, size: int) -> Any:
         w0, w1 = _half_block(data, start + 32, z + w1, y + load64(data, start + 16))
         x, z = z, x
     return _pair(_pair(v0, w0, factor) + _shift_mix(y) * K0 + z, _pair(v1, w1, factor) + x, factor)
+
+
+@inline
+def fingerprint_cat(h: Word, word: Word) -> Word:
+    """TensorFlow's FingerprintCat64."""
+    return _shift_mix(_shift_mix((h ^ CAT ^ _shift_mix(word * CAT) * CAT) * CAT) * CAT)
+
+
+@inline
+def _sip_round(a: Word, b: Word, c: Word, d: Word) -> tuple[Word, Word, Word, Word]:
+    a, c = a + b, c + d
+    b, d = rotate_left(b, 13) ^ a, rotate_left(d, 16) ^ c
+    a, c = rotate_left(a, 32) + d, c + b
+    return a, rotate_left(b, 17) ^ c, rotate_left(c, 32), rotate_left(d, 21) ^ a
+
+
+@helper
+def siphash24(data: Array, at: int, size: int, key0: Word, key1: Word) -> Word:
+    a, b, c, d = key0 ^ S0, key1 ^ S1, key0 ^ S2, key1 ^ S3
+    tail, last = at + (size & ~7), u64(size) << u64(56)
+    for i in range(size & 7):
+        last |= u64(data[tail + i]) << u64(8 * i)
+    for i in range(at, tail + 1, 8):
+        word = load64(data, i) if i < tail else last
+        d ^= word
+        for _ in range(2):
+            a, b, c, d = _sip_round(a, b, c, d)
+        a ^= word
+    c ^= u64(0xFF)
+    for _ in range(4):
+        a, b, c, d = _sip_round(a, b, c, d)
+    return a ^ b ^ c ^ d
+
+
+@inline
+def modulo(value: Word, divisor: Word, reciprocal: Word) -> Word:
+    """`value % divisor`, where `reciprocal` is `(2**64 - 1) // divisor`.
+
+    Products of halves vectorise, unlike a wide one. The quotient is at most three too small.
+    """
+    half = u64(32)
+    high, low, upper, lower = value >> half, value & LOW_32, reciprocal >> half, reciprocal & LOW_32
+    rest = value - (high * upper + (high * lower >> half) + (low * upper >> half)) * divisor
+    rest = min(rest, rest - divisor - divisor)
+    return min(rest, rest - divisor)

@@ -178,3 +178,30 @@ def leading_bytes(builder: Any, word: Any, count: Any) -> Any:
     """The first `count` bytes (0 to 7) of a loaded word, as a number that sorts as they do."""
     dropped = builder.lshr(_I64(-1), builder.shl(count, _I64(3)))
     return builder.and_(builder.bswap(word), builder.not_(dropped))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def select(context: Any, condition: Any, chosen: Any, other: Any) -> Any:
+    """A choice between two uint64 that is no branch, so that its loop can vectorise."""
+    return U64(types.boolean, U64, U64), lambda _, builder, __, values: builder.select(*values)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefer_wide_vectors(context: Any) -> Any:
+    """Let the calling function use 512-bit registers, which LLVM avoids on Intel's cores."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        # llvmlite's own `add` knows no attribute that has a value.
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
+
+    return types.none(), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def swap_bytes(context: Any, word: Any) -> Any:
+    return U64(U64), lambda _, builder, __, values: builder.bswap(*values)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def trailing_zeros(context: Any, word: Any) -> Any:
+    return U64(U64), lambda _, builder, __, values: builder.cttz(*values, cgutils.false_bit)

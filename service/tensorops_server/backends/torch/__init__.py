@@ -13,7 +13,18 @@ import torch
 
 from tensorops.core import dtypes
 from tensorops.core.errors import UnavailableError
-from tensorops.core.ops import Fold, Hash, HashBucket, Pad, Stack, Step, Unfold, Unique, Unstack
+from tensorops.core.ops import (
+    Cross,
+    Fold,
+    Hash,
+    HashBucket,
+    Pad,
+    Stack,
+    Step,
+    Unfold,
+    Unique,
+    Unstack,
+)
 from tensorops.core.ops.base import Stage
 from tensorops.core.tensor import Outputs, Spec, Tensor
 from tensorops_server.backends.base import Backend, implementations
@@ -30,6 +41,7 @@ _OPS = implementations(
         Pad: padding.pad,
         Hash: hashing.hash_rows,
         HashBucket: hashing.hash_bucket,
+        Cross: hashing.cross,
     }
 )
 
@@ -52,7 +64,7 @@ class TorchBackend(Backend):
             self.memory = torch.cuda.get_device_properties(self._device).total_memory
 
     def apply(self, op: Step, *inputs: Tensor) -> Outputs:
-        if _stay_on_host(inputs) or (
+        if _stay_on_host(op, inputs) or (
             isinstance(op, Hash) and hashing.rows_are_too_long(inputs[0], self._device)
         ):
             return self._host.apply(op, *map(self.to_host, inputs))
@@ -107,12 +119,14 @@ class TorchBackend(Backend):
 
     def scratch(self, stage: Stage) -> int:
         scratch = stage.step.scratch(stage)
-        return scratch.cpu if _stay_on_host(stage.inputs) else scratch.torch
+        return scratch.cpu if _stay_on_host(stage.step, stage.inputs) else scratch.torch
 
 
 def _effort(stages: Sequence[Stage]) -> int:
     return sum(sum(map(stage.step.work, stage.inputs)) + stage.output.nbytes for stage in stages)
 
 
-def _stay_on_host(inputs: Sequence[Spec | Tensor]) -> bool:
+def _stay_on_host(op: Step, inputs: Sequence[Spec | Tensor]) -> bool:
+    if isinstance(op, HashBucket | Cross):  # Times and decimals are first spelt as in each system.
+        return any(x.dtype not in dtypes.REAL for x in inputs)
     return any(dtypes.is_strings(x.dtype) for x in inputs)
