@@ -1,15 +1,20 @@
-"""`python -m benchmarks [section ...]` prints the tables of docs/performance.md."""
+"""`python -m benchmarks [section ...]` measures, and writes the tables of docs/performance.md."""
 
 import platform
+import re
 import sys
+import traceback
+from importlib.metadata import version
+from pathlib import Path
 
-import numpy as np
-import torch
-
-from benchmarks import embedded, gpu, resources, wire
+from benchmarks import embedded, gpu, harness, publish, resources, sizes, tables, wire
 from tensorops_server import machine
 
 USUAL = [
+    tables.batches,
+    tables.batch_scaling,
+    sizes.over_the_wire,
+    sizes.in_process,
     wire.round_trips,
     wire.small_calls,
     wire.health,
@@ -23,11 +28,33 @@ USUAL = [
 ]
 SECTIONS = {section.__name__: section for section in [*USUAL, wire.plot, gpu.gpu]}
 
-if unknown := set(sys.argv[1:]) - SECTIONS.keys():
-    sys.exit(f"there is no section {min(unknown)}; there are {', '.join(SECTIONS)}")
-print(
-    f"{machine.cores()} cores ({platform.machine()}), Python {platform.python_version()}, "
-    f"torch {torch.__version__}, NumPy {np.__version__}"
-)
-for section in [SECTIONS[name] for name in sys.argv[1:]] or USUAL:
-    section()
+
+def describe_machine():
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    chip = processor[1] if processor else platform.machine()
+    libraries = ("torch", "numpy", "pandas", "polars", "pyarrow", "duckdb")
+    versions = ", ".join(f"{name} {version(name)}" for name in libraries)
+    python = platform.python_version()
+    return f"Measured on {machine.cores()} cores ({chip}), with Python {python}, {versions}."
+
+
+def main(names):
+    if unknown := set(names) - SECTIONS.keys():
+        sys.exit(f"there is no section {min(unknown)}; there are {', '.join(SECTIONS)}")
+    about, failed = describe_machine(), []
+    print(about)
+    for name in names or [section.__name__ for section in USUAL]:
+        harness.report.clear()
+        try:
+            SECTIONS[name]()
+        except Exception:  # The other sections still have their say.
+            traceback.print_exc()
+            failed.append(name)
+        else:
+            publish.publish(name, "\n".join(harness.report), about, SECTIONS)
+    if failed:
+        sys.exit(f"these sections failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

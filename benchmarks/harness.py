@@ -30,19 +30,25 @@ def milliseconds(seconds):
 
 def speedup(ratio):
     if ratio < 1:
-        return f"{1 / ratio:.2f}x the time"
+        return f"{ratio:.2f}x its speed"
     return f"{ratio:.{1 if ratio >= 2 else 2}f}x faster"
 
 
+report = []
+"""The lines of the section that is running."""
+
+
+def say(line):
+    report.append(line)
+    print(line, flush=True)
+
+
 def heading(title):
-    print(f"\n### {title}\n\n| work | tensorops | peer | ratio | target |\n|---|---|---|---|---|")
+    say(f"\n### {title}\n\n| work | tensorops | peer | ratio | target |\n|---|---|---|---|---|")
 
 
 def row(work, ours, peer, ratio, target="", met=True):
-    print(
-        f"| {work} | {ours} | {peer} | {ratio} | {target}{'' if met else ' **missed**'} |",
-        flush=True,
-    )
+    say(f"| {work} | {ours} | {peer} | {ratio} | {target}{'' if met else ' **missed**'} |")
 
 
 def compare(work, ours, peers, *, faster=None, within=None, rounds=ROUNDS):

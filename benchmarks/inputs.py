@@ -36,5 +36,20 @@ def words(n=5_000_000):
     return pc.binary_join_element_wise("item", ids, "_")
 
 
+def click_batch(rows):
+    """Like Criteo's: 18 columns of 8 hex digits and 8 of int64, with none, few or many nulls."""
+    draw, columns = rng(), {}
+    for position, distinct in enumerate(np.geomspace(3, 10**7, 26).astype(np.uint64)):
+        ranks = draw.zipf(1.15, rows).astype(np.uint64) % distinct + np.uint64(position << 32)
+        ids = ranks * np.uint64(0x9E3779B97F4A7C15)
+        nulls = draw.random(rows) < (0, 0.03, 0.4)[position // 2 % 3]
+        if position % 13 % 3 == 2:
+            column = pa.array((ids >> np.uint64(1)).astype(np.int64), mask=nulls)
+        else:
+            column = pa.array([f"{each >> 32:08x}" for each in ids.tolist()], mask=nulls)
+        columns[f"c{position}"] = column
+    return pa.table(columns)
+
+
 def torch_unique(x, **flags):
     return torch.unique(torch.from_numpy(x), **flags)

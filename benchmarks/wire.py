@@ -37,19 +37,27 @@ def clients():
         yield {"REST": rest, "gRPC": grpc}
 
 
+def counts_of_halves(x):
+    """NumPy's best: a histogram of the bit patterns, in chunks that stay in the cache."""
+    bits = x.reshape(-1).view(np.uint16)
+    chunks = (bits[at : at + 2**17] for at in range(0, bits.size, 2**17))
+    totals = sum(np.bincount(chunk, minlength=2**16) for chunk in chunks)
+    present = np.flatnonzero(totals)
+    values, inverse = np.unique(present.astype(np.uint16).view(x.dtype), return_inverse=True)
+    return values, np.bincount(inverse, totals[present]).astype(np.int64)
+
+
 def round_trips():
-    heading("Round trips, against the call in the caller's process")
+    heading("Other round trips")
     skewed, halves = inputs.skewed(), inputs.halves()
     with clients() as each:
-        for work, x, flags, faster in (
-            ("10M skewed int64", skewed, BOTH, 1.5),
-            ("62M float16, counts only", halves, {"return_counts": True}, 50),
-        ):
-            expected = torch_unique(x, **flags)
-            for name, ops in each.items():
-                check(ops.unique(x, **flags), expected)
-                peers = {"torch": partial(torch_unique, x, **flags)}
-                compare(f"{work}, {name}", partial(ops.unique, x, **flags), peers, faster=faster)
+        for name, ops in each.items():
+            ours, work = partial(ops.unique, halves, return_counts=True), "62M float16, counts only"
+            check(ours(), counts_of_halves(halves))
+            compare(f"{work}, {name}", ours, {"np.bincount": partial(counts_of_halves, halves)})
+            if name == "REST":
+                peers = {"torch": partial(torch_unique, halves, return_counts=True)}
+                compare("the same, against torch's slow float16 path", ours, peers, faster=50)
         for name, ops in each.items():
             one = partial(ops.pipeline, skewed, Hash(mod_by=2**20), Unique(**BOTH))
 

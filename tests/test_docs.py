@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from benchmarks import publish
 from tensorops_server.settings import Settings, flag
 from tests.support.programs import PAGES, output, snippets
 from tests.support.server import ROOT
@@ -69,3 +70,9 @@ def test_every_route_is_described_and_its_example_succeeds(http):
         success, *failures = operation["responses"].values()
         assert success["content"][response.headers["content-type"].partition(";")[0]]["schema"]
         assert failures
+
+
+def test_the_readme_repeats_what_the_benchmark_wrote():
+    table = publish.headlines(publish.PAGE.read_text())
+    assert table.count("\n") == 2 + len(publish.HEADLINES)
+    assert table in publish.README.read_text()
