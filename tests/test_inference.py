@@ -39,9 +39,10 @@ def test_health_metadata_and_config(triton, as_json):
     assert triton.is_server_live()
     assert triton.is_server_ready()
     assert "binary_tensor_data" in triton.get_server_metadata(**as_json)["extensions"]
-    for name in OPS:
+    for name, kind in OPS.items():
         assert triton.is_model_ready(name, "1")
-        assert triton.get_model_metadata(name, **as_json)["inputs"][0]["name"] == "input"
+        first = next(iter(kind.example["input"])) if kind.takes_table else "input"
+        assert triton.get_model_metadata(name, **as_json)["inputs"][0]["name"] == first
     config = triton.get_model_config("hash", "1", **as_json)
     config = config.get("config", config)
     assert config["input"][0]["data_type"] == config["output"][0]["data_type"] == "TYPE_INT64"

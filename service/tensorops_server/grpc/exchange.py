@@ -37,7 +37,8 @@ _CODES = {
 
 class Exchange:
     def __init__(self, engine: Engine, op: str, context: Context) -> None:
-        self.call = Call(engine, "grpc", op, read_metadata(context))
+        self.headers = read_metadata(context)
+        self.call = Call(engine, "grpc", op, self.headers)
         self._context = context
 
     async def first_message(self) -> bytes:

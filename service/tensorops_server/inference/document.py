@@ -5,7 +5,9 @@ from typing import Any, TypeVar
 
 from tensorops.core.codecs import json
 from tensorops.core.codecs.reading import ReadOptions
-from tensorops.core.errors import InvalidArgumentError, quoted
+from tensorops.core.codecs.tables import column_of
+from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
+from tensorops.core.ops import INPUT
 from tensorops.core.tensor import Shape, Tensor, check_shape
 from tensorops_server.inference import models
 
@@ -38,12 +40,17 @@ class Document:
     """For each output that is asked for, whether it is to be binary."""
     binary_by_default: bool
 
+    def is_binary(self, output: str) -> bool:
+        """A level of a lod goes as its tensor does, unless it is asked for itself."""
+        own = self.binary_outputs.get(column_of(output), self.binary_by_default)
+        return self.binary_outputs.get(output, own)
+
 
 def read(text: bytes) -> Document:
     document = json.parse(text)
     parameters = json.small(_field(document, "parameters", dict, {}), "the parameters")
     inputs, outputs = _field(document, "inputs", list), _field(document, "outputs", list, [])
-    json.small(outputs, "the outputs")
+    models.check_count(len(inputs) + len(outputs))
     models.check_inputs([_field(each, "name", str) for each in inputs])
     for each in inputs + outputs:
         models.check_tensor_parameters(list(_field(each, "parameters", dict, {})))
@@ -51,7 +58,7 @@ def read(text: bytes) -> Document:
     return Document(
         id=_field(document, "id", str, "").encode(errors="replace").decode() or None,
         parameters=parameters,
-        inputs={each["name"]: _input(each) for each in inputs},
+        inputs={each["name"]: _named_input(each) for each in inputs},
         binary_outputs={
             _field(each, "name", str): _field(
                 each.get("parameters") or {}, "binary_data", bool, binary
@@ -60,6 +67,13 @@ def read(text: bytes) -> Document:
         },
         binary_by_default=binary,
     )
+
+
+def _named_input(given: dict[str, Any]) -> Tensor | Binary:
+    try:
+        return _input(given)
+    except TensorOpsError as error:
+        raise error if given["name"] == INPUT else error.within(quoted(given["name"])) from None
 
 
 def _input(given: dict[str, Any]) -> Tensor | Binary:

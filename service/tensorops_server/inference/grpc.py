@@ -16,7 +16,7 @@ from tensorops.core.codecs.reading import Allowance
 from tensorops.core.errors import InvalidArgumentError
 from tensorops.core.ops import Op
 from tensorops.core.strings import Strings
-from tensorops.core.tensor import Inputs, Tensor, check_shape, join_lod
+from tensorops.core.tensor import Inputs, Tensor, check_shape
 from tensorops_server.engine.engine import Engine
 from tensorops_server.grpc.exchange import Context, Exchange, describing, method
 from tensorops_server.grpc.messages import parse_with_tensors
@@ -92,10 +92,10 @@ async def _infer(exchange: Exchange) -> None:
         kind = models.find(request.model_name, request.model_version)
         call.report.op = response.model_name = kind.name
         response.id, asked[:] = request.id, [output.name for output in request.outputs]
-        parameters = _scalars(request.parameters)
+        parameters = models.with_header(_scalars(request.parameters), exchange.headers)
         call.limit_time(models.timeout_of(parameters))
         op = models.to_op(kind, parameters, asked)
-        return op, join_lod(_inputs(request, allowance))
+        return op, _inputs(op, request, allowance)
 
     _, outputs = await call.run(decode, one_message=True)
 
@@ -113,21 +113,23 @@ def _scalars(parameters: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, each in parameters.items() for _, value in each.ListFields()}
 
 
-def _inputs(request: Any, allowance: Allowance) -> dict[str, Tensor]:
+def _inputs(op: Op, request: Any, allowance: Allowance) -> Inputs:
+    models.check_count(len(request.inputs) + len(request.outputs))
     models.check_inputs([each.name for each in request.inputs])
     for each in (*request.inputs, *request.outputs):
         models.check_tensor_parameters(list(each.parameters))
     contents = request.raw_input_contents
-    if not contents:
-        return {each.name: _from_contents(each) for each in request.inputs}
-    if len(contents) != len(request.inputs):
+    if contents and len(contents) != len(request.inputs):
         raise InvalidArgumentError("raw_input_contents must have one entry for each input")
-    return {
-        each.name: raw.decode(
-            np.frombuffer(data, np.uint8), models.dtype_of(each.datatype), each.shape, allowance
-        )
-        for each, data in zip(request.inputs, contents, strict=True)
-    }
+
+    def read(position: int) -> Tensor:
+        given = request.inputs[position]
+        if not contents:
+            return _from_contents(given)
+        data = np.frombuffer(contents[position], np.uint8)
+        return raw.decode(data, models.dtype_of(given.datatype), given.shape, allowance)
+
+    return models.read_inputs(op, {each.name: i for i, each in enumerate(request.inputs)}, read)
 
 
 def _from_contents(given: Any) -> Tensor:

@@ -1,21 +1,31 @@
 """What the protocol's two transports share: an op seen as a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from tensorops import __version__
 from tensorops.core import dtypes
-from tensorops.core.codecs import json, json_tables, parameters
+from tensorops.core.codecs import json, json_tables, parameters, tables
 from tensorops.core.codecs.reading import ReadOptions
-from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
+from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
 from tensorops.core.ops import INPUT, OPS, Op, Step
 from tensorops.core.ops.plan import plan
-from tensorops.core.tensor import Outputs, Spec, check_levels, is_level, split_lod
+from tensorops.core.tensor import (
+    Inputs,
+    Outputs,
+    Spec,
+    Tensor,
+    join_lod,
+    split_lod,
+)
 from tensorops_server.engine.refusals import NotFoundError
 
+T = TypeVar("T")
+
 VERSION = "1"
+PARAMETERS_HEADER = "tensorops-parameters"
 SERVER = {
     "name": "tensorops",
     "version": __version__,
@@ -27,6 +37,8 @@ DATATYPES = {
     dtypes.STRING: "BYTES",
 }
 _DTYPES = {datatype: name for name, datatype in DATATYPES.items()}
+
+_MAX_TENSORS = 16384
 
 # Stock clients add these of their own accord.
 _NOT_OURS = ("binary_data_output", "timeout", "priority", "content_type")
@@ -52,6 +64,24 @@ def dtype_of(datatype: object) -> str:
     return _DTYPES[datatype]
 
 
+def with_header(given: Mapping[str, Any], headers: Mapping[str, str]) -> Mapping[str, Any]:
+    """The request's parameters, and those in a header.
+
+    perf_analyzer sends none over HTTP, and none that holds a colon, as JSON does, over gRPC.
+    """
+    if (text := headers.get(PARAMETERS_HEADER)) is None:
+        return given
+    try:
+        more = json.small(json.parse(text), "they") if text.isascii() else None
+    except TensorOpsError as error:
+        raise error.within("Tensorops-Parameters") from None
+    if not isinstance(more, dict):
+        raise InvalidArgumentError("Tensorops-Parameters must be a JSON object, in ASCII")
+    if twice := more.keys() & given.keys():
+        raise InvalidArgumentError(f"{quoted(min(twice))} is in both the header and the request")
+    return {**given, **more}
+
+
 def to_op(kind: type[Op], given: Mapping[str, Any], asked: Sequence[str]) -> Op:
     """Asking for an output is enough to turn on its flag."""
     flags = {kind.flags[name]: True for name in asked if name in kind.flags}
@@ -71,12 +101,29 @@ def timeout_of(given: Mapping[str, Any]) -> float | None:
     return timeout / 1e6 or None
 
 
+def check_count(count: int) -> None:
+    """Of a request's inputs and outputs together."""
+    if count > _MAX_TENSORS:
+        raise InvalidArgumentError(f"the request names {count} tensors, past {_MAX_TENSORS}")
+
+
 def check_inputs(names: Sequence[str]) -> None:
-    check_levels(len(names) - 1)
-    if sorted(names) != sorted(["input", *(f"input.lod{i}" for i in range(len(names) - 1))]):
+    if len(set(names)) < len(names):
         raise InvalidArgumentError(
-            f"the inputs are {quoted(names)}, but must be input, with any input.lod0, ..."
+            f"the inputs are {quoted(names)}, but must be input, or a table's columns, once each"
         )
+
+
+def read_inputs(op: Op, given: Mapping[str, T], read: Callable[[T], Tensor]) -> Inputs:
+    """An op that takes a table has an input for each column, and reads only those it names."""
+    if op.takes_table:
+        return tables.read_flat(op, given, lambda _, part: read(part))
+    if INPUT not in given or set(map(tables.column_of, given)) != {INPUT}:
+        raise InvalidArgumentError(
+            f"the inputs are {quoted(list(given))}, but must be input, "
+            "with any input.nulls and input.lod0, ..."
+        )
+    return join_lod({name: read(part) for name, part in given.items()})
 
 
 def check_tensor_parameters(names: Sequence[str]) -> None:
@@ -90,9 +137,11 @@ def select(outputs: Outputs, asked: Sequence[str]) -> Outputs:
     flat = split_lod(outputs)
     for name in asked:
         if name not in flat:
-            raise InvalidArgumentError(f"there is no output {quoted(name)}, only {', '.join(flat)}")
-    levels = [name for name in flat if is_level(name) and name.rpartition(".")[0] in asked]
-    return {name: flat[name] for name in [*asked, *levels]} or flat
+            raise InvalidArgumentError(
+                f"there is no output {quoted(name)}, only {quoted(list(flat))}"
+            )
+    chosen = {name: flat[name] for name in asked}
+    return chosen | {name: flat[name] for name in flat if tables.column_of(name) in chosen} or flat
 
 
 @cache

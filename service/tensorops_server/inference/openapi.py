@@ -99,4 +99,6 @@ def add_routes(document: Schema) -> None:
     infer["responses"]["200"]["content"] |= binary
     length = {"name": "Inference-Header-Content-Length", "in": "header", "schema": _INTEGER}
     infer["parameters"].append(length | {"description": "Where binary tensors start in the body."})
+    more = {"name": "Tensorops-Parameters", "in": "header", "schema": _TEXT}
+    infer["parameters"].append(more | {"description": "Further parameters, as a JSON object."})
     document["paths"][path] = {"post": infer}

@@ -18,7 +18,7 @@ from tensorops.core.codecs.reading import Allowance
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, UnavailableError, quoted
 from tensorops.core.ops import OPS, Op
-from tensorops.core.tensor import Inputs, Outputs, Tensor, join_lod
+from tensorops.core.tensor import Inputs, Outputs, Tensor
 from tensorops_server.engine.call import Call
 from tensorops_server.inference import document, models, openapi, raw
 from tensorops_server.inference.statistics import statistics
@@ -88,9 +88,10 @@ async def _infer(kind: type[Op], exchange: Exchange) -> tuple[problems.Headers, 
     def decode(allowance: Allowance) -> tuple[Op, Inputs]:
         nonlocal request
         request = call.parse_json(allowance, document.read, body[:split])
-        call.limit_time(models.timeout_of(request.parameters))
-        op = models.to_op(kind, request.parameters, list(request.binary_outputs))
-        return op, join_lod(_inputs(request, body[split:], allowance))
+        parameters = models.with_header(request.parameters, exchange.headers)
+        call.limit_time(models.timeout_of(parameters))
+        op = models.to_op(kind, parameters, list(request.binary_outputs))
+        return op, _inputs(op, request, body[split:], allowance)
 
     _, outputs = await call.run(decode)
     headers = [("content-type", codecs.JSON)]
@@ -98,10 +99,7 @@ async def _infer(kind: type[Op], exchange: Exchange) -> tuple[problems.Headers, 
     def encode() -> Body:
         chosen = models.select(outputs, list(request.binary_outputs))
         binary = {
-            name: raw.encode(tensor)
-            for name, tensor in chosen.items()
-            if request.binary_outputs.get(name.partition(".")[0], request.binary_by_default)
-            or request.binary_outputs.get(name)
+            name: raw.encode(tensor) for name, tensor in chosen.items() if request.is_binary(name)
         }
         text = Body(_reply(kind.name, request.id, chosen, binary), None, computed=True)
         if not binary:
@@ -114,19 +112,24 @@ async def _infer(kind: type[Op], exchange: Exchange) -> tuple[problems.Headers, 
     return headers, await call.encode(encode)
 
 
-def _inputs(request: document.Document, rest: Bytes, allowance: Allowance) -> Outputs:
+def _inputs(op: Op, request: document.Document, rest: Bytes, allowance: Allowance) -> Inputs:
     sizes = [each.nbytes for each in request.inputs.values() if isinstance(each, document.Binary)]
     if sum(sizes) != rest.size or min(sizes, default=0) < 0:
         raise InvalidArgumentError(
             f"binary_data_size is {quoted(sizes)}, but {rest.size} bytes follow the JSON"
         )
-    inputs = {}
+    parts = {}
     for name, given in request.inputs.items():
-        if isinstance(given, document.Binary):
-            data, rest = rest[: given.nbytes], rest[given.nbytes :]
-            given = raw.decode(data, given.dtype, given.shape, allowance)
-        inputs[name] = given
-    return inputs
+        size = given.nbytes if isinstance(given, document.Binary) else 0
+        parts[name], rest = (given, rest[:size]), rest[size:]
+
+    def read(part: tuple[Tensor | document.Binary, Bytes]) -> Tensor:
+        given, data = part
+        if isinstance(given, Tensor):
+            return given
+        return raw.decode(data, given.dtype, given.shape, allowance)
+
+    return models.read_inputs(op, parts, read)
 
 
 def _check_fits(call: Call, as_json: list[Tensor]) -> None:
