@@ -3,7 +3,6 @@
 from functools import partial, reduce
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorops.core import dtypes
