@@ -9,7 +9,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from tensorops import (
     AsyncClient,
     InvalidArgumentError,
-    InvalidTypeError,
+    Pad,
     Ragged,
     Stack,
     Unfold,
@@ -31,6 +31,12 @@ FUNCTIONS = {
     "0-d": lambda ops, x: ops.unfold(x[0, 0], 0, 1),
     "fold": lambda ops, x: ops.fold(x, 0, 9, 2),
     "mean": lambda ops, x: ops.fold(x[..., None].expand(3, 4, 2), -2, 4, reduce="mean"),
+    "tail": lambda ops, x: ops.unfold(x, 1, 3, 2, pad_before=2, pad_value=5, tail="pad"),
+    "cut tail": lambda ops, x: ops.fold(x, 0, 7, 2, "mean", tail="pad"),
+    "pad": lambda ops, x: ops.pad(x, 3, keep="last", pad_value=5),
+    "ragged pad": lambda ops, x: ops.pipeline(
+        Ragged(x.t(), [[3, 0, 1]]), Pad(length=2, side="left"), Unfold(axis=1, size=2)
+    ),
     "pipeline": lambda ops, x: ops.pipeline(
         x, Unfold(axis=1, size=2), Unstack(axis=2), Stack(axis=1)
     ),
@@ -42,9 +48,11 @@ def test_gradcheck(each_client, name):
     def function(x):
         return FUNCTIONS[name](each_client, x)
 
-    assert gradcheck(function, drawn(3, 4))
-    assert gradcheck(function, drawn(3, 4, dtype=torch.complex128), fast_mode=True)
-    assert gradgradcheck(function, drawn(3, 4), fast_mode=True)
+    assert gradcheck(function, drawn(3, 4), check_forward_ad=True)
+    assert gradcheck(
+        function, drawn(3, 4, dtype=torch.complex128), fast_mode=True, check_forward_ad=True
+    )
+    assert gradgradcheck(function, drawn(3, 4), fast_mode=True, check_fwd_over_rev=True)
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2, -1, -3])
@@ -94,11 +102,6 @@ def test_a_ragged_tensor_that_requires_a_gradient_is_refused(client):
         client.unfold(batch, 0, 2)
     with torch.no_grad():
         assert client.unfold(batch, 0, 2).lod == [[0, 1]]
-
-
-def test_torch_func_is_refused_with_an_error_of_ours(client):
-    with pytest.raises(InvalidTypeError, match="cannot be read"):
-        torch.func.grad(lambda x: client.unfold(x, 0, 2).sum())(torch.ones(3))
 
 
 def test_backward_after_an_async_call(server, transport):

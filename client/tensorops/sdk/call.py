@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorops.core import dtypes
-from tensorops.core.errors import InvalidArgumentError, TensorOpsError
+from tensorops.core.errors import TensorOpsError
 from tensorops.core.ops import INPUT, Op, Stack, Unique, Unstack
 from tensorops.core.ops.base import Chain, Stage
 from tensorops.core.ops.plan import plan
-from tensorops.core.tensor import Inputs, Outputs, Tensor
+from tensorops.core.tensor import Outputs, Tensor
 from tensorops.sdk import inputs, tables
 from tensorops.sdk.arrays import to_array
 from tensorops.sdk.ragged import Ragged
@@ -20,7 +20,7 @@ from tensorops.sdk.results import UniqueResult
 from tensorops.sdk.transports.base import Request
 
 if TYPE_CHECKING:
-    from tensorops.sdk.client import Client
+    from tensorops.sdk.linear import Sender
 
 _NARROW_FROM = 1 << 16
 
@@ -30,14 +30,14 @@ class PreparedCall:
         try:
             tensors, given = tables.read(op, x) if op.takes_table else _one_input(op, x)
             planned = plan(op, tensors)
-            self._chains = [_ChainResult(*each, tensors, given) for each in planned.chains]
+            self._chains = [_ChainResult(*each, given) for each in planned.chains]
         except TensorOpsError as error:
             raise error.within(op.name) from None
         # Widening positions here is faster than the wire.
         narrow = remote and sum([s[-1].x.size for _, s in planned.chains]) >= _NARROW_FROM
         self.request = Request(op.narrowed() if narrow else op, tensors, planned)
 
-    def result(self, outputs: Outputs, blocking: Callable[[], Client]) -> Any:
+    def result(self, outputs: Outputs, blocking: Callable[[], Sender]) -> Any:
         """`blocking` gives the client that a backward pass is to call."""
         results = {each.feature: each.build(outputs, blocking) for each in self._chains}
         return results.get(None, results)
@@ -52,41 +52,31 @@ def _one_input(op: Op, x: Any) -> tables.Table:
 class _ChainResult:
     """Gives a chain's outputs the form of its first input: NumPy or torch, with its gradient."""
 
-    def __init__(
-        self, chain: Chain, stages: list[Stage], tensors: Inputs, given: Mapping[str, object]
-    ) -> None:
+    def __init__(self, chain: Chain, stages: list[Stage], given: Mapping[str, object]) -> None:
         self.feature = chain.feature
         self._chain, self._steps, self._stages = chain, chain.steps, stages
         x = given.get(chain.inputs[0])
         values = x.values if isinstance(x, Ragged) else x
         self._torch: Any = values if inputs.is_torch(values) else None
         try:
-            tensor = tensors[chain.inputs[0]]
-            self._differentiable = self._torch is not None and self._wants_gradient(tensor)
+            self._differentiable = self._torch is not None and self._wants_gradient()
         except TensorOpsError as error:
             raise chain.blame_feature(error) from None
 
-    def _wants_gradient(self, tensor: Tensor) -> bool:
+    def _wants_gradient(self) -> bool:
         from tensorops.sdk import autograd
 
-        wanted = autograd.is_wanted(self._torch, self._steps)
-        if wanted and tensor.lod:
-            raise InvalidArgumentError(
-                "a ragged tensor has no gradient, but this one requires it; detach() it first"
-            )
-        return wanted
+        return autograd.is_wanted(self._torch, self._stages)
 
-    def build(self, of_call: Outputs, blocking: Callable[[], Client]) -> Any:
+    def build(self, of_call: Outputs, blocking: Callable[[], Sender]) -> Any:
         planned = self._stages[-1].outputs
         outputs = {name: of_call[self._chain.output_name(name)] for name in planned}
         arrays = {name: self._array(outputs[name], spec.dtype) for name, spec in planned.items()}
         if self._differentiable:
             from tensorops.sdk import autograd
 
-            arrays = {
-                name: autograd.attach(self._torch, array, self._stages, blocking)
-                for name, array in arrays.items()
-            }
+            name = next(iter(arrays))
+            arrays[name] = autograd.attach(self._torch, arrays[name], self._stages, blocking)
         results: dict[str, Any] = {
             name: Ragged(array, outputs[name].lod) if outputs[name].lod else array
             for name, array in arrays.items()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from functools import partial
 from typing import Any, Self
 
@@ -62,8 +63,15 @@ class Client(_Base, Blocking):
         return client
 
     def _call(self, kind: type[Op], x: Any, /, **params: Any) -> Any:
+        if sys.modules.get("torch"):
+            from tensorops.sdk import torch_transforms
+
+            return torch_transforms.call(self, kind, x, params)
+        return self._send(self._op(kind, params), x)
+
+    def _send(self, op: Op, x: object) -> Any:
         self._require_open()
-        call = PreparedCall(self._op(kind, params), x, remote=self._remote)
+        call = PreparedCall(op, x, remote=self._remote)
         outputs = self._patience.run(partial(self._transport.call, call.request))
         return call.result(outputs, lambda: self)
 

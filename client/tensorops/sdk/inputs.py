@@ -34,7 +34,7 @@ def to_tensor(x: Any) -> Tensor:
     if is_torch(x):
         from tensorops.sdk import torch_arrays
 
-        return Tensor.from_numpy(torch_arrays.to_numpy(x))
+        return torch_arrays.to_tensor(x)
     if isinstance(x, list | tuple | range):
         return lists.to_tensor(list(x))
     if pandas := sys.modules.get("pandas"):

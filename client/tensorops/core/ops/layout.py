@@ -82,7 +82,8 @@ Lengths = TypeVar("Lengths", int, Array)
 def _overhangs(length: Lengths, size: int, step: int, whole: Lengths) -> bool | Array:
     """Whether one window more than the `whole` ones would cover a place that they leave out."""
     last = (whole - 1) * step
-    return (whole == 0) | ((length - last > size) & (length - last > step))
+    overhangs: bool | Array = (whole == 0) | (length - last > max(size, step))
+    return overhangs
 
 
 def _count(length: int, size: int, step: int, tail: Tail) -> int:
