@@ -1,13 +1,15 @@
-"""The cores and the memory that this process may use, inside a container or not."""
+"""The cores, memory and descriptors that this process may use, inside a container or not."""
 
 import math
 import os
+import resource
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+_MOST_DESCRIPTORS = 1 << 16
 
 
 def cores() -> int:
@@ -25,6 +27,14 @@ def memory() -> int:
     limits = [*_read("", "memory.max"), *_read("memory", "memory.limit_in_bytes")]
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return min([physical, *(int(limit) for (limit,) in limits if limit.isdigit())])
+
+
+def raise_descriptor_limit() -> int:
+    """Raise the soft limit as far as the hard one allows, and give it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < (wanted := min(hard, _MOST_DESCRIPTORS)):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    return wanted
 
 
 def _read(controller: str, *names: str) -> Iterator[list[str]]:

@@ -1,42 +1,52 @@
-"""The life of one call, the same on every transport: accept, receive, run, encode, send."""
+"""The life of one call, the same on every transport.
+
+    accept      the token and the deadline
+    receive     holds the body
+    run         holds the body, then what decoding takes, then what computing takes
+    send        holds the reply
+
+This is the part on the event loop, which does all the waiting. A call that waits for memory holds
+only its body.
+"""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from functools import partial
 from time import perf_counter
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
 from tensorops.core.codecs import json
 from tensorops.core.codecs.body import CHUNK_BYTES, Body, Chunk
-from tensorops.core.codecs.inbox import Inbox
-from tensorops.core.codecs.reading import Allowance, AllowanceSpent
+from tensorops.core.codecs.reading import Allowance
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import TooLargeError, UnavailableError
-from tensorops.core.ops import Op
-from tensorops.core.ops.plan import Plan, plan
-from tensorops.core.tensor import Inputs, Outputs
-from tensorops_server.engine import compute
-from tensorops_server.engine.admission import Share, overloaded
+from tensorops_server.engine import json_helpers
 from tensorops_server.engine.engine import Engine
+from tensorops_server.engine.lanes import Lane
+from tensorops_server.engine.ledger import overloaded
 from tensorops_server.engine.report import Report
+from tensorops_server.engine.upload import Upload
 from tensorops_server.engine.waiting import Waiting
+from tensorops_server.engine.work import (
+    Decoder,
+    Encoder,
+    ShortOfMemory,
+    Work,
+    WrongLane,
+    next_chunks,
+)
 
 T = TypeVar("T")
-Decoder = Callable[[Allowance], tuple[Op, Inputs]]
 Reader = Callable[[], Awaitable[tuple[Chunk, bool]]]
 """Gives the next chunk of a body, and whether more may follow."""
 
-# Work on so few bytes takes less time than handing it to a thread and back, so it is the one
-# kind that runs on the event loop.
-_TINY_BYTES = 128 << 10
-_CALL_BYTES = 32 << 10
-_PROGRESS_BYTES = 64 << 10
-# A reply in one message exists as bytes, in the message, serialised, and in gRPC's buffer.
-_MESSAGE_COPIES = 4
-_LARGE_EFFORT = 32 << 20
+_OWN_BYTES = 32 << 10
+# Guesses from a body's size, for as long as the op's needs are unknown.
+_MEMORY_PER_BYTE, _EFFORT_PER_BYTE = 8, 4
 
 
 class Call:
@@ -45,33 +55,47 @@ class Call:
     def __init__(self, engine: Engine, transport: str, op: str, headers: Mapping[str, str]) -> None:
         self.engine = engine
         self.report = Report(engine, transport, op, headers)
-        self.waiting = Waiting(engine.watchdog)
+        self.waiting = Waiting(engine.watchdog, engine.settings.stall_timeout, self._paced)
         self._authorization = headers.get("authorization")
-        self._share = Share()
-        self._held = 0
-        self._tiny = True
-        self._working: Future[Any] | None = None
+        self._account = engine.ledger.open()
+        self._own_bytes = _OWN_BYTES
+        self._upload: Upload | None = None
+        self._work: Work | None = None
+        self._on_thread: Future[Any] | None = None
 
     def __enter__(self) -> Self:
         self.engine.calls_in_flight += 1
+        self.engine.schedule_metrics()
         return self
 
     def __exit__(
         self, kind: object, exception: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self.waiting.close()
-        if self._working is None or self._working.cancel() or self._working.done():
+        reason = self.waiting.close(exception)
+        self.report.reserved = self._account.peak
+        running, self._on_thread = self._on_thread, None
+        if running is None or running.cancel() or running.done():
             self._free()
         else:  # A kernel cannot be stopped, and its memory is in use until it ends.
             loop = asyncio.get_running_loop()
-            self._working.add_done_callback(lambda _: loop.call_soon_threadsafe(self._free))
-        self._working = None
-        if error := self.report.finish(exception):
-            raise error from None
+            running.add_done_callback(lambda _: loop.call_soon_threadsafe(self._free))
+        if reason and reason is not exception:
+            reason.__context__ = exception
+        if failure := self.report.finish(reason) or (reason is not exception and reason):
+            raise failure from None
 
     def _free(self) -> None:
-        self.engine.admission.release(self._share)
+        self._release()
+        self.engine.ledger.close(self._account)
         self.engine.calls_in_flight -= 1
+        self.engine.schedule_metrics()
+
+    def _release(self) -> int:
+        """Drop the request, and tell how much of it the reply keeps in memory."""
+        upload, self._upload, self._work = self._upload, None, None
+        return upload.release() if upload else 0
+
+    # Accept
 
     def accept(self, timeout: float | None) -> None:
         self.engine.tokens.check(self._authorization)
@@ -96,157 +120,192 @@ class Call:
                 f"a request of {nbytes} bytes is past the limit of {settings.max_request_bytes}"
             )
 
-    async def receive(self, read: Reader, declared: int | None) -> Bytes:
-        """Reserve memory for a body, and then read it."""
-        if declared is not None:
-            self.check_size(declared)
-            # What the op needs is not known yet. A fair guess keeps uploads from filling the
-            # budget and leaving none of them the room to run.
-            guess = min(8 * declared, self.engine.admission.large.capacity // 4)
-            large = declared > CHUNK_BYTES
-            await self._reserve(max(declared, guess * large), large=large)
-        inbox = Inbox(declared, self.engine.spare.allocate)
-        stall_timeout = self.engine.settings.stall_timeout
-        more, progress, limit = True, 0, 0.0
-        while more:
-            if inbox.filled >= progress:
-                progress, limit = inbox.filled + _PROGRESS_BYTES, perf_counter() + stall_timeout
-            chunk, more = await self.waiting.for_caller(read(), limit - perf_counter(), "upload")
-            if declared is None:
-                self.check_size(inbox.filled + len(chunk))
-                self._held = 2 * inbox.filled
-                await self._reserve(inbox.capacity_for(chunk) + inbox.filled)
-            inbox.add(chunk)
-        self._held = inbox.capacity_for(b"")
-        return inbox.contents()
-
-    async def receive_unsized(self, read: Callable[[], Awaitable[bytes]]) -> bytes:
-        """Read a message whose size shows only once it has arrived, and account for it."""
-        stall_timeout = self.engine.settings.stall_timeout
-        message = await self.engine.call_turnstile.read(
-            lambda: self.waiting.for_caller(read(), stall_timeout, "upload")
-        )
-        # The message, its parsed form and the tensor's bytes. A large one may not wait, since
-        # it is in memory already.
-        large = len(message) > CHUNK_BYTES
-        await self._reserve(3 * len(message), large=large, wait=not large)
-        self._held = 3 * len(message)
-        return message
-
-    def parse_json(
-        self, allowance: Allowance, parse: Callable[..., T], text: Bytes, *arguments: Any
-    ) -> T:
-        """For a decoder: `parse(text, *arguments)`, within the limits that JSON has."""
-        self.check_size(text.size, is_json=True)
-        allowance.spend(json.EXPANSION * text.size)
-        return self.engine.json.run(parse, text.tobytes(), *arguments)
-
-    async def run(self, decode: Decoder, *, one_message: bool = False) -> tuple[Op, Outputs]:
-        """Decode, plan, admit and compute. With `one_message`, the reply cannot be streamed."""
-        backend, settings = self.engine.backend, self.engine.settings
-        wanted = 0
-
-        def prepare() -> tuple[Plan, Inputs, compute.Cost, int] | int:
-            spare = self._share.nbytes - self._held - _CALL_BYTES
-            allowance = Allowance(max(spare, _TINY_BYTES), settings.max_request_bytes)
-            try:
-                op, inputs = decode(allowance)
-            except AllowanceSpent as spent:
-                return spent.needed
-            planned = plan(op, inputs)
-            cost = compute.cost(backend, planned, settings.max_reply_bytes)
-            size = sum([x.spec.nbytes for x in inputs.values()])
-            return planned, inputs, cost, min(allowance.spent, max(size, self._held))
-
-        self._tiny = self._share.nbytes <= _TINY_BYTES
-        while isinstance(prepared := await self._work("decode", prepare), int):
-            # Twice as much each time, so that decoding starts over only a few times.
-            room = self.engine.admission.large.capacity - self._held - _CALL_BYTES
-            wanted = max(prepared, min(2 * wanted, room))
-            self._tiny = False
-            await self._reserve(self._held + wanted)
-        planned, inputs, cost, decoded = prepared
-        self._held += decoded
-        copies = 0
-        if one_message:
-            self._check_message(cost.least_reply)
-            copies = _MESSAGE_COPIES * min(cost.reply, settings.max_grpc_message_bytes)
-        await self._reserve(self._held + cost.memory + copies, large=cost.effort > _LARGE_EFFORT)
-        self._tiny = backend.quick_when_small and cost.effort <= _TINY_BYTES
-        try:
-            outputs = await self._work("compute", lambda: compute.run(backend, planned, inputs))
-        except RuntimeError:
-            await self.engine.check_device()
-            raise
-        if one_message:
-            self._check_message(sum(tensor.spec.nbytes for tensor in outputs.values()))
-        return planned.op, outputs
-
-    def _check_message(self, nbytes: int) -> None:
-        if nbytes > (limit := self.engine.settings.max_grpc_message_bytes):
-            raise TooLargeError(
-                f"a reply of {nbytes} bytes is past the limit of {limit} for one gRPC message; "
-                "use REST or the streaming RPC, Run"
-            )
-
-    async def encode(self, encode: Callable[[], Body]) -> Body:
-        body = await self._work("encode", encode, self.engine.reply_threads)
+    def check_reply(self, body: Body) -> Body:
         size, limit = body.nbytes or body.at_least, self.engine.settings.max_reply_bytes
         if size > limit + CHUNK_BYTES:  # Strings that .npy pads to the longest one, that is.
             raise TooLargeError(
                 f"in this format the reply takes {size} bytes, past the limit of {limit}; "
                 "ask for Arrow"
             )
-        self._tiny = self._tiny and size <= _TINY_BYTES
-        if self._tiny and body.computed:
-            return Body.of_bytes(await self._work("encode", body.read))
         return body
 
-    async def send(self, body: Body, write: Callable[[Chunk], Awaitable[Any]]) -> None:
-        """Write the chunks of `body` as the caller takes them."""
-        chunks = iter(body)
-        while chunk := (
-            await self._work("encode", lambda: next(chunks, b""), self.engine.reply_threads)
-            if body.computed
-            else next(chunks, b"")
-        ):
-            self.waiting.check()
-            await self.write(write(chunk))
+    # Receive
 
-    async def write(self, writing: Awaitable[Any]) -> None:
-        await self.waiting.for_caller(writing, self.engine.settings.stall_timeout, "reader")
+    async def receive(self, read: Reader, declared: int | None) -> None:
+        """Reserve memory for a body, and then read it."""
+        self.check_size(declared or 0)
+        await self._hold_body(declared or 0, declared or 0)
+        upload = self._upload = Upload(declared, self.engine.heap.spare.allocate)
+        self.waiting.expect("upload")
+        more = True
+        while more:
+            chunk, more = await read()
+            self.report.received += len(chunk)
+            self.waiting.moved(len(chunk))
+            needed = upload.peak_for(len(chunk))
+            if declared is None:
+                self.check_size(upload.filled + len(chunk))
+            if self._own_bytes + needed > self._account.held:  # Undeclared, or it was lent out.
+                ahead = needed + min(needed, CHUNK_BYTES) * more
+                await self._hold_body(min(ahead, declared or ahead), declared or needed)
+                self.waiting.expect("upload")
+            upload.add(chunk)
+        self.waiting.rest()
+        if self._account.slow:
+            self.engine.ledger.set_slow(self._account, False)
 
-    async def _reserve(self, nbytes: int, *, large: bool = False, wait: bool = True) -> None:
-        granted = self.engine.admission.request(
-            self._share, nbytes + _CALL_BYTES, in_use=self._held, large=large, wait=wait
+    async def receive_whole(self, read: Callable[[], Awaitable[bytes]]) -> None:
+        """Read a body whose size shows only once it is in. Without room, it waits on disk."""
+        upload = self._upload = Upload.of(await read())
+        self.waiting.rest()
+        self.report.received += upload.filled
+        self.check_size(upload.filled)
+        nbytes, expected = self._own_bytes + upload.filled, _MEMORY_PER_BYTE * upload.filled
+        if not self.engine.ledger.take(self._account, nbytes, expected) and nbytes > 2 * _OWN_BYTES:
+            await self._in(self.engine.lanes.short, upload.put_aside)
+
+    async def read_header(self, read: Callable[[Bytes], T], expansion: int) -> T:
+        """Take what has been received for a header, which `read` makes this many times larger."""
+        assert self._upload
+        nbytes = expansion * self._upload.filled
+        await self._hold(self._own_bytes + nbytes)
+        lane = self.engine.lanes.for_effort(nbytes)
+        header = await self._in(lane, partial(read, self._upload.contents()), "decode")
+        self._release()
+        self._own_bytes += nbytes // 4  # Only a header that is refused comes near the bound.
+        return header
+
+    def _paced(self, slow: bool) -> None:
+        self.engine.ledger.set_slow(self._account, slow)
+        if slow and self._upload:
+            self.engine.ledger.lend(self._account, self._own_bytes + self._upload.filled)
+
+    # Run
+
+    async def run(self, decode: Decoder, encode: Encoder, *, one_message: bool = False) -> Body:
+        """Decode, compute, and start the reply. With `one_message`, that cannot be streamed."""
+        assert self._upload
+        engine, size = self.engine, self._upload.filled
+        base = self._own_bytes + size
+        if self._account.held < base:
+            await self._hold_body(size, size)
+        self._work = Work(
+            engine,
+            self._account,
+            self.report,
+            self.waiting,
+            self._upload,
+            decode,
+            encode,
+            one_message,
+            base,
+            engine.lanes.for_effort(_EFFORT_PER_BYTE * size),
         )
-        if granted:
-            start = perf_counter()
-            try:
-                await self.waiting.for_future(
-                    granted, self.engine.settings.queue_timeout, overloaded
-                )
-            finally:
-                self.report.seconds["queue"] += perf_counter() - start
+        try:
+            reply, kept = await self._see_through(self._work)
+        except RuntimeError:
+            await engine.check_device()
+            raise
+        engine.ledger.keep(self._account, self._own_bytes + kept + self._release())
+        return reply
 
-    async def _work(
-        self, stage: str, task: Callable[[], T], threads: ThreadPoolExecutor | None = None
+    async def _see_through(self, work: Work) -> tuple[Body, int]:
+        wanted = 0
+        while True:
+            try:
+                return await self._in(work.lane, work.run)
+            except WrongLane as wrong:
+                work.lane = wrong.lane
+                continue
+            except ShortOfMemory as short:
+                # A decoder asks bit by bit. Doubling has it start over only a few times.
+                doubled = 0 if work.decoded else min(2 * wanted, self.engine.ledger.largest)
+                wanted = max(short.nbytes, doubled)
+            work.decoded = self.report.plan = None
+            self.engine.ledger.keep(self._account, work.base)
+            await self._hold(wanted)
+
+    def parse_json(
+        self, allowance: Allowance, parse: Callable[..., T], text: Bytes, *arguments: object
     ) -> T:
-        self.waiting.check()
+        """For a decoder: `parse(text, *arguments)`, within the limits that JSON has."""
+        self.check_size(text.size, is_json=True)
+        in_helper, lane = text.size >= json_helpers.FROM_BYTES, self.engine.lanes.json
+        if in_helper and self._work and self._work.lane is not lane:
+            raise WrongLane(lane)
+        allowance.spend(json.EXPANSION * text.size)
+        if in_helper:
+            return self.engine.json.run(parse, text.tobytes(), *arguments)
+        return parse(text.tobytes(), *arguments)
+
+    # Send
+
+    async def send(self, body: Body, write: Callable[[Chunk], Awaitable[None]]) -> None:
+        """Write the chunks of `body` as the caller takes them."""
+        take = partial(next_chunks, iter(body))
+        ready, more = take()  # `run` has laid these out.
+        while True:
+            for chunk in ready:
+                await self.write(write(chunk))
+                self.report.sent += len(chunk)
+            if not more or self.report.sent == body.nbytes:
+                return
+            self.waiting.check()
+            lane = self.engine.lanes.short
+            ready, more = await self._in(lane, take, "encode") if body.computed else take()
+
+    async def write(self, writing: Awaitable[None]) -> None:
+        self.waiting.expect("reader")
+        await writing
+        self.waiting.rest()
+
+    # Waiting for memory, and for a thread
+
+    async def _hold_body(self, nbytes: int, whole: int) -> None:
+        await self._hold(self._own_bytes + nbytes, _MEMORY_PER_BYTE * whole)
+
+    async def _hold(self, nbytes: int, expected: int = 0) -> None:
+        """Have the account hold this much, and the body be in memory."""
+        if not self.engine.ledger.take(self._account, nbytes, expected):
+            await self._queue(nbytes, expected)
+        self.engine.heap.make_room(nbytes)
+        if self._upload and self._upload.is_aside:
+            await self._in(self.engine.lanes.short, self._upload.take_back)
+
+    async def _queue(self, nbytes: int, expected: int) -> None:
+        engine, account, start = self.engine, self._account, perf_counter()
+        woken, loop = asyncio.Event(), asyncio.get_running_loop()
+        engine.ledger.ask(account, nbytes, expected, lambda: loop.call_soon_threadsafe(woken.set))
+        engine.schedule_metrics()
+        self.waiting.limit(engine.settings.queue_timeout, overloaded)
+        try:
+            while wish := account.wish:
+                if wish.step_aside and account.held:
+                    if self._upload and not self._upload.is_aside:
+                        await self._in(engine.lanes.short, self._upload.put_aside)
+                    engine.ledger.step_aside(account)
+                else:
+                    await woken.wait()
+                    woken.clear()
+        finally:
+            self.report.seconds["queue"] += perf_counter() - start
+        self.waiting.rest()
+
+    async def _in(self, lane: Lane, task: Callable[[], T], stage: str | None = None) -> T:
+        if lane.threads is None:
+            return task()
         seconds, queued = self.report.seconds, perf_counter()
-        if self._tiny:
-            result = task()
-            seconds[stage] += perf_counter() - queued
-            return result
 
         def timed() -> T:
-            start = perf_counter()
-            seconds["queue"] += start - queued
+            seconds["queue"] += (start := perf_counter()) - queued
             result = task()
-            seconds[stage] += perf_counter() - start
+            if stage:
+                seconds[stage] += perf_counter() - start
             return result
 
-        large = self._share.lane is self.engine.admission.large
-        threads = threads or (self.engine.large_threads if large else self.engine.small_threads)
-        self._working = threads.submit(timed)
-        return await self.waiting.for_future(asyncio.wrap_future(self._working))
+        self._on_thread = lane.threads.submit(timed)
+        try:
+            return await asyncio.wrap_future(self._on_thread)
+        finally:
+            if self._on_thread and self._on_thread.done():  # It would keep the result.
+                self._on_thread = None

@@ -16,6 +16,9 @@ from tensorops.core.tensor import Outputs, Spec, Tensor
 from tensorops.sdk.transports.base import Info
 from tensorops_server.backends.base import Backend
 
+# What a step takes however small its input, in bytes that would take as long.
+_STEP_EFFORT = 16 << 10
+
 
 class Cost(NamedTuple):
     reply: int
@@ -24,6 +27,10 @@ class Cost(NamedTuple):
     """The bytes of those outputs whose size does not depend on the data."""
     memory: int
     """The most bytes that are allocated beside the input."""
+    kept: int
+    """The part of that which the outputs keep."""
+    has_views: bool
+    """Whether an output keeps its input too."""
     effort: int
     """The bytes that are read and written: a measure of time."""
 
@@ -45,7 +52,7 @@ def cost(backend: Backend, plan: Plan, max_reply_bytes: int) -> Cost:
                 raise chain.blame(error, position)
             scratch = max(scratch, backend.scratch(stage))
             effort += sum([stage.step.work(x) or _rows(x) for x in stage.inputs])
-            effort += size or max(map(_rows, stage.outputs.values()))
+            effort += _STEP_EFFORT + (size or max(map(_rows, stage.outputs.values())))
         reply += size
         if stage.step.is_view(stage.x):  # It keeps alive all that it looks at.
             kept += held + scratch + min(size, stage.x.nbytes + 4 * CHUNK_BYTES)
@@ -54,7 +61,7 @@ def cost(backend: Backend, plan: Plan, max_reply_bytes: int) -> Cost:
             passing.append(held + scratch)
     least = sum([each.nbytes for each in plan.outputs.values() if each.exact])
     at_once = sum(sorted(passing)[-_lanes(backend, plan) :])
-    return Cost(reply, least, kept + at_once, effort)
+    return Cost(reply, least, kept + at_once, kept, len(passing) < len(plan.chains), effort)
 
 
 def _rows(empty: Spec) -> int:

@@ -3,19 +3,17 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 from tensorops.core.errors import TensorOpsError
 from tensorops.sdk.transports.base import Info
 from tensorops_server import machine
 from tensorops_server.backends.base import Backend
-from tensorops_server.engine import compute, tracing
-from tensorops_server.engine.admission import Admission
-from tensorops_server.engine.json_process import JsonProcess
+from tensorops_server.engine import compute, heap, tracing
+from tensorops_server.engine.json_helpers import JsonHelpers
+from tensorops_server.engine.lanes import Lanes
+from tensorops_server.engine.ledger import Ledger
 from tensorops_server.engine.metrics import Metrics
-from tensorops_server.engine.spare import Spare
 from tensorops_server.engine.tokens import Tokens
-from tensorops_server.engine.turnstile import Turnstile
 from tensorops_server.engine.waiting import Watchdog
 from tensorops_server.settings import Settings
 
@@ -25,6 +23,14 @@ log = logging.getLogger(__name__)
 _HOST_SHARE = 0.5
 _DEVICE_SHARE = 0.8
 _METRICS_SECONDS = 0.1
+# An idle helper is outside the budget, and must be slight beside it.
+_BUDGET_PER_JSON_HELPER = 1 << 30
+
+
+def budget_of(settings: Settings, backend: Backend) -> int:
+    """The memory that the calls of one worker share."""
+    budget = (settings.memory_budget or int(machine.memory() * _HOST_SHARE)) // settings.workers
+    return min(budget, int(backend.memory * _DEVICE_SHARE)) if backend.memory else budget
 
 
 class Engine:
@@ -37,27 +43,24 @@ class Engine:
         self.metrics = Metrics()
         exporter = tracing.exporter_name()
         self.tracing = tracing.Tracing(exporter) if exporter else None
-        self.json = JsonProcess()
         self.watchdog = Watchdog()
 
-        budget = (settings.memory_budget or int(machine.memory() * _HOST_SHARE)) // settings.workers
-        if backend.memory:
-            budget = min(budget, int(backend.memory * _DEVICE_SHARE))
-        self.admission = Admission(budget, settings.max_queue, self.schedule_metrics)
+        budget = budget_of(settings, backend)
+        self.ledger = Ledger(budget, settings.max_queue)
+        self.heap = heap.Heap(self.ledger)
         self.metrics.budget.set(budget)
         self._metrics_due = False
-        self.spare = Spare(budget // 8)
-        self.call_turnstile = Turnstile(settings.queue_timeout)
-        self.health_turnstile = Turnstile(settings.queue_timeout)
-        # The few messages in the turnstiles are outside the budget, and must be small beside it.
+        # The few messages that gRPC is reading are outside the budget, and must be slight too.
         self.max_message_bytes = min(settings.max_grpc_message_bytes, max(budget // 16, 4 << 20))
 
-        # Threads of their own for each kind of work, so that none queues behind another.
-        self.small_threads = ThreadPoolExecutor(2, "small")
-        self.large_threads = ThreadPoolExecutor(3, "large")
-        self.reply_threads = ThreadPoolExecutor(2, "reply")
+        cores = machine.cores() // settings.workers
+        helpers = max(min(cores, budget // _BUDGET_PER_JSON_HELPER), 1)
+        self.json = JsonHelpers(helpers)
+        self.lanes = Lanes(helpers, use_loop=backend.quick_when_small)
 
         self.calls_in_flight = 0
+        self.unread_calls = 0
+        """Those that wait before they have an account: see `grpc/intake.py`."""
         self.live = True
         self.ready = True
         self.accepting = True
@@ -65,7 +68,7 @@ class Engine:
 
     def info(self) -> Info:
         limits = {
-            "max_call_memory_bytes": self.admission.large.capacity,
+            "max_call_memory_bytes": self.ledger.largest,
             "max_grpc_message_bytes": int(self.max_message_bytes),
             "max_json_bytes": int(self.settings.max_json_bytes),
             "max_reply_bytes": int(self.settings.max_reply_bytes),
@@ -81,8 +84,15 @@ class Engine:
     def publish_metrics(self) -> None:
         self._metrics_due = False
         self.metrics.flush()
-        self.metrics.bytes_in_flight.set(self.admission.used)
-        self.metrics.queue_depth.set(self.admission.waiting + len(self.call_turnstile.waiting))
+        self.metrics.bytes_in_flight.set(self.ledger.used)
+        self.metrics.queue_depth.set(self.ledger.waiting + self.unread_calls)
+        if self.calls_in_flight:
+            self.schedule_metrics()
+
+    async def tidy(self) -> None:
+        """Give back to the system what past calls have left."""
+        self.json.retire_if_idle()
+        await asyncio.to_thread(heap.trim)
 
     async def check_device(self) -> None:
         """A CUDA error can leave the process unable to use its GPU. Only a restart mends that."""
@@ -112,8 +122,7 @@ class Engine:
             listener()
 
     def close(self) -> None:
-        for threads in (self.small_threads, self.large_threads, self.reply_threads):
-            threads.shutdown(wait=False, cancel_futures=True)
+        self.lanes.close()
         self.json.close(wait=not self.calls_in_flight)
         if self.tracing:
             self.tracing.close()

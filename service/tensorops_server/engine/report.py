@@ -1,5 +1,6 @@
 """What is told of one call: to its caller, and to the log, the metrics and the traces."""
 
+import errno
 import logging
 import random
 import re
@@ -89,6 +90,8 @@ class Report:
             error = exception
         elif isinstance(exception, MemoryError):
             error = UnavailableError("the server is out of memory; try again shortly")
+        elif isinstance(exception, OSError) and exception.errno in (errno.EMFILE, errno.ENFILE):
+            error = UnavailableError("the server is out of file descriptors; try again shortly")
         else:
             error = InternalError(f"the server failed; its log has request id {self.request_id}")
         return error.within(self.op)

@@ -27,7 +27,10 @@ class Spare:
     def allocate(self, size: int) -> Bytes:
         if not _SMALLEST <= size <= self._largest:
             return np.empty(size, np.uint8)
-        memory = self._kept.pop() if self._kept else None
+        try:
+            memory = self._kept.pop()
+        except IndexError:
+            memory = None
         # The budget counts `size` bytes, so a buffer may not be much larger.
         if memory is None or not size <= memory.size <= size + size // 4:
             memory = np.empty(size, np.uint8)
@@ -39,10 +42,14 @@ class Spare:
         weakref.finalize(lent, self._keep, memory)
         return lent
 
+    def clear(self) -> None:
+        """For any thread."""
+        self._kept.clear()
+
     def _keep(self, memory: Bytes) -> None:
         if self._expiry:
             self._kept.append(memory)
 
     def _expire(self) -> None:
         self._expiry = None
-        self._kept.clear()
+        self.clear()

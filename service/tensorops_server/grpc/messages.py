@@ -6,39 +6,47 @@ from typing import TypeVar
 from google.protobuf.message import DecodeError, Message
 
 from tensorops.core.codecs.reading import Allowance
+from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import InvalidArgumentError, TooLargeError
 
 M = TypeVar("M", bound=Message)
 
 _PLAIN_BYTES = 64 << 10
+HEADER_BYTES = 1 << 20
 _MAX_FIELD_BYTES = 4 << 20
-_EXPANSION = 128
+EXPANSION = 128
 _FIELDS_SEARCHED = 16384
 
 
-def parse(kind: type[M], data: bytes) -> M:
+def parse(kind: type[M], data: bytes, most: int = _PLAIN_BYTES) -> M:
     """A message that carries no tensor."""
-    if len(data) > _PLAIN_BYTES:
-        raise TooLargeError(f"this {kind.__name__} may take {_PLAIN_BYTES} bytes, not {len(data)}")
+    if len(data) > most:
+        raise TooLargeError(f"this {kind.__name__} may take {most} bytes, not {len(data)}")
     return _parse(kind, data)
 
 
 def parse_with_tensors(
-    kind: type[M], data: bytes, paths: Sequence[Sequence[int]], allowance: Allowance
+    kind: type[M], message: Bytes, paths: Sequence[Sequence[int]], allowance: Allowance
 ) -> M:
     """A path is the field numbers that lead to raw tensor data, which does not expand."""
+    data = message.data
     fields = len(data)
     if fields > 512:
-        fields -= sum(
-            _bytes_at(memoryview(data), path, iter(range(_FIELDS_SEARCHED))) for path in paths
-        )
+        fields -= sum(_bytes_at(data, path, iter(range(_FIELDS_SEARCHED))) for path in paths)
     if fields > _MAX_FIELD_BYTES:
         raise TooLargeError(
             f"the fields beside the raw tensor data take {fields} bytes, past the limit of "
             f"{_MAX_FIELD_BYTES}; send elements as raw bytes, and a long lod through Run"
         )
-    allowance.spend(_EXPANSION * fields)
-    return _parse(kind, data)
+    # The raw data is copied into the parsed message, and out of it again.
+    allowance.spend(EXPANSION * fields + 2 * len(data))
+    return _parse(kind, as_bytes(message))
+
+
+def as_bytes(message: Bytes) -> bytes:
+    """The object that gRPC gave, unless it has been on disk since. protobuf copies any other."""
+    whole = getattr(message.base, "base", None)
+    return whole if isinstance(whole, bytes) else message.tobytes()
 
 
 def _parse(kind: type[M], data: bytes) -> M:

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import cast
+
+from google.protobuf.message import Message
 
 from tensorops.core.codecs import proto, proto_ops, proto_tables
 from tensorops.core.codecs.body import Body, Chunk
 from tensorops.core.codecs.reading import Allowance
+from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops.core.ops import INPUT, OPS, Op
-from tensorops.core.tensor import MAX_RANK, Inputs
+from tensorops.core.tensor import MAX_RANK, Inputs, Outputs
 from tensorops.v1 import tensorops_pb2 as pb
-from tensorops_server.engine.engine import Engine
-from tensorops_server.grpc.exchange import Context, Exchange, describing, method
-from tensorops_server.grpc.messages import parse, parse_with_tensors
+from tensorops_server.engine.report import Report
+from tensorops_server.grpc.exchange import Context, Exchange, Handler, Port
+from tensorops_server.grpc.messages import HEADER_BYTES, parse, parse_with_tensors
 
 _INPUT, _DATA = pb.UniqueRequest.INPUT_FIELD_NUMBER, pb.Tensor.DATA_FIELD_NUMBER
 _TO_TENSOR_DATA = [(_INPUT, _DATA)]
@@ -24,28 +28,26 @@ _TO_TABLE_DATA = [
 ]
 
 
-def handlers(engine: Engine) -> dict[str, Any]:
+def handlers(port: Port) -> dict[str, Handler]:
     """By the name of each RPC."""
 
     async def info(request: pb.InfoRequest, context: Context) -> pb.InfoResponse:
-        return pb.InfoResponse(**engine.info())
+        return pb.InfoResponse(**port.engine.info())
 
     return {
         **{
-            rpc: method(engine, op, partial(_unary, op)) for op, (rpc, *_) in proto_ops.RPCS.items()
+            rpc: port.computing(op, partial(_unary, op)) for op, (rpc, *_) in proto_ops.RPCS.items()
         },
-        "Run": method(engine, "run", _stream),
-        "Info": describing(engine, pb.InfoRequest, info),
+        "Run": port.computing("run", _stream),
+        "Info": port.describing(pb.InfoRequest, info),
     }
 
 
 async def _unary(name: str, exchange: Exchange) -> None:
     _, request_type, response_type = proto_ops.RPCS[name]
-    message = await exchange.first_message()
-    exchange.call.check_size(len(message))
     as_arrow = False
 
-    def decode(allowance: Allowance) -> tuple[Op, Inputs]:
+    def decode(message: Bytes, allowance: Allowance) -> tuple[Op, Inputs]:
         nonlocal as_arrow
         paths = _TO_TABLE_DATA if OPS[name].takes_table else _TO_TENSOR_DATA
         request = parse_with_tensors(request_type, message, paths, allowance)
@@ -57,25 +59,21 @@ async def _unary(name: str, exchange: Exchange) -> None:
         as_arrow = request.input.HasField("arrow")
         return op, {INPUT: proto.read_tensor(request.input, allowance)}
 
-    _, outputs = await exchange.call.run(decode, one_message=True)
-
-    def build() -> Any:
+    def build(op: Op, outputs: Outputs) -> Message:
         response = response_type()
         for key, tensor in outputs.items():
             field = proto_ops.output_field(response, key)
             proto.write_tensor(tensor, field, key if as_arrow else None)
-        return response
+        return cast(Message, response)
 
-    await exchange.reply(build)
+    await exchange.answer_unary(decode, build)
 
 
-async def _stream(exchange: Exchange) -> None:
-    call = exchange.call
-    message = await exchange.first_message()
-    first = parse(pb.RunRequest, b"" if proto.read_chunk(message) else message)
+def _read_header(report: Report, message: bytes) -> tuple[Op, Sequence[pb.TensorHeader]]:
+    first = parse(pb.RunRequest, b"" if proto.read_chunk(message) else message, HEADER_BYTES)
     if not first.HasField("header"):
         raise InvalidArgumentError("the first message must be a header")
-    call.report.op = first.header.op.WhichOneof("op") or call.report.op
+    report.op = first.header.op.WhichOneof("op") or report.op
     op, tensors = proto_ops.read_op(first.header.op), first.header.tensors
     names = [tensor.name for tensor in tensors]
     one_tensor = ["input", *(f"input.lod{i}" for i in range(MAX_RANK))][: len(names) or 1]
@@ -83,6 +81,14 @@ async def _stream(exchange: Exchange) -> None:
         raise InvalidArgumentError(
             f"the tensors are {quoted(names)}, but must be input, then any input.lod0, ..."
         )
+    return op, tensors
+
+
+async def _stream(exchange: Exchange) -> None:
+    call = exchange.call
+    op, tensors = await exchange.receive_header(partial(_read_header, call.report))
+    as_arrow = not op.takes_table and tensors[0].HasField("arrow")
+    reply_header = b""
 
     async def read() -> tuple[Chunk, bool]:
         if (message := await exchange.next_message()) is None:
@@ -94,26 +100,18 @@ async def _stream(exchange: Exchange) -> None:
             raise InvalidArgumentError("only the first message may be a header")
         return part.chunk, True
 
-    data = await call.receive(read, proto.stream_size(tensors))
-
-    def decode(allowance: Allowance) -> tuple[Op, Inputs]:
+    def decode(data: Bytes, allowance: Allowance) -> tuple[Op, Inputs]:
         if op.takes_table:
             return op, proto_tables.read_stream(op, tensors, data, allowance)
         return op, proto.read_stream(tensors, data, allowance)
 
-    _, outputs = await call.run(decode)
-    as_arrow = not op.takes_table and tensors[0].HasField("arrow")
-    headers: list[pb.TensorHeader] = []
-
-    def encode() -> Body:
-        headers[:], body = proto.write_stream(outputs, as_arrow)
+    def encode(op: Op, outputs: Outputs) -> Body:
+        nonlocal reply_header
+        headers, body = proto.write_stream(outputs, as_arrow)
+        reply_header = pb.RunResponse(header={"tensors": headers}).SerializeToString()
         return body
 
-    async def write(chunk: Chunk) -> None:
-        await exchange.write(proto.write_chunk(chunk))
-
-    body = await call.encode(encode)
-    await call.write(
-        exchange.write(pb.RunResponse(header={"tensors": headers}).SerializeToString())
-    )
-    await call.send(body, write)
+    await call.receive(read, proto.stream_size(tensors))
+    reply = await call.run(decode, encode)
+    await call.write(exchange.write(reply_header))
+    await call.send(reply, lambda chunk: exchange.write(proto.write_chunk(chunk)))

@@ -6,19 +6,20 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from importlib.resources import files
 from inspect import isawaitable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
+from google.protobuf.message import Message
 
 from tensorops.core import dtypes, lists
 from tensorops.core.codecs.reading import Allowance
+from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import InvalidArgumentError
 from tensorops.core.ops import Op
 from tensorops.core.strings import Strings
-from tensorops.core.tensor import Inputs, Tensor, check_shape
-from tensorops_server.engine.engine import Engine
-from tensorops_server.grpc.exchange import Context, Exchange, describing, method
+from tensorops.core.tensor import Inputs, Outputs, Tensor, check_shape
+from tensorops_server.grpc.exchange import Context, Exchange, Handler, Port
 from tensorops_server.grpc.messages import parse_with_tensors
 from tensorops_server.inference import models, raw
 from tensorops_server.inference.statistics import statistics
@@ -50,7 +51,9 @@ def _types(rpc: str) -> tuple[Any, Any]:
     return request, response
 
 
-def services(engine: Engine) -> dict[str, Any]:
+def services(port: Port) -> dict[str, dict[str, Handler]]:
+    engine = port.engine
+
     def find(request: Any) -> type[Op]:
         return models.find(request.name, request.version)
 
@@ -68,10 +71,10 @@ def services(engine: Engine) -> dict[str, Any]:
         "ModelStatistics": lambda request: statistics(engine, request.name, request.version),
     }
     handlers = {
-        rpc: describing(engine, _types(rpc)[0], partial(_reply, rpc, answer), health=rpc in health)
+        rpc: port.describing(_types(rpc)[0], partial(_reply, rpc, answer), health=rpc in health)
         for rpc, answer in (health | descriptions).items()
     }
-    return {_SERVICE.full_name: {**handlers, "ModelInfer": method(engine, "infer", _infer)}}
+    return {_SERVICE.full_name: {**handlers, "ModelInfer": port.computing("infer", _infer)}}
 
 
 async def _reply(rpc: str, answer: Callable[[Any], Any], request: Any, context: Context) -> Any:
@@ -83,30 +86,27 @@ async def _reply(rpc: str, answer: Callable[[Any], Any], request: Any, context: 
 async def _infer(exchange: Exchange) -> None:
     call, (request_type, response_type) = exchange.call, _types("ModelInfer")
     to_data = [request_type.RAW_INPUT_CONTENTS_FIELD_NUMBER]
-    message = await exchange.first_message()
-    call.check_size(len(message))
-    response, asked = response_type(model_version=models.VERSION), list[str]()
+    about, asked = {"model_version": models.VERSION}, list[str]()
 
-    def decode(allowance: Allowance) -> tuple[Op, Inputs]:
+    def decode(message: Bytes, allowance: Allowance) -> tuple[Op, Inputs]:
         request = parse_with_tensors(request_type, message, [to_data], allowance)
         kind = models.find(request.model_name, request.model_version)
-        call.report.op = response.model_name = kind.name
-        response.id, asked[:] = request.id, [output.name for output in request.outputs]
+        call.report.op = about["model_name"] = kind.name
+        about["id"], asked[:] = request.id, [output.name for output in request.outputs]
         parameters = models.with_header(_scalars(request.parameters), exchange.headers)
         call.limit_time(models.timeout_of(parameters))
         op = models.to_op(kind, parameters, asked)
         return op, _inputs(op, request, allowance)
 
-    _, outputs = await call.run(decode, one_message=True)
-
-    def build() -> Any:
+    def build(op: Op, outputs: Outputs) -> Message:
+        response: Any = response_type(**about)
         for name, tensor in models.select(outputs, asked).items():
             datatype = models.DATATYPES[tensor.dtype]
             response.outputs.add(name=name, datatype=datatype, shape=tensor.shape)
             response.raw_output_contents.append(raw.encode(tensor).read())
-        return response
+        return cast(Message, response)
 
-    await exchange.reply(build)
+    await exchange.answer_unary(decode, build)
 
 
 def _scalars(parameters: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from inspect import isawaitable
 from typing import Any
@@ -75,28 +76,21 @@ def _render(error: TensorOpsError, status: int | None = None) -> problems.Render
 
 async def _infer(kind: type[Op], exchange: Exchange) -> tuple[problems.Headers, Body]:
     call, declared = exchange.call, exchange.headers.get(_JSON_LENGTH)
-    body = await exchange.body(lambda start: declared is None)
-    split = body.size
-    if declared is not None:
-        if not (declared.isdecimal() and len(declared) < 20 and int(declared) <= body.size):
-            raise InvalidArgumentError(
-                f"Inference-Header-Content-Length: {quoted(declared)} is not within the body"
-            )
-        split = int(declared)
+    await exchange.receive(lambda start: declared is None)
+    headers = [("content-type", codecs.JSON)]
     request: document.Document
 
-    def decode(allowance: Allowance) -> tuple[Op, Inputs]:
+    def decode(body: Bytes, allowance: Allowance) -> tuple[Op, Inputs]:
         nonlocal request
-        request = call.parse_json(allowance, document.read, body[:split])
+        split = _json_length(declared, body)
+        whole = call.parse_json(allowance, document.read, body[:split])
+        request = replace(whole, inputs={})  # It outlives the inputs.
         parameters = models.with_header(request.parameters, exchange.headers)
         call.limit_time(models.timeout_of(parameters))
         op = models.to_op(kind, parameters, list(request.binary_outputs))
-        return op, _inputs(op, request, body[split:], allowance)
+        return op, _inputs(op, whole, body[split:], allowance)
 
-    _, outputs = await call.run(decode)
-    headers = [("content-type", codecs.JSON)]
-
-    def encode() -> Body:
+    def encode(op: Op, outputs: Outputs) -> Body:
         chosen = models.select(outputs, list(request.binary_outputs))
         binary = {
             name: raw.encode(tensor) for name, tensor in chosen.items() if request.is_binary(name)
@@ -109,7 +103,17 @@ async def _infer(kind: type[Op], exchange: Exchange) -> tuple[problems.Headers, 
         headers[:] = [("content-type", "application/octet-stream"), (_JSON_LENGTH, str(len(head)))]
         return Body.join([Body.of_bytes(head), *binary.values()])
 
-    return headers, await call.encode(encode)
+    return headers, await call.run(decode, encode)
+
+
+def _json_length(declared: str | None, body: Bytes) -> int:
+    if declared is None:
+        return body.size
+    if not (declared.isdecimal() and len(declared) < 20 and int(declared) <= body.size):
+        raise InvalidArgumentError(
+            f"Inference-Header-Content-Length: {quoted(declared)} is not within the body"
+        )
+    return int(declared)
 
 
 def _inputs(op: Op, request: document.Document, rest: Bytes, allowance: Allowance) -> Inputs:

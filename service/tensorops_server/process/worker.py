@@ -10,9 +10,9 @@ from collections.abc import Callable
 
 import uvloop
 
-from tensorops.core.codecs.body import CHUNK_BYTES
 from tensorops_server import backends, machine
 from tensorops_server.backends.base import Backend
+from tensorops_server.engine import heap
 from tensorops_server.engine.engine import Engine
 from tensorops_server.grpc import server as grpc_server
 from tensorops_server.inference import grpc as inference_grpc
@@ -25,13 +25,16 @@ from tensorops_server.settings import Settings
 log = logging.getLogger(__name__)
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-_DEVICE_CHECK_SECONDS = 5
+_UPKEEP_SECONDS = 5
+_OWN_DESCRIPTORS = 64
 
 
 def run(settings: Settings, index: int, ready: Callable[[], None]) -> None:
     """`settings` has its host, ports, device and backend resolved."""
     for number in STOP_SIGNALS:  # Until the ports are open there is nothing to drain.
         signal.signal(number, lambda *_: os._exit(0))
+    heap.unite()
+    descriptors = machine.raise_descriptor_limit()
     threads = max((machine.cores() + settings.workers - 1 - index) // settings.workers, 1)
     backend = backends.create(settings.backend, settings.device, index, threads)
     backend.warm()
@@ -39,14 +42,16 @@ def run(settings: Settings, index: int, ready: Callable[[], None]) -> None:
     # numba have imported.
     sys.setswitchinterval(0.001)
     gc.freeze()
-    # glibc keeps twice the largest block that it has seen freed. Until then, it would return
-    # every chunk of a stream to the system and fault it in again.
-    bytes(8 * CHUNK_BYTES)
-    if not uvloop.run(_serve(settings, backend, ready)):
+    heap.trim()
+    if not uvloop.run(_serve(settings, backend, descriptors, ready)):
         os._exit(0)  # A normal exit would wait for the kernels of the calls that were cut off.
 
 
-async def _serve(settings: Settings, backend: Backend, ready: Callable[[], None]) -> bool:
+async def _serve(
+    settings: Settings, backend: Backend, descriptors: int, ready: Callable[[], None]
+) -> bool:
+    # Each port gets its own share, so that a flood on one leaves the other, and files, their own.
+    connections = max((descriptors - _OWN_DESCRIPTORS) * 2 // 5, 16)
     stop = asyncio.Event()
     for number in STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -54,13 +59,13 @@ async def _serve(settings: Settings, backend: Backend, ready: Callable[[], None]
     app = App(engine)
     inference_rest.add_routes(app)
     listener = ports.listen(settings.host, settings.http_port)
-    http = HttpServer(app, settings, listener)
+    http = HttpServer(app, settings, listener, connections)
     serving = asyncio.create_task(http.serve([listener]))
     address = ports.address(settings.host, settings.grpc_port)
-    grpc = await grpc_server.start(engine, address, inference_grpc.services(engine))
+    grpc = await grpc_server.start(engine, address, inference_grpc.services, connections)
     ready()
 
-    watching = asyncio.create_task(_watch_device(engine))
+    watching = asyncio.create_task(_keep_up(engine))
     await asyncio.wait([asyncio.create_task(stop.wait()), serving], return_when="FIRST_COMPLETED")
     watching.cancel()
     log.info("draining", extra={"calls": engine.calls_in_flight})
@@ -74,7 +79,8 @@ async def _serve(settings: Settings, backend: Backend, ready: Callable[[], None]
     return finished
 
 
-async def _watch_device(engine: Engine) -> None:
+async def _keep_up(engine: Engine) -> None:
     while engine.live:
-        await asyncio.sleep(_DEVICE_CHECK_SECONDS)
+        await asyncio.sleep(_UPKEEP_SECONDS)
         await engine.check_device()
+        await engine.tidy()

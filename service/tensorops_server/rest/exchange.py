@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable
 from starlette.types import Receive, Scope, Send
 
 from tensorops.core.codecs.body import Body, Chunk
-from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import (
     InvalidArgumentError,
     TensorOpsError,
@@ -16,6 +15,7 @@ from tensorops_server.engine.call import Call
 from tensorops_server.engine.engine import Engine
 from tensorops_server.engine.waiting import CallerGone
 from tensorops_server.rest import problems, tags
+from tensorops_server.rest.connections import Connection
 from tensorops_server.rest.problems import Headers, Rendered
 
 Handler = Callable[["Exchange"], Awaitable[tuple[Headers, Body]]]
@@ -40,7 +40,7 @@ class Exchange:
         self.headers = read_headers(scope)
         self.query: bytes = scope["query_string"]
         self.call = Call(engine, "rest", op, self.headers)
-        self.call.waiting.until_gone = scope["state"]["gone"].wait
+        self._connection: Connection = scope["state"]["connection"]
         self._receive = receive
         self._send = send
         self._started = False
@@ -48,25 +48,32 @@ class Exchange:
     async def answer(
         self, handle: Handler, render: Callable[[TensorOpsError], Rendered] = problems.render
     ) -> None:
-        status = 200
+        status, connection = 200, self._connection
         try:
             with self.call as call:
+                if connection.lost:
+                    raise CallerGone
+                connection.on_lost = lambda: call.waiting.interrupt(CallerGone())
                 call.accept(self._timeout())
+                connection.among.trust(connection)
                 headers, body = await handle(self)
                 if body.nbytes is None or body.nbytes > _WHOLE_BYTES or body.computed:
                     await self._stream(headers, body)
                     return
                 whole = body.read()
+                call.report.sent = len(whole)
         except CallerGone:
             return
         except TensorOpsError as error:
             if self._started:
                 return  # uvicorn closes the connection, which is all that can still be said.
             status, headers, whole = render(error)
+        finally:
+            connection.on_lost = None
         await self._start(status, headers, len(whole))
         await self._send({"type": "http.response.body", "body": whole})
 
-    async def body(self, is_json: Callable[[bytes], bool]) -> Bytes:
+    async def receive(self, is_json: Callable[[bytes], bool]) -> None:
         """`is_json` tells from the first bytes whether the lower limit on JSON applies."""
         coding = self.headers.get("content-encoding", "identity")
         if coding.lower() != "identity":
@@ -91,7 +98,7 @@ class Exchange:
                 self.call.check_size(declared or received, is_json=True)
             return chunk, message["more_body"]
 
-        return await self.call.receive(read, declared)
+        await self.call.receive(read, declared)
 
     def _timeout(self) -> float | None:
         text = self.headers.get("tensorops-timeout")

@@ -1,6 +1,6 @@
 """Which format a request has, and which its reply gets."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
 from tensorops.core import codecs
@@ -66,14 +66,12 @@ def of_reply(choices: Choices, request_format: str, arrays: int) -> Iterator[str
         yield from (kind for kind in equals if kind != default)
 
 
-async def first_that_holds(
-    candidates: Iterable[str], encode: Callable[[str], Awaitable[Body]]
-) -> tuple[str, Body]:
+def first_that_holds(candidates: Iterable[str], encode: Callable[[str], Body]) -> tuple[str, Body]:
     """The reply in the first format that can hold it, or else the first format's refusal."""
     refusals: list[tuple[type[TensorOpsError], str]] = []
     for media_type in candidates:
         try:
-            return media_type, await encode(media_type)
+            return media_type, encode(media_type)
         except UnsupportedFormatError as error:
             refusals.append((NotAcceptableError, str(error)))
         except TooLargeError as error:

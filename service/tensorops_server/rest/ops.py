@@ -41,12 +41,15 @@ async def handle(kind: type[Op], exchange: Exchange) -> tuple[Headers, Body]:
     if named not in (None, codecs.JSON) and not kind.takes_table:
         _op_in_query(kind, query)  # A bad parameter is refused before the upload, not after.
 
-    body = await exchange.body(
+    await exchange.receive(
         lambda start: (named or codecs.sniff(np.frombuffer(start, np.uint8))) == codecs.JSON
     )
-    request_format = _request_format(named, body)
+    request_format = ""
+    headers: Headers = []
 
-    def decode(allowance: Allowance) -> tuple[Op, Inputs]:
+    def decode(body: Bytes, allowance: Allowance) -> tuple[Op, Inputs]:
+        nonlocal request_format
+        request_format = _request_format(named, body)
         if request_format == codecs.JSON and kind.takes_table:
             return call.parse_json(allowance, json_tables.decode, body, options, kind, params)
         if request_format == codecs.JSON:
@@ -62,13 +65,16 @@ async def handle(kind: type[Op], exchange: Exchange) -> tuple[Headers, Body]:
                 error.args = (f"{error}. curl's -d mangles binary files: use --data-binary",)
             raise
 
-    op, outputs = await call.run(decode)
-    arrays = split_lod(outputs)
-    reply_format, reply = await formats.first_that_holds(
-        formats.of_reply(choices, request_format, len(arrays)),
-        lambda media_type: call.encode(lambda: codecs.encode(media_type, op, outputs)),
-    )
-    return [("content-type", reply_format), *_listing(arrays)], reply
+    def encode(op: Op, outputs: Outputs) -> Body:
+        arrays = split_lod(outputs)
+        reply_format, reply = formats.first_that_holds(
+            formats.of_reply(choices, request_format, len(arrays)),
+            lambda media_type: call.check_reply(codecs.encode(media_type, op, outputs)),
+        )
+        headers.extend([("content-type", reply_format), *_listing(arrays)])
+        return reply
+
+    return headers, await call.run(decode, encode)
 
 
 def _listing(arrays: Outputs) -> Headers:

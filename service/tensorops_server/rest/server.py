@@ -5,7 +5,7 @@ import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import cast
 
 import httptools
 import uvicorn
@@ -13,9 +13,12 @@ from uvicorn._types import ASGISendEvent
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from tensorops_server.rest.app import App
+from tensorops_server.rest.connections import Connections
 from tensorops_server.settings import Settings
 
 _MAX_HEAD_BYTES = 512 << 10
+_BYTES_PER_HEADER = 128
+_MOST_PIPELINED = 64
 # Longer than balancers keep an idle connection, so that it is never closed under a request.
 _IDLE_SECONDS = 75
 
@@ -27,17 +30,20 @@ class _Protocol(HttpToolsProtocol):
     a request that offers an upgrade, and answer HTTP/1.0 in chunks.
     """
 
+    open_connections: Connections
+    head_timeout: float
     _head_bytes: int | None = None
 
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
-        # ASGI tells of a disconnect only those who read the body, and a queued call does not.
-        self.app_state = {"gone": asyncio.Event()}
-        self._close_if_idle()
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(cast(asyncio.Transport, transport))
+        self._connection = self.open_connections.add(self.transport)
+        self.app_state = {"connection": self._connection}
+        self._close_in(self.timeout_keep_alive)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self.app_state["gone"].set()
+        self._unset_keepalive_if_required()
+        self.open_connections.remove(self._connection)
 
     def on_message_complete(self) -> None:
         if self.parser.should_upgrade():
@@ -52,6 +58,11 @@ class _Protocol(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._head_bytes = None
+        self._unset_keepalive_if_required()
+        if self._connection.head_bytes:
+            self.open_connections.weigh_head(self._connection, 0)
+        if len(self.pipeline) >= _MOST_PIPELINED:
+            raise httptools.HttpParserError
         if self.parser.should_upgrade():
             return
         super().on_headers_complete()
@@ -59,17 +70,22 @@ class _Protocol(HttpToolsProtocol):
             _keep_to_http_1_0(self.cycle)
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
+        """Only a whole head stops the clock, so no drip of bytes keeps a connection open."""
         try:
             self._parse(data)
         except httptools.HttpParserError:
             self.send_400_response("This is not a valid HTTP/1 request.")
             return
-        if self._head_bytes is not None:
-            self._head_bytes += len(data)
-            if self._head_bytes > _MAX_HEAD_BYTES and not self.transport.is_closing():
-                self.send_400_response("The request's head is too large.")
-        self._close_if_idle()
+        if self._head_bytes is None or self.transport.is_closing():
+            return
+        if not self._head_bytes and (self.cycle is None or self.cycle.response_complete):
+            self._close_in(self.head_timeout)
+        self._head_bytes += len(data)
+        weight = self._head_bytes + _BYTES_PER_HEADER * len(self.headers)
+        if weight > _MAX_HEAD_BYTES:
+            self.send_400_response("The request's head is too large.")
+        else:
+            self.open_connections.weigh_head(self._connection, weight)
 
     def _parse(self, data: bytes) -> None:
         """Decline any upgrade, such as Java's and curl's `h2c`, as RFC 9110 allows.
@@ -93,11 +109,11 @@ class _Protocol(HttpToolsProtocol):
                 b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, b"".join(fields))
             )
 
-    def _close_if_idle(self) -> None:
-        if self.cycle is None or self.cycle.response_complete:
-            self.timeout_keep_alive_task = self.loop.call_later(
-                self.timeout_keep_alive, self.timeout_keep_alive_handler
-            )
+    def _close_in(self, seconds: float) -> None:
+        self._unset_keepalive_if_required()
+        self.timeout_keep_alive_task = self.loop.call_later(
+            seconds, self.timeout_keep_alive_handler
+        )
 
 
 def _keep_to_http_1_0(cycle: RequestResponseCycle) -> None:
@@ -114,7 +130,13 @@ def _keep_to_http_1_0(cycle: RequestResponseCycle) -> None:
 
 
 class HttpServer(uvicorn.Server):
-    def __init__(self, app: App, settings: Settings, listener: socket.socket) -> None:
+    def __init__(self, app: App, settings: Settings, listener: socket.socket, most: int) -> None:
+        """`most` is how many connections it may keep."""
+
+        class Protocol(_Protocol):
+            open_connections = Connections(most)
+            head_timeout = settings.stall_timeout
+
         if hasattr(socket, "TCP_USER_TIMEOUT"):
             # Closing a socket waits for a reader that has stopped, and keeps its reply in memory
             # meanwhile. This has the kernel drop such a connection.
@@ -124,7 +146,7 @@ class HttpServer(uvicorn.Server):
         super().__init__(
             uvicorn.Config(
                 app,
-                http=_Protocol,
+                http=Protocol,
                 ws="none",
                 lifespan="off",
                 interface="asgi3",

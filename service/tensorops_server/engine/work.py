@@ -1,0 +1,170 @@
+"""Decoding, computing and the start of the reply: one go on one thread, which never waits.
+
+Where it cannot go on it raises, and `call.py` starts it again when and where it can.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from time import perf_counter
+
+from tensorops.core.codecs.body import CHUNK_BYTES, Body, Chunk
+from tensorops.core.codecs.reading import Allowance
+from tensorops.core.dtypes import Bytes
+from tensorops.core.errors import TooLargeError
+from tensorops.core.ops import Op
+from tensorops.core.ops.plan import Plan, plan
+from tensorops.core.tensor import Inputs, Outputs
+from tensorops_server.engine import compute
+from tensorops_server.engine.engine import Engine
+from tensorops_server.engine.lanes import Lane
+from tensorops_server.engine.ledger import Account
+from tensorops_server.engine.report import Report
+from tensorops_server.engine.upload import Upload
+from tensorops_server.engine.waiting import Waiting
+
+Decoder = Callable[[Bytes, Allowance], tuple[Op, Inputs]]
+"""It asks the allowance before it allocates. After a wait for memory it runs again."""
+Encoder = Callable[[Op, Outputs], Body]
+
+# Beside the outputs, a reply in one message exists as bytes, in the message, and serialised.
+_MESSAGE_COPIES = 3
+# Chunks that have been laid out, and their copies on the way to the socket.
+_CHUNKS_BYTES = 3 * CHUNK_BYTES
+
+
+class ShortOfMemory(Exception):  # noqa: N818
+    def __init__(self, nbytes: int) -> None:
+        self.nbytes = nbytes
+
+
+class WrongLane(Exception):  # noqa: N818
+    def __init__(self, lane: Lane) -> None:
+        self.lane = lane
+
+
+class _Metered(Allowance):
+    def __init__(self, limit: int, need: Callable[[int], None]) -> None:
+        super().__init__(limit=limit)
+        self._need = need
+
+    def spend(self, nbytes: int) -> None:
+        self.spent += nbytes
+        self._need(self.spent)
+
+
+@dataclass(slots=True)
+class _Decoded:
+    inputs: Inputs
+    plan: Plan
+    cost: compute.Cost
+    nbytes: int
+    """What the inputs take beside the body."""
+
+
+@dataclass(slots=True)
+class Work:
+    engine: Engine
+    account: Account
+    report: Report
+    waiting: Waiting
+    upload: Upload
+    decode: Decoder
+    encode: Encoder
+    one_message: bool
+    base: int
+    """What the call holds anyway: its body, and its own objects."""
+    lane: Lane
+    decoded: _Decoded | None = None
+
+    def run(self) -> tuple[Body, int]:
+        """The reply, and the memory that it keeps beside any of the body."""
+        self.waiting.check()
+        seconds, start = self.report.seconds, perf_counter()
+        try:
+            decoded = self.decoded = self.decoded or self._decode()
+        finally:
+            seconds["decode"] += perf_counter() - start
+        self._admit(decoded)
+        self.decoded, start = None, perf_counter()
+        outputs = compute.run(self.engine.backend, decoded.plan, decoded.inputs)
+        self.report.outputs = specs = {name: tensor.spec for name, tensor in outputs.items()}
+        seconds["compute"] += (computed := perf_counter()) - start
+
+        self.waiting.check()
+        size = sum([spec.nbytes for spec in specs.values()])
+        self._check_message(size)
+        reply = self._encode(decoded.plan.op, outputs)
+        seconds["encode"] += perf_counter() - computed
+        if self.one_message:  # gRPC keeps a copy of what it is writing.
+            return reply, 2 * (reply.nbytes or 0)
+        # Some formats copy the text of strings.
+        text = sum([spec.text_bytes for spec in specs.values()])
+        kept = decoded.cost.kept + decoded.nbytes if decoded.cost.has_views else size + text
+        return reply, kept + _chunks(size)
+
+    def _decode(self) -> _Decoded:
+        settings = self.engine.settings
+        allowance = _Metered(settings.max_request_bytes, self._spend)
+        op, inputs = self.decode(self.upload.contents(), allowance)
+        self.report.plan = planned = plan(op, inputs)
+        cost = compute.cost(self.engine.backend, planned, settings.max_reply_bytes)
+        self._check_message(cost.least_reply)
+        size = sum([tensor.spec.nbytes for tensor in inputs.values()])
+        return _Decoded(inputs, planned, cost, min(allowance.spent, max(size, self.upload.filled)))
+
+    def _spend(self, spent: int) -> None:
+        self._check_lane(spent)
+        if self.base + spent > self.account.held:
+            self._take(self.base + spent)
+
+    def _admit(self, decoded: _Decoded) -> None:
+        self.waiting.check()
+        cost = decoded.cost
+        self._check_lane(cost.effort)
+        sending = _chunks(cost.reply)
+        if self.one_message:
+            sending = _MESSAGE_COPIES * min(cost.reply, self.engine.settings.max_grpc_message_bytes)
+        self._take(self.base + decoded.nbytes + max(cost.memory, cost.kept + sending))
+
+    def _check_lane(self, effort: int) -> None:
+        if effort > self.lane.most_effort:
+            raise WrongLane(self.engine.lanes.for_effort(effort))
+
+    def _take(self, nbytes: int) -> None:
+        if not self.engine.ledger.take(self.account, nbytes):
+            raise ShortOfMemory(nbytes)
+        self.engine.heap.make_room(nbytes)
+
+    def _check_message(self, nbytes: int) -> None:
+        if self.one_message and nbytes > (limit := self.engine.settings.max_grpc_message_bytes):
+            raise TooLargeError(
+                f"a reply of {nbytes} bytes is past the limit of {limit} for one gRPC message; "
+                "use REST or the streaming RPC, Run"
+            )
+
+    def _encode(self, op: Op, outputs: Outputs) -> Body:
+        body = self.encode(op, outputs)
+        if not body.computed:
+            return body
+        chunks = iter(body)
+        first, more = next_chunks(chunks)
+        if more:
+            return Body(chain(first, chunks), body.nbytes, computed=True)
+        return Body(first, sum(map(len, first)))
+
+
+def next_chunks(chunks: Iterator[Chunk]) -> tuple[list[Chunk], bool]:
+    """Enough of them to be worth a hop to a thread, and whether more may follow."""
+    taken, size = [], 0
+    for chunk in chunks:
+        taken.append(chunk)
+        if (size := size + len(chunk)) >= CHUNK_BYTES:
+            return taken, True
+    return taken, False
+
+
+def _chunks(reply: int) -> int:
+    return min(reply, _CHUNKS_BYTES)
