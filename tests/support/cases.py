@@ -242,6 +242,9 @@ def pipelines():
     ids = value([7, 8, 7, 9, 8, 7], lod=[[4, 2]])
     hashed, found = {"op": "hash", "mod_by": 2**20}, {"op": "unique", "return_inverse": True}
     yield by_oracle("pipeline", Value(ids.array), steps=[hashed, found])
+    tokens = value([[5, 8, 9, 5], [9, 5, 8, 9]], "uint16")
+    trigrams = {"op": "unfold", "axis": 1, "size": 3, "pad_before": 2}
+    yield by_oracle("pipeline", tokens, steps=[trigrams, hashed | {"num_hash": 2}])
     yield by_oracle("pipeline", ids, steps=[hashed, {"op": "unfold", "axis": 0, "size": 3}])
     windows = {"op": "unfold", "axis": 0, "size": 2}
     yield by_oracle("pipeline", ids, steps=[{"op": "unique", "per_sequence": True}, windows])

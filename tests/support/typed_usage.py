@@ -30,6 +30,9 @@ def blocking(ops: Client, x: NDArray[np.int64], t: torch.Tensor) -> None:
     assert_type(ops.pipeline(x, Unique(), Unstack()), list[Array])
     assert_type(ops.unique(Ragged(x, [[2]]), of_sequences=True).values, Ragged[Array])
     assert_type(ops.unique(Ragged(t, [[2]]), of_sequences=True).counts, torch.Tensor)
+    assert_type(Ragged.from_offsets(t, t).offsets, torch.Tensor)
+    assert_type(Ragged(x, [t])[0], NDArray[np.int64])
+    assert_type(Ragged(t, [x])[1:], Ragged[torch.Tensor])
     assert_type(ops.pad(Ragged(x, [[2]]), 4, keep="last"), Array)
     assert_type(ops.pad(Ragged(t, [[2]]), 4, return_lengths=True)[1], torch.Tensor)
     ops.pad(x, 4, side="top")  # type: ignore[call-overload]

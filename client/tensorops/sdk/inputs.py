@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,23 @@ from tensorops.core.codecs import arrow
 from tensorops.core.codecs.reading import IN_PROCESS, Allowance
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
 from tensorops.core.tensor import Tensor
-from tensorops.sdk.ragged import Ragged
+
+
+class TorchLike(Protocol):
+    """Known by its shape: `torch.Tensor` would match anything where torch is not installed."""
+
+    requires_grad: bool
+
+    def is_contiguous(self) -> bool: ...
+
+
+class Container:
+    """An input of the SDK's own, which reads itself."""
+
+    __slots__ = ()
+
+    def _to_tensor(self) -> Tensor:
+        raise NotImplementedError
 
 
 def is_torch(x: object) -> bool:
@@ -26,11 +42,8 @@ def to_tensor(x: Any) -> Tensor:
         return _from_column(x)
     if isinstance(x, np.ndarray | np.generic):
         return _from_numpy(x)
-    if isinstance(x, Ragged):
-        values = to_tensor(x.values)
-        if values.lod:
-            raise InvalidArgumentError("the values of a Ragged must be dense; give lod more levels")
-        return values.with_lod(lists.to_lod(x._levels))
+    if isinstance(x, Container):
+        return x._to_tensor()
     if is_torch(x):
         from tensorops.sdk import torch_arrays
 

@@ -23,6 +23,7 @@ from typing import (
 from tensorops.core.dtypes import Array
 from tensorops.core.ops import Step, Unique, Unstack
 from tensorops.core.ops.hashing import Scheme
+from tensorops.sdk.inputs import TorchLike as _Torch
 from tensorops.sdk.ragged import Ragged
 from tensorops.sdk.results import UniqueResult
 
@@ -41,14 +42,6 @@ OfAwaiting = TypeVar("OfAwaiting")
 
 Later: TypeAlias = Coroutine[Any, Any, R]
 Definition: TypeAlias = Callable[Concatenate[Any, Any, P], Any]
-
-
-class _Torch(Protocol):
-    """Known by its shape, because `Tensor` would match anything where torch is not installed."""
-
-    requires_grad: bool
-
-    def is_contiguous(self) -> bool: ...
 
 
 class _HasArray(Protocol):
