@@ -82,6 +82,13 @@ class Step(Op):
         """Whether the output only looks at the input, and is laid out as it is sent."""
         return False
 
+    def keeps_rows(self, x: Spec) -> bool:
+        """Whether each row of each output follows from the same row of the input alone.
+
+        A row of a ragged tensor is an outermost sequence.
+        """
+        return False
+
     def chains(self, inputs: Iterable[str]) -> Sequence[Chain]:
         return (Chain((self,), tuple(inputs), numbered=False),)
 

@@ -144,6 +144,9 @@ class Unfold(Step):
             shape = []
         return {"windows": Spec(x.dtype, check_shape((*shape, self.size)), lod, exact=x.exact)}
 
+    def keeps_rows(self, x: Spec) -> bool:
+        return bool(x.lod) or resolve_axis(self.axis, len(x.shape)) > 0
+
     def scratch(self, stage: Stage) -> Scratch:
         x, out = stage.x, stage.output
         if not self.is_view(x):
@@ -231,6 +234,9 @@ class Fold(Step):
             )
         shape[axis] = self.length
         return {"output": Spec(x.dtype, check_shape(shape), exact=x.exact)}
+
+    def keeps_rows(self, x: Spec) -> bool:
+        return resolve_axis(self.axis, len(x.shape) - 1) > 0
 
     def scratch(self, stage: Stage) -> Scratch:
         x, out = stage.x, stage.output

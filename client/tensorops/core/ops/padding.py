@@ -79,6 +79,9 @@ class Pad(Step):
             planned["lengths"] = Spec("int64", (count,), x.lod[:-1], exact=x.exact)
         return planned
 
+    def keeps_rows(self, x: Spec) -> bool:
+        return True
+
     def scratch(self, stage: Stage) -> Scratch:
         x, out = stage.x, stage.output
         places = out.shape[0] * self.length * bool(out.size)

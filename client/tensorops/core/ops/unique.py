@@ -107,6 +107,10 @@ class Unique(Step):
             del found["indices"]
         return found
 
+    def keeps_rows(self, x: Spec) -> bool:
+        """Positions count from the start of the whole input."""
+        return self.per_sequence and not (self.return_inverse or self.return_index)
+
     def scratch(self, stage: Stage) -> Scratch:
         x = stage.x
         if self.of_sequences:
