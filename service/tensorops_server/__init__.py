@@ -1,9 +1,9 @@
 """The tensorops server. These are its public names; the rest is run by `tensorops serve`."""
 
 from tensorops import Client
-from tensorops_server.datasets import fit
+from tensorops_server.datasets import fit, transform
 
-__all__ = ["embedded", "fit"]
+__all__ = ["embedded", "fit", "transform"]
 
 
 def embedded(

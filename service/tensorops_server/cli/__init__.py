@@ -10,7 +10,7 @@ from tensorops.core.errors import TensorOpsError
 from tensorops_server import extras
 from tensorops_server.cli import arguments, commands, data_sets
 
-_COMMANDS = {"info": commands.info, "fit": data_sets.fit}
+_COMMANDS = {"info": commands.info, "fit": data_sets.fit, "transform": data_sets.transform}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -8,7 +8,7 @@ from typing import NoReturn
 from pydantic.fields import FieldInfo
 
 from tensorops import __version__
-from tensorops.core.ops import OPS, Op
+from tensorops.core.ops import OPS, Op, Transform
 from tensorops.core.ops.parameters import SPELLINGS
 from tensorops_server.cli import data_sets
 from tensorops_server.settings import Settings, flag, variable
@@ -35,14 +35,17 @@ def parser() -> argparse.ArgumentParser:
         serve.add_argument(flag(name), default=argparse.SUPPRESS, help=meaning)
     _add_connection(command("info", "Show a server's version, device, ops and limits."))
     for name, kind in OPS.items():
-        if kind.takes_table:
+        if kind is Transform:  # Its command reads whole data sets.
             continue
         own = command(name, inspect.getdoc(kind) or "")
         own.set_defaults(kind=kind)
-        _add_files(own)
+        _add_files(own, kind)
         _add_parameters(own, kind)
         _add_connection(own)
     data_sets.add_fit(command("fit", "Count a data set's values into a vocabulary per column."))
+    transform = command("transform", "Encode a data set's rows as features, in Parquet files.")
+    data_sets.add_transform(transform)
+    _add_connection(transform)
     return top
 
 
@@ -61,7 +64,7 @@ def _add_parameters(command: argparse.ArgumentParser, kind: type[Op]) -> None:
             group.add_argument(flag(other), default=argparse.SUPPRESS, help=argparse.SUPPRESS)
 
 
-def _add_files(command: argparse.ArgumentParser) -> None:
+def _add_files(command: argparse.ArgumentParser, kind: type[Op]) -> None:
     command.add_argument(
         "input", help="A .npy, .npz, Arrow or Feather, Parquet or JSON file; - for standard input."
     )
@@ -71,7 +74,11 @@ def _add_files(command: argparse.ArgumentParser) -> None:
         help="The file to write: .npy, .npz, .arrow, .feather, .arrows, .parquet or .json. "
         "Without it, a summary is printed.",
     )
-    command.add_argument("--column", help="The Arrow or Parquet column, if there are several.")
+    if kind.takes_table:
+        meaning = "The columns in order, as in user_id,item_id. Default: all."
+        command.add_argument("--columns", type=data_sets.names, action="extend", help=meaning)
+    else:
+        command.add_argument("--column", help="The Arrow or Parquet column, if there are several.")
     command.add_argument("--lists", help="dense reads a List column as a matrix. Default: ragged.")
     command.add_argument("--dtype", help="The dtype of JSON numbers, or bfloat16 for such bits.")
 
@@ -85,7 +92,8 @@ def _add_connection(command: argparse.ArgumentParser) -> None:
     ):
         default = os.environ.get(variable(name)) or default
         group.add_argument(flag(name), default=default, help=f"{meaning} [{variable(name)}]")
-    group.add_argument("--timeout", type=float, help="Seconds for the call. Default: no limit.")
+    group.add_argument("--vocabularies", help="The folder of lookup's files, without a server.")
+    group.add_argument("--timeout", type=float, help="Seconds for a call. Default: no limit.")
     group.add_argument("--ca-file", help="The certificates to trust, in PEM.")
     group.add_argument("--cert-file", help="The client's certificate, for mutual TLS.")
     group.add_argument("--key-file", help="Its private key.")

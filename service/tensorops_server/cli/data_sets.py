@@ -5,13 +5,32 @@ from argparse import ArgumentParser, Namespace
 
 from tensorops_server import datasets
 
-_SHARED = ("format", "types", "names", "delimiter", "encoding", "memory_budget", "cluster")
+_SHARED = (
+    "format",
+    "types",
+    "names",
+    "delimiter",
+    "encoding",
+    "memory_budget",
+    "cluster",
+    "progress",
+)
+_CONNECTION = (
+    "url",
+    "token",
+    "device",
+    "vocabularies",
+    "timeout",
+    "ca_file",
+    "cert_file",
+    "key_file",
+)
 
 
 def add_fit(command: ArgumentParser) -> None:
     _add_source(command)
     command.add_argument(
-        "--columns", required=True, type=_names, action="extend", help="As in user_id,item_id."
+        "--columns", required=True, type=names, action="extend", help="As in user_id,item_id."
     )
     command.add_argument(
         "-o", "--output", required=True, help="The folder for each <column>.parquet."
@@ -34,11 +53,38 @@ def fit(given: Namespace) -> None:
         min_count=given.min_count,
         top_k=given.top_k,
         scratch=given.scratch,
-        progress=given.progress,
         **{name: getattr(given, name) for name in _SHARED},
     )
     for column, size in sizes.items():
         print(f"{column}: {size:,} value{'s' * (size != 1)}")
+
+
+def add_transform(command: ArgumentParser) -> None:
+    _add_source(command)
+    command.add_argument(
+        "--features", required=True, help="A JSON file: by name, each one's columns and steps."
+    )
+    command.add_argument(
+        "-o",
+        "--output",
+        required=True,
+        help="The folder for a Parquet file per input file; for one file, also a .parquet.",
+    )
+    command.add_argument(
+        "--keep", type=names, action="extend", default=[], help="Columns to copy through."
+    )
+    _add_shared(command)
+
+
+def transform(given: Namespace) -> None:
+    keywords = (*_SHARED, *_CONNECTION, "keep")
+    rows = datasets.transform(
+        given.source,
+        given.features,
+        given.output,
+        **{name: getattr(given, name) for name in keywords},
+    )
+    print(f"{rows:,} row{'s' * (rows != 1)}")
 
 
 def _add_source(command: ArgumentParser) -> None:
@@ -58,7 +104,7 @@ def _add_shared(command: ArgumentParser) -> None:
         action=_Update,
         help="As in user_id=int64,day=date32. Without one, a CSV or TSV column is strings.",
     )
-    group.add_argument("--names", type=_names, help="All columns of a CSV or TSV with no header.")
+    group.add_argument("--names", type=names, help="All columns of a CSV or TSV with no header.")
     group.add_argument("--delimiter", help="What separates the fields of a CSV or TSV.")
     group.add_argument("--encoding", default="utf-8", help="That of text files. Default: utf-8.")
     group = command.add_argument_group("how to run")
@@ -75,12 +121,12 @@ def _add_shared(command: ArgumentParser) -> None:
     )
 
 
-def _names(text: str) -> list[str]:
+def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def _types(text: str) -> dict[str, str]:
-    pairs = [pair.rpartition("=") for pair in _names(text)]
+    pairs = [pair.rpartition("=") for pair in names(text)]
     if not all(name and kind for name, _, kind in pairs):
         raise argparse.ArgumentTypeError("it takes column=type, as in user_id=int64,day=date32")
     return {name.strip(): kind for name, _, kind in pairs}

@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
+from tensorops.sdk.transports.base import Endpoint
 from tensorops_server import extras
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -53,6 +54,59 @@ def fit(
             min_count=min_count,
             top_k=top_k,
             scratch=scratch,
+        )
+
+
+def transform(
+    source: PathLike | Sequence[PathLike],
+    features: Mapping[str, object] | PathLike,
+    output: PathLike,
+    *,
+    vocabularies: PathLike | None = None,
+    keep: str | Sequence[str] = (),
+    format: str | None = None,
+    types: Mapping[str, str | pa.DataType] | None = None,
+    names: Sequence[str] | None = None,
+    delimiter: str | None = None,
+    encoding: str = "utf-8",
+    memory_budget: int | str | None = None,
+    cluster: str | None = None,
+    progress: bool | None = None,
+    device: str = "cpu",
+    url: str | None = None,
+    token: str | None = None,
+    timeout: float | None = None,
+    ca_file: PathLike | None = None,
+    cert_file: PathLike | None = None,
+    key_file: PathLike | None = None,
+) -> int:
+    """Write a Parquet file of features for each file of `source`, and return the number of rows.
+
+    `features` is what `Client.transform` takes, or a JSON file of it. The keywords are the flags
+    of `tensorops transform`.
+    """
+    from tensorops_server.datasets import engines, formats, locations, runners, transforming
+
+    op = transforming.read_features(features)
+    dialect = formats.Dialect.of(format, types, names, delimiter, encoding)
+    budget = runners.read_budget(memory_budget)
+    listing = locations.list_files(source)
+    kept = [keep] if isinstance(keep, str) else keep
+    others = [] if isinstance(features, Mapping) else [locations.Location.of(features)]
+    with _advising():
+        endpoint = Endpoint(url, token, ca_file, cert_file, key_file) if url else None
+        engine = engines.choose(op, endpoint, timeout, device, vocabularies)
+    least = transforming.least_share(len({*op.columns, *kept}) + len(op.features))
+    with runners.runner(cluster, budget, progress, least, engine.nbytes) as runner:
+        return transforming.transform(
+            listing,
+            dialect,
+            op,
+            locations.Location.of(output),
+            runner,
+            engine,
+            keep=kept,
+            other_inputs=[*others, *engine.inputs],
         )
 
 

@@ -10,6 +10,7 @@ import distributed
 
 from tensorops import __version__
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, UnavailableError, quoted
+from tensorops_server import machine
 from tensorops_server.datasets import runners
 from tensorops_server.datasets.runners import LEAST_SHARE, MOST_SHARE, Phase, Runner, Stopped, Task
 
@@ -18,20 +19,21 @@ T = TypeVar("T")
 _PATIENCE_SECONDS = 30
 _REPORT_SECONDS = 0.5
 _RETRIES = 2
-_SHARE_WITHOUT_LIMIT = 1 << 30
 
 
 class Dask(Runner):
     is_remote = True
 
-    def __init__(self, client: distributed.Client, budget: int | None, progress: bool | None):
+    def __init__(
+        self, client: distributed.Client, budget: int | None, held: int, progress: bool | None
+    ) -> None:
         super().__init__(progress)
         self._client = client
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         self.slots = sum(worker["nthreads"] for worker in workers)
         shares = [
-            (budget or (worker["memory_limit"] or 0) // 2) // worker["nthreads"]
-            or _SHARE_WITHOUT_LIMIT
+            runners.left_of(budget, worker["memory_limit"] or machine.memory(), held)
+            // worker["nthreads"]
             for worker in workers
         ]
         self.share = min(*shares, MOST_SHARE)
@@ -107,7 +109,7 @@ def _perform(task: Task[T], topic: str, index: int) -> T | TensorOpsError | Stop
 
 
 @contextmanager
-def connected(address: str, budget: int | None, progress: bool | None) -> Iterator[Dask]:
+def connected(address: str, budget: int | None, held: int, progress: bool | None) -> Iterator[Dask]:
     try:
         client = distributed.Client(address, timeout=_PATIENCE_SECONDS, set_as_default=False)
     except ValueError as error:
@@ -121,7 +123,7 @@ def connected(address: str, budget: int | None, progress: bool | None) -> Iterat
             raise UnavailableError(f"the Dask scheduler at {address} has no workers") from None
         _check_versions(client)
         try:
-            yield Dask(client, budget, progress)
+            yield Dask(client, budget, held, progress)
         except distributed.KilledWorker as error:
             raise UnavailableError(
                 f"{error.allowed_failures + 1} workers died on one task; "

@@ -5,8 +5,12 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
+from tensorops.core import dtypes
+from tensorops.core.codecs.arrow import read_column
 from tensorops.core.codecs.arrow.tables import Fields
+from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
+from tensorops.core.tensor import Tensor
 
 FieldPath: TypeAlias = tuple[str, ...]
 """A column's name, and then those of fields in structs."""
@@ -81,8 +85,17 @@ def is_open(kind: pa.DataType) -> bool:
     return bool(element(plain(kind)) == pa.null())
 
 
+def to_tensor(column: pa.Array) -> Tensor:
+    """Binary is always bytes here: whether it is all UTF-8 could differ from batch to batch."""
+    dtype = dtypes.BYTES if element(plain(column.type)) == pa.binary() else None
+    return read_column(column, ReadOptions(dtype), Allowance())
+
+
 def agreed(name: str, by_file: Mapping[str, pa.DataType]) -> pa.DataType:
-    """The plain type of a column, given what each file says."""
+    """The type of a column, given what each file says. It is plain if their layouts differ."""
+    first, *others = by_file.values()
+    if all(other == first for other in others):
+        return first
     source, found = "", pa.null()
     for file, own in by_file.items():
         kind = plain(own)

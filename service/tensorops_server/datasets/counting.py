@@ -106,7 +106,7 @@ def _slice(keys: Keys, start: int, stop: int) -> Keys:
 
 def count_part(job: Job, salt: int, part: Part, advance: Advance) -> list[Spill]:
     tally = _Tally(job, salt)
-    kinds = {field.name: columns.element(field.type) for field in part.schema}
+    kinds = {field.name: columns.element(columns.plain(field.type)) for field in part.schema}
     for file, batch in part.batches(job.batch_bytes, advance, together=False):
         for name, column in batch.items():
             try:

@@ -9,12 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensorops.core import dtypes
-from tensorops.core.codecs.arrow.columns import read_column
-from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Array
 from tensorops.core.errors import InvalidTypeError
-from tensorops.core.strings import Strings
+from tensorops.core.strings import Strings, arrow_numbers
+from tensorops_server.datasets import columns
 from tensorops_server.datasets.locations import Location
 from tensorops_server.vocabulary_files import COUNT_COLUMN, VALUE_COLUMN
 
@@ -40,8 +38,7 @@ def check_countable(kind: pa.DataType) -> None:
 
 def keys_of(column: pa.Array, kind: pa.DataType) -> Keys:
     """All elements that are not null. `kind` is their type."""
-    options = ReadOptions(dtypes.BYTES if kind == pa.binary() else None)
-    tensor = read_column(pa.chunked_array([column]), options, Allowance())
+    tensor = columns.to_tensor(column)
     data = tensor.data
     present = None if tensor.nulls is None else np.flatnonzero(~tensor.nulls)
     if isinstance(data, Strings):
@@ -59,14 +56,8 @@ def values_of(keys: pa.Array, kind: pa.DataType) -> pa.Array:
         return keys.cast(pa.binary()).view(kind)
     if kind in (pa.binary(), pa.uint64()):
         return keys.cast(kind)
-    numbers = wrap((numbers_of(keys) ^ _SIGN).view(np.int64))
+    numbers = arrow_numbers((numbers_of(keys) ^ _SIGN).view(np.int64))
     return (numbers.cast(pa.int32()) if kind == pa.date32() else numbers).cast(kind)
-
-
-def wrap(array: Array) -> pa.Array:
-    """`pa.array` would import pandas, which takes longer than a small fit."""
-    kind = pa.from_numpy_dtype(array.dtype)
-    return pa.Array.from_buffers(kind, array.size, [None, pa.py_buffer(array)])
 
 
 def numbers_of(array: pa.Array) -> Array:
@@ -75,8 +66,12 @@ def numbers_of(array: pa.Array) -> Array:
 
 
 def pack(keys: Keys, counts: Array) -> pa.RecordBatch:
-    values = keys.to_arrow().view(pa.large_binary()) if isinstance(keys, Strings) else wrap(keys)
-    return pa.RecordBatch.from_arrays([values, wrap(counts)], [VALUE_COLUMN, COUNT_COLUMN])
+    values = (
+        keys.to_arrow().view(pa.large_binary())
+        if isinstance(keys, Strings)
+        else arrow_numbers(keys)
+    )
+    return pa.RecordBatch.from_arrays([values, arrow_numbers(counts)], [VALUE_COLUMN, COUNT_COLUMN])
 
 
 def unpack(batch: pa.RecordBatch) -> tuple[Keys, Array]:
@@ -87,7 +82,7 @@ def unpack(batch: pa.RecordBatch) -> tuple[Keys, Array]:
 
 
 def take(batch: pa.RecordBatch, positions: Array) -> pa.RecordBatch:
-    return pc.take(batch, wrap(np.ascontiguousarray(positions)), boundscheck=False)
+    return pc.take(batch, arrow_numbers(positions), boundscheck=False)
 
 
 def write(location: Location, batches: Iterable[pa.RecordBatch]) -> None:

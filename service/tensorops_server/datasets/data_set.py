@@ -60,7 +60,6 @@ class Part:
     """What one task reads."""
 
     schema: pa.Schema
-    """The plain type of each column."""
     pieces: Sequence[Piece]
 
     @property

@@ -136,10 +136,11 @@ class Arrow(Format):
             return Contents(schema, [1.0] * any(len(batch) for batch, _ in batches))
 
     def batches(self, wanted: Wanted) -> Batches:
-        raw, mapped = self._open(), None
+        mapped = None
         if self.location.is_local:  # One record batch can be the whole file.
-            mapped = mmap.mmap(raw.fileno(), 0, prot=mmap.PROT_READ)
-            raw = pa.BufferReader(mapped)
+            with open(self.location.path, "rb") as file:
+                mapped = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        raw = pa.BufferReader(mapped) if mapped else self._open()
         schema, _ = _arrow_batches(raw, [])
         needed = {*wanted.schema.names}
         positions = [i for i, name in enumerate(schema.names) if name in needed]
@@ -193,6 +194,7 @@ def _decoded_bytes(array: pa.Array) -> int:
 
 class _Text(Format):
     def _decoded(self, raw: pa.NativeFile) -> pa.NativeFile:
+        """It closes `raw` when it is dropped."""
         compression = _COMPRESSIONS.get(PurePosixPath(self.location.path).suffix.lower())
         stream = pa.input_stream(raw, compression)
         return pa.transcoding_input_stream(stream, self.dialect.encoding, "utf-8")
@@ -213,11 +215,12 @@ class Csv(_Text):
                 head = self._decoded(raw).read(1 << 20)
             if not head.removeprefix(codecs.BOM_UTF8).strip():
                 return Contents(pa.schema([]), [])
-            parsing = self._parsing(invalid_row_handler=lambda row: "skip")
-            # The last line may be cut short, even in the middle of a character.
-            lines = head[: head.rfind(b"\n") + 1] or head + b"\n"
-            reading = csv.ReadOptions(use_threads=False, block_size=2 << 20)
-            header = csv.read_csv(pa.BufferReader(lines), reading, parsing).column_names
+            reading = csv.ReadOptions(
+                use_threads=False, block_size=2 << 20, skip_rows_after_names=1 << 20
+            )
+            header = csv.read_csv(
+                pa.BufferReader(head + b"\n"), reading, self._parsing()
+            ).column_names
         return Contents(pa.schema([(name, pa.string()) for name in header]))
 
     def batches(self, wanted: Wanted) -> Batches:
@@ -237,13 +240,15 @@ class Csv(_Text):
             strings_can_be_null=True,
         )
         raw = self._open()
-        size = raw.size()
-        for batch in csv.open_csv(self._decoded(raw), reading, parsing, converting):
+        size, stream = raw.size(), self._decoded(raw)
+        for batch in csv.open_csv(stream, reading, parsing, converting):
             yield batch, raw.tell() / size
 
-    def _parsing(self, **options: object) -> csv.ParseOptions:
+    def _parsing(self, *, ignore_empty_lines: bool = True) -> csv.ParseOptions:
         delimiter = self.dialect.delimiter or self._delimiter
-        return csv.ParseOptions(delimiter, newlines_in_values=True, **options)
+        return csv.ParseOptions(
+            delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=ignore_empty_lines
+        )
 
 
 class Tsv(Csv):
@@ -269,11 +274,15 @@ class JsonLines(_Text):
         return Contents(pa.schema(fields), [1.0] * bool(rows))
 
     def batches(self, wanted: Wanted) -> Batches:
-        reading = json.ReadOptions(False, self._block_bytes(wanted.batch_bytes))
-        parsing = json.ParseOptions(wanted.schema, unexpected_field_behavior="ignore")
+        reading = json.ReadOptions(
+            use_threads=False, block_size=self._block_bytes(wanted.batch_bytes)
+        )
+        parsing = json.ParseOptions(
+            explicit_schema=wanted.schema, unexpected_field_behavior="ignore"
+        )
         raw = self._open()
-        size = raw.size()
-        for batch in json.open_json(self._decoded(raw), reading, parsing):
+        size, stream = raw.size(), self._decoded(raw)
+        for batch in json.open_json(stream, reading, parsing):
             yield batch, raw.tell() / size
 
 

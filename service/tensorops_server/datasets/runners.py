@@ -12,7 +12,7 @@ import pyarrow as pa
 from pydantic import TypeAdapter, ValidationError
 from tqdm import tqdm
 
-from tensorops.core.errors import InvalidArgumentError, quoted
+from tensorops.core.errors import InvalidArgumentError, TooLargeError, quoted
 from tensorops_server import extras, machine
 from tensorops_server.settings import Size
 
@@ -110,16 +110,33 @@ def read_budget(given: int | str | None) -> int | None:
     return budget
 
 
+def left_of(budget: int | None, memory: int, held: int) -> int:
+    """What the tasks of a process share, if it may use `memory` in all."""
+    left = (memory - held) // 2 if budget is None else budget - held
+    if held and left < LEAST_SHARE:
+        limit = f"--memory-budget is {budget >> 20}" if budget else f"there are {memory >> 20}"
+        raise TooLargeError(
+            f"the vocabularies take {held >> 20} MiB and the rows need {LEAST_SHARE >> 20} more, "
+            f"but {limit} MiB; with --url, a server holds the vocabularies"
+        )
+    return left
+
+
 @contextmanager
 def runner(
-    cluster: str | None, budget: int | None, progress: bool | None, least_share: int = LEAST_SHARE
+    cluster: str | None,
+    budget: int | None,
+    progress: bool | None,
+    least_share: int = LEAST_SHARE,
+    held: int = 0,
 ) -> Iterator[Runner]:
+    """`held` is what a process's vocabularies take of its budget."""
     if cluster is None:
-        yield Threads(budget or machine.memory() // 2, least_share, progress)
+        yield Threads(left_of(budget, machine.memory(), held), least_share, progress)
         return
     try:
         from tensorops_server.datasets.cluster import connected
     except ModuleNotFoundError as error:
         raise InvalidArgumentError(extras.advice(error.name, "cluster")) from None
-    with connected(cluster, budget, progress) as dask:
+    with connected(cluster, budget, held, progress) as dask:
         yield dask
