@@ -18,14 +18,13 @@ from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
 from tensorops.core.ops import INPUT, Op
 from tensorops.core.ops.parameters import SPELLINGS
 from tensorops.core.ops.plan import plan
-from tensorops.core.tensor import Outputs, Tensor
+from tensorops.core.tensor import Inputs, Outputs, Tensor
 from tensorops.sdk import transports
 from tensorops.sdk.retries import Patience
 from tensorops.sdk.transports.base import Endpoint, Request, Transport
-from tensorops_server.cli import files
+from tensorops_server.cli import files, tables
 from tensorops_server.settings import Settings
 
-_RETRIES = 4
 _SHOWN = 40
 
 
@@ -39,27 +38,34 @@ def serve(given: Namespace) -> None:
 
 def info(given: Namespace) -> None:
     with _connected(given) as transport:
-        print(json.dumps(Patience(given.timeout, _RETRIES).run(transport.info), indent=2))
+        print(json.dumps(Patience(given.timeout, None).run(transport.info), indent=2))
 
 
 def run_op(given: Namespace) -> None:
     if given.output:
         files.check_writable(given.output)
-    x, in_file = files.read(given.input, ReadOptions(given.dtype, given.column, given.lists))
+    inputs, in_file = _read(given)
     op = _op(given, in_file)
     try:
-        planned = plan(op, {INPUT: x})
+        planned = plan(op, inputs)
     except TensorOpsError as error:
         raise error.within(op.name) from None
     if given.output:
         files.check_holds(given.output, planned.outputs)
     with _connected(given) as transport:
-        call = partial(transport.call, Request(op, {INPUT: x}, planned))
-        outputs = Patience(given.timeout, _RETRIES).run(call)
+        call = partial(transport.call, Request(op, inputs, planned))
+        outputs = Patience(given.timeout, None).run(call)
     if given.output:
         files.write(given.output, op, outputs)
     else:
         print(_summary(outputs))
+
+
+def _read(given: Namespace) -> tuple[Inputs, dict[str, object]]:
+    if given.kind.takes_table:
+        return tables.read(given.input, given.columns, ReadOptions(given.dtype, None, given.lists))
+    x, in_file = files.read(given.input, ReadOptions(given.dtype, given.column, given.lists))
+    return {INPUT: x}, in_file
 
 
 def _op(given: Namespace, in_file: dict[str, Any]) -> Op:

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -30,11 +31,14 @@ _BY_EXTENSION = {
 }
 
 
+def read_bytes(path: str) -> Bytes:
+    data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+    return np.frombuffer(data, np.uint8)
+
+
 def read(path: str, options: ReadOptions) -> tuple[Tensor, dict[str, Any]]:
     """The tensor, and any parameters that a JSON file has beside it. The bytes tell the format."""
-    data = np.frombuffer(
-        sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes(), np.uint8
-    )
+    data = read_bytes(path)
     try:
         if data[:4].tobytes() == b"PAR1":
             return _read_parquet(data, options), {}
@@ -59,17 +63,22 @@ def _read_json(document: Any, options: ReadOptions) -> tuple[Tensor, dict[str, A
     return json.to_tensor(document, options), {}
 
 
-def _read_parquet(data: Bytes, options: ReadOptions) -> Tensor:
+@contextmanager
+def parquet_file(data: Bytes) -> Iterator["pa.parquet.ParquetFile"]:
     from pyarrow import parquet
 
     try:
-        file = parquet.ParquetFile(pa.BufferReader(pa.py_buffer(data)))
+        yield parquet.ParquetFile(pa.BufferReader(pa.py_buffer(data)))
+    except (pa.ArrowException, OSError) as error:
+        raise InvalidArgumentError(f"the Parquet file is damaged: {error}") from None
+
+
+def _read_parquet(data: Bytes, options: ReadOptions) -> Tensor:
+    with parquet_file(data) as file:
         schema = file.schema_arrow
         position, *below = arrow.locate(schema, options.column)
         # Parquet takes the name `a.b` for the field of a struct too, and then gives both.
         table = file.read([name := schema.names[position]])
-    except (pa.ArrowException, OSError) as error:
-        raise InvalidArgumentError(f"the Parquet file is damaged: {error}") from None
     return Reader(table, options, Allowance()).read((table.schema.names.index(name), *below))
 
 

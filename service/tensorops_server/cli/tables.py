@@ -1,0 +1,67 @@
+"""Reading several columns of a file, for an op that takes a table."""
+
+from collections.abc import Iterable, Sequence
+
+from tensorops.core import codecs
+from tensorops.core.codecs import arrow, json, json_tables, npz
+from tensorops.core.codecs.arrow.tables import fields_in, paths_of
+from tensorops.core.codecs.reading import Allowance, ReadOptions
+from tensorops.core.dtypes import Bytes
+from tensorops.core.errors import TensorOpsError, UnsupportedFormatError
+from tensorops.core.ops import Op
+from tensorops.core.ops.base import Chain
+from tensorops.core.tensor import Inputs
+from tensorops_server.cli import files
+
+
+class _Selection(Op):
+    """Stands in for the op while the file is read, since the file may hold its parameters."""
+
+    name = "columns"
+    takes_table = True
+
+    names: Sequence[str] | None
+
+    @property
+    def columns(self) -> Sequence[str] | None:
+        return self.names
+
+    def chains(self, inputs: Iterable[str]) -> Sequence[Chain]:
+        return [Chain((), tuple(self.names or inputs))]
+
+
+def read(
+    path: str, names: Sequence[str] | None, options: ReadOptions
+) -> tuple[Inputs, dict[str, object]]:
+    """These columns in order, or all, and any parameters that a JSON file has beside them."""
+    data, selection = files.read_bytes(path), _Selection(names=names)
+    try:
+        table, parameters = _read(data, selection, options)
+    except TensorOpsError as error:
+        raise error.within(path) from None
+    if names and len(table) < len(names):  # One column may be given twice.
+        return {str(at): table[name] for at, name in enumerate(names)}, parameters
+    return table, parameters
+
+
+def _read(data: Bytes, op: Op, options: ReadOptions) -> tuple[Inputs, dict[str, object]]:
+    if data[:4].tobytes() == b"PAR1":
+        return _read_parquet(data, op, options), {}
+    found = codecs.sniff(data)
+    if found == codecs.JSON:
+        document = json.parse(data.tobytes())
+        if isinstance(document, dict) and isinstance(document.get("input"), dict):
+            return json_tables.to_table(op, document.pop("input"), options), document
+        return json_tables.to_table(op, document, options), {}
+    if found == codecs.NPZ:
+        return npz.decode_table(data, op, options, Allowance()), {}
+    if found in (codecs.ARROW_STREAM, codecs.ARROW_FILE):
+        return arrow.Source(data).table(op, options, Allowance()), {}
+    raise UnsupportedFormatError("this is not a table in .npz, Arrow, Feather 2, Parquet or JSON")
+
+
+def _read_parquet(data: Bytes, op: Op, options: ReadOptions) -> Inputs:
+    with files.parquet_file(data) as file:
+        schema = file.schema_arrow
+        table = file.read([schema.names[at] for at in fields_in(paths_of(op, schema).values())])
+    return arrow.read_columns(op, table, options, Allowance())
