@@ -17,7 +17,8 @@ RUN python -m venv /opt/tensorops \
 # Dependencies before sources, so that a change to the code does not install them again.
 COPY pyproject.toml ./
 RUN python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
-print(*p['dependencies'], *p['optional-dependencies']['server'], sep='\n')" >requirements.txt \
+extras = p['optional-dependencies']; \
+print(*p['dependencies'], *extras['server'], *extras['cluster'], sep='\n')" >requirements.txt \
     && pip install --constraint requirements.lock --requirement requirements.txt
 COPY README.md LICENSE ./
 COPY client client
@@ -43,7 +44,8 @@ ENV PATH=/opt/tensorops/bin:$PATH \
 USER 10001:10001
 # numba uses a cache only if it can write to it, hence the volume. On another CPU model the
 # server compiles again when it starts.
-RUN python -c "import tensorops_server.process.worker, tensorops_server.backends.cpu.jit as jit; jit.compile_all()"
+RUN python -c "import tensorops_server.process.worker, tensorops_server.datasets.fitting; \
+from tensorops_server.backends.cpu import jit; jit.compile_all()"
 VOLUME /var/cache/tensorops
 EXPOSE 8000 50051
 HEALTHCHECK --interval=5s --timeout=5s --start-period=120s \

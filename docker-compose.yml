@@ -1,6 +1,7 @@
 # docker compose up          one server, on the CPU
 # docker compose up gpu      one server, on a GPU
 # docker compose up proxy    replicas behind HAProxy
+# docker compose run job ... fit or transform on a Dask cluster; see docs/vocabularies.md
 
 x-build: &build
   context: .
@@ -21,6 +22,7 @@ x-settings: &settings
   TENSOROPS_MEMORY_BUDGET:
   TENSOROPS_TOKEN:
   TENSOROPS_LOG_LEVEL:
+  TENSOROPS_VOCABULARIES: ${TENSOROPS_VOCABULARIES:+/vocabularies}
 
 x-server: &server
   <<: *confined
@@ -28,9 +30,21 @@ x-server: &server
   image: tensorops
   environment: *settings
   tmpfs: [/tmp]
+  volumes: ["${TENSOROPS_VOCABULARIES:-no-vocabularies}:/vocabularies:ro"]
   mem_limit: ${TENSOROPS_MEMORY_LIMIT:-0}
   restart: unless-stopped
   stop_grace_period: 35s
+
+x-dask: &dask
+  <<: *confined
+  profiles: [cluster]
+  build: *build
+  image: tensorops
+  user: ${TENSOROPS_USER:-10001:10001}
+  tmpfs: [/tmp]
+  volumes: ["${TENSOROPS_DATA:-./data}:/data", "kernels:/var/cache/tensorops"]
+  working_dir: /data
+  healthcheck: {disable: true}
 
 x-ports: &ports
   - 127.0.0.1:${TENSOROPS_PUBLISHED_HTTP:-8000}:8000
@@ -75,3 +89,31 @@ services:
     restart: unless-stopped
     depends_on:
       replica: {condition: service_healthy}
+
+  # It runs any code that it is sent, so its port is not published.
+  scheduler:
+    <<: *dask
+    entrypoint: [dask, scheduler, --host, scheduler, --no-dashboard]
+    healthcheck:
+      test: [CMD, python, -c, "import socket; socket.create_connection(('scheduler', 8786))"]
+      interval: 2s
+      start_period: 60s
+
+  worker:
+    <<: *dask
+    entrypoint: [dask, worker, "tcp://scheduler:8786", --no-dashboard]
+    command: [--nthreads, "${TENSOROPS_CLUSTER_THREADS:-1}"]
+    restart: on-failure
+    deploy:
+      replicas: ${TENSOROPS_CLUSTER_WORKERS:-2}
+    depends_on:
+      scheduler: {condition: service_healthy}
+
+  job:
+    <<: *dask
+    command: [--help]
+    depends_on: [worker]
+
+volumes:
+  kernels:
+  no-vocabularies:

@@ -9,23 +9,13 @@ import subprocess
 from tests.support.server import ROOT, Address
 
 
-class Stack(Address):
-    """Keywords are settings of the server. The image must have been built."""
+class Project:
+    """Keywords are variables of the compose file. The image must have been built."""
 
-    def __init__(self, service="tensorops", *, memory_limit="0", **settings):
+    def __init__(self, **settings):
         program = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
         self._command = [*program, "-p", f"tensorops-test-{secrets.token_hex(4)}"]
-        settings |= {"published_http": 0, "published_grpc": 0, "memory_limit": memory_limit}
         self._env = os.environ | {f"TENSOROPS_{k.upper()}": str(v) for k, v in settings.items()}
-        service = "gpu" if settings.get("device") == "cuda" else service
-        try:
-            self.compose("up", "--detach", "--wait", "--wait-timeout", "240", service)
-        except BaseException:
-            print(self.compose("logs", "--tail", "40"))
-            self.__exit__()
-            raise
-        http, grpc = (self.compose("port", service, port).strip() for port in ("8000", "50051"))
-        super().__init__(f"http://{http}", f"grpc://{grpc}")
 
     def compose(self, *arguments, all_profiles=True):
         profiles = ["--profile", "*"] * all_profiles
@@ -39,6 +29,23 @@ class Stack(Address):
 
     def __exit__(self, *exception):
         self.compose("down", "--volumes", "--timeout", "10")
+
+
+class Stack(Project, Address):
+    """A server that runs. Keywords are its settings."""
+
+    def __init__(self, service="tensorops", *, memory_limit="0", **settings):
+        settings |= {"published_http": 0, "published_grpc": 0, "memory_limit": memory_limit}
+        Project.__init__(self, **settings)
+        service = "gpu" if settings.get("device") == "cuda" else service
+        try:
+            self.compose("up", "--detach", "--wait", "--wait-timeout", "240", service)
+        except BaseException:
+            print(self.compose("logs", "--tail", "40"))
+            self.__exit__()
+            raise
+        http, grpc = (self.compose("port", service, port).strip() for port in ("8000", "50051"))
+        Address.__init__(self, f"http://{http}", f"grpc://{grpc}")
 
 
 def docker(*arguments, stream="stdout"):

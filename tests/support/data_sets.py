@@ -68,7 +68,9 @@ def clicks(folder, rows=120_000, files=6):
 
     offsets = np.append(0, draw.integers(0, 5, rows).cumsum())
     history = pa.ListArray.from_arrays(offsets, words(offsets[-1]))
-    table = pa.table({"user": skewed(rows) * 2**40 - 7, "item": words(rows), "history": history})
+    table = pa.table(
+        {"user_id": skewed(rows) * 2**40 - 7, "item_id": words(rows), "history": history}
+    )
     size = rows // files
     for number in range(files):
         write(table.slice(number * size, size), folder / f"day={number}/part-0.parquet")

@@ -1,0 +1,38 @@
+"""The compose file's Dask cluster, and its vocabularies. `make test-compose` runs these."""
+
+import os
+import shlex
+
+import pytest
+from pyarrow import parquet
+
+from tensorops import Client
+from tensorops_server import fit
+from tests.support.compose import Project, Stack, inspect
+from tests.support.data_sets import clicks, sorted_counts, write
+from tests.support.programs import snippet
+
+pytestmark = pytest.mark.stack
+
+
+def test_the_documented_fit_runs_on_the_cluster(tmp_path):
+    table = clicks(tmp_path / "clicks")
+    program, plugin, *arguments = shlex.split(snippet("cluster").replace("\\\n", " "))
+    assert (program, plugin) == ("docker", "compose")
+    with Project(data=tmp_path, user=f"{os.getuid()}:{os.getgid()}") as project:
+        project.compose(*arguments, all_profiles=False)
+        workers = [inspect(each)["State"]["Running"] for each in project.containers("worker")]
+        assert workers == [True, True]
+        assert not inspect(*project.containers("scheduler"))["HostConfig"]["PortBindings"]
+    assert sorted(os.listdir(tmp_path)) == ["clicks", "vocab"]
+    for column in ("user_id", "item_id"):
+        fitted = parquet.read_table(tmp_path / f"vocab/{column}.parquet")
+        assert fitted.columns == sorted_counts(table[column])
+
+
+def test_a_server_mounts_its_vocabularies_read_only(tmp_path):
+    fit(write({"item": ["hat", "sock", "hat"]}, tmp_path / "in.csv"), "item", tmp_path / "vocab")
+    with Stack(vocabularies=tmp_path / "vocab") as stack, Client(stack.http) as ops:
+        assert ops.lookup(["sock", "hat", "shoe"], "item").tolist() == [3, 2, 1]
+        mounts = inspect(*stack.containers("tensorops"))["Mounts"]
+        assert [each["RW"] for each in mounts if each["Destination"] == "/vocabularies"] == [False]
