@@ -12,7 +12,7 @@ def configure(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(
         OrjsonFormatter(
-            ["levelname", "name", "process", "message"],
+            "%(levelname)s %(name)s %(process)s %(message)s",
             rename_fields={"levelname": "level", "name": "logger", "process": "pid"},
             timestamp="time",
         )
