@@ -374,7 +374,7 @@ def test_a_column_of_only_nulls_keeps_what_type_it_has():
 
 def test_the_gaps_of_sparse_integers_are_nulls_and_not_floats():
     x = pd.arrays.SparseArray([2**60 + 1, 0], fill_value=0)
-    x = pd.arrays.SparseArray(x.sp_values, x.sp_index, dtype=pd.SparseDtype("int64", np.nan))
+    x.fill_value = np.nan
     assert read_back(x) == ([2**60 + 1, None], np.int64)
 
 

@@ -31,6 +31,8 @@ NARROW_DIGITS, MAX_DIGITS = 18, 76
 _UNIT = "|".join(UNITS)
 _TIME = re.compile(rf"(timestamp|duration)\[({_UNIT})(?:, ?([A-Za-z0-9_/:+-]{{1,64}}))?\]")
 _DECIMAL = re.compile(r"decimal\[([1-9][0-9]?), ?(0|-?[1-9][0-9]?)\]")
+PATTERN = rf"^({'|'.join(PLAIN)}|{_TIME.pattern}|{_DECIMAL.pattern})$"
+"""What a dtype's name looks like."""
 _KNOWN = ", ".join(
     (*PLAIN, "timestamp[unit]", "timestamp[unit,zone]", "duration[unit]", "decimal[digits,scale]")
 )

@@ -66,8 +66,8 @@ def _uuid(leaf: object) -> bytes | None:
 def to_text(tensor: Tensor, start: int, stop: int) -> list[str]:
     """A span of the elements in row-major order, for any dtype that is not a number."""
     data, described = tensor.data, dtypes.describe(tensor.dtype)
-    if tensor.dtype == dtypes.STRING:
-        return list(data.to_text(start, stop))
+    if isinstance(data, Strings) and tensor.dtype == dtypes.STRING:
+        return data.to_text(start, stop)
     if tensor.dtype == dtypes.BYTES:
         return [b64encode(item).decode() for item in data.to_bytes(start, stop)]
     if tensor.dtype == dtypes.UUID:

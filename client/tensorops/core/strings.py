@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -180,22 +179,15 @@ class Strings:
 
     def to_bytes(self, start: int = 0, stop: int | None = None) -> list[bytes]:
         """A span of the strings, or all of them."""
-        data, cuts = self._span(start, stop)
-        return [data[low:high] for low, high in pairwise(cuts)]
+        items: list[bytes] = self.to_arrow().view(pa.large_binary())[start:stop].to_pylist()
+        return items
 
     def to_text(self, start: int = 0, stop: int | None = None) -> list[str]:
-        data, cuts = self._span(start, stop)
         try:
-            if not data.isascii():
-                return [data[low:high].decode() for low, high in pairwise(cuts)]
+            items: list[str] = self.to_arrow()[start:stop].to_pylist()
         except UnicodeError:  # The caller's own Arrow array is taken at its word until here.
             raise InvalidArgumentError(_NOT_UTF8) from None
-        text = data.decode()
-        return [text[low:high] for low, high in pairwise(cuts)]
-
-    def _span(self, start: int, stop: int | None) -> tuple[bytes, list[int]]:
-        offsets = self.offsets[start : None if stop is None else stop + 1]
-        return self.text[offsets[0] : offsets[-1]].tobytes(), (offsets - offsets[0]).tolist()
+        return items
 
     def to_numpy(self) -> Array:
         """A `StringDType` array, which unlike `U` keeps trailing NULs."""

@@ -96,7 +96,7 @@ def _from_arrow(x: Any) -> Tensor:
     if polars := sys.modules.get("polars"):
         if isinstance(x, polars.DataFrame):
             x = x.to_series(_only(range(x.width)))
-        if isinstance(x, polars.Series) and x.dtype == polars.Object:  # Arrow would get addresses.
+        if isinstance(x, polars.Series) and x.dtype.is_object():  # Arrow would get addresses.
             raise InvalidTypeError("the Polars dtype Object is none of ours; pass .to_list()")
     try:
         if isinstance(x, pa.RecordBatch):

@@ -3,11 +3,13 @@
 Imported only where pandas already is.
 """
 
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from tensorops.core import dtypes, lists, times
 from tensorops.core.codecs import arrow, rows
@@ -74,6 +76,11 @@ def _from_sparse(array: Any) -> Tensor:
 def _from_numpy(array: Array) -> Tensor:
     if array.dtype.kind != "O" or array.ndim != 1:
         return lists.from_array(array)
+    if pd.api.types.infer_dtype(array, skipna=True) == "string":
+        # Ten times as fast. What it cannot encode is refused below.
+        with suppress(UnicodeError, pa.ArrowException):
+            column = pa.array(array, pa.large_string(), from_pandas=True)
+            return arrow.read_column(column, IN_PROCESS, Allowance())
     tensor = _from_cells(np.where(pd.isna(array), None, array).tolist())
     if tensor.dtype == dtypes.BYTES and tensor.data.is_utf8():  # As a column of Arrow's binary.
         tensor.dtype = dtypes.STRING

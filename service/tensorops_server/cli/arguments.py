@@ -80,7 +80,7 @@ def _add_files(command: argparse.ArgumentParser, kind: type[Op]) -> None:
     else:
         command.add_argument("--column", help="The Arrow or Parquet column, if there are several.")
     command.add_argument("--lists", help="dense reads a List column as a matrix. Default: ragged.")
-    command.add_argument("--dtype", help="The dtype of JSON numbers, or bfloat16 for such bits.")
+    command.add_argument("--dtype", help="The dtype of JSON data, or of bits, such as bytes.")
 
 
 def _add_connection(command: argparse.ArgumentParser) -> None:

@@ -21,8 +21,8 @@ DESCRIPTION = (
 
 _READ_OPTIONS: dict[str, Schema] = {
     "dtype": {
-        "enum": list(dtypes.PLAIN),
-        "description": "What the input's bits are, for bfloat16 in .npy or Arrow. Never converts.",
+        "pattern": dtypes.PATTERN,
+        "description": "What the input's bits are, such as bfloat16 or bytes. Never converts.",
     },
     "column": {"description": "The Arrow column to read, if there are several."},
     "lists": {"enum": ["ragged", "dense"], "description": "How to read an Arrow List column."},
@@ -66,12 +66,13 @@ def problem_response(status: int) -> Schema:
 
 def _schemas() -> Schema:
     lengths = {"type": "array", "items": {"type": "integer", "minimum": 0}}
-    element = {"type": ["number", "boolean", "string"]}
+    element = {"type": ["number", "boolean", "string", "null"]}
     tensor = {
-        "dtype": {"type": "string", "enum": list(dtypes.PLAIN)},
+        "dtype": {"type": "string", "pattern": dtypes.PATTERN, "examples": ["int64", "date"]},
         "shape": lengths | {"maxItems": MAX_RANK},
         "data": {
-            "description": 'Flat or nested. Non-finite floats are "NaN", "Infinity", "-Infinity".',
+            "description": 'Flat or nested. Non-finite floats are "NaN", "Infinity", "-Infinity". '
+            "Bytes are base64, and times ISO 8601.",
             "anyOf": [reference("Elements"), element],
         },
         "lod": {

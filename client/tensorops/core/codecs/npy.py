@@ -72,7 +72,9 @@ def _read(body: Bytes, name: str | None, allowance: Allowance, whole: bool) -> t
         return Tensor(Strings.from_fixed(text, 16, shape), name), start + nbytes
     allowance.spend(2 * count * (dtype.kind in "mM"))
     if dtype.kind in "SU":
-        allowance.spend((2 + fortran + (not dtype.isnative)) * nbytes + 16 * count)
+        is_ascii = dtype.kind == "U" and data.view(f"{dtype.byteorder}u4").max(initial=0) < 0x80
+        copies = fortran + (not (dtype.isnative and array.flags.aligned))
+        allowance.spend(copies * nbytes + 2 * nbytes // (4 if is_ascii else 1) + 16 * count)
     elif fortran or dtype.kind == "b" or not (dtype.isnative and array.flags.aligned):
         allowance.spend(nbytes)
     tensor = Tensor.from_numpy(array)

@@ -90,7 +90,7 @@ def _strings(chunks: Sequence[pa.Array], allowance: Allowance, trusted: bool) ->
     parts = []
     for chunk in chunks:
         array, is_view = chunk, chunk.type.id in _VIEWS
-        allowance.spend(8 * len(chunk))
+        allowance.spend(8 * len(chunk) * (1 + is_view))
         if is_view and not trusted:
             # Each view starts with its length, and any number of them may share their bytes.
             size = int(view(chunk, "uint32", width=4)[::4].sum(dtype=np.int64))
@@ -117,7 +117,7 @@ def _others(chunks: Sequence[pa.Array], kind: pa.DataType, allowance: Allowance)
     width = kind.bit_width // 8
     if dtypes.kind(dtype) in dtypes.TEMPORAL:
         counts = numbers(chunks, f"int{8 * width}", allowance)
-        allowance.spend(count * (20 if dtype == dtypes.DATE else 2))
+        allowance.spend(count * (2 + (2 * width) * (dtype == dtypes.DATE)))
         counts = counts.astype(np.int64, copy=False)
         if dtype == dtypes.DATE and width == 8:
             counts = _days(counts, missing)
