@@ -1,5 +1,6 @@
 """Nulls, bytes, UUIDs, times and decimals, on every transport, format and backend."""
 
+import importlib
 import io
 import itertools
 import json
@@ -275,6 +276,26 @@ def test_skipping_nulls_is_unique_of_the_rest(backend, dtype, data):
 def test_neighbours_meet_across_a_null(each_client):
     found = each_client.unique([5, None, 5, 3], skip_nulls=True, consecutive=True, **ALL)
     assert [each.tolist() for each in found] == [[5, 3], [0, -1, 0, 1], [2, 1], [0, 3]]
+
+
+def test_javascript_gets_every_digit(http):
+    body = {"input": [[2**63 + 1, 2**63]], "return_inverse": True, "index_dtype": "int32"}
+    reply = http.post("/v1/unique?int64=string", json=body).json()
+    assert reply["values"] == {"dtype": "uint64", "shape": [2], "data": [str(2**63), str(2**63 + 1)]}
+    assert reply["inverse"]["data"] == [[1, 0]]
+    again = http.post("/v1/unique", json={"input": reply["values"]}).json()
+    assert again["values"]["data"] == [2**63, 2**63 + 1]
+    assert_problem(http.post("/v1/unique?int64=text", json=body), ARGUMENT, "int64='text'")
+
+
+def test_kserve_callers_send_any_bytes_and_nulls(server, transport):
+    stock = importlib.import_module(f"tritonclient.{'http' if transport == 'rest' else 'grpc'}")
+    inputs = [stock.InferInput("input", [3], "BYTES"), stock.InferInput("input.nulls", [3], "BOOL")]
+    inputs[0].set_data_from_numpy(np.array([b"\xff\0", b"x", b"a"], object))
+    inputs[1].set_data_from_numpy(np.array([False, True, False]))
+    with stock.InferenceServerClient(server.url(transport).partition("://")[2]) as caller:
+        reply = caller.infer("unique", inputs, parameters={"skip_nulls": True})
+        assert reply.as_numpy("values").tolist() == [b"a", b"\xff\0"]
 
 
 def damaged(array, old, new):

@@ -26,14 +26,19 @@ def decode(data: Bytes, dtype: str, shape: Sequence[int], allowance: Allowance) 
         allowance.spend(data.size + 4 * count)
         offsets, text = np.zeros(count + 1, np.int64), np.empty(data.size - 4 * count, np.uint8)
         if _unpack(data, offsets, text):
-            return Tensor(Strings(offsets, text, shape).validate(), dtype)
+            return of_bytes(Strings(offsets, text, shape))
     raise InvalidArgumentError(
         f"{data.size} bytes are not exactly the {count} length-prefixed strings of shape {shape}"
     )
 
 
+def of_bytes(strings: Strings) -> Tensor:
+    """The protocol has one datatype for text and for other bytes."""
+    return Tensor(strings, dtypes.STRING if strings.is_utf8() else dtypes.BYTES)
+
+
 def encode(tensor: Tensor) -> Body:
-    if tensor.dtype != dtypes.STRING:
+    if not isinstance(tensor.data, Strings):
         return Body.of_array(tensor.data)
     strings: Strings = tensor.data
     data = np.empty(strings.text.size + 4 * strings.size, np.uint8)
