@@ -24,7 +24,6 @@ from tensorops.core import codecs
 from tensorops.core.codecs.arrow import writing
 from tensorops.core.codecs.json import to_tensor as from_json
 from tensorops.core.codecs.reading import Allowance, ReadOptions
-from tensorops.core.tensor import Tensor
 from tensorops.sdk.inputs import to_tensor
 from tensorops.v1 import tensorops_pb2 as pb
 from tensorops.v1.tensorops_pb2_grpc import TensorOpsStub
@@ -281,7 +280,11 @@ def test_neighbours_meet_across_a_null(each_client):
 def test_javascript_gets_every_digit(http):
     body = {"input": [[2**63 + 1, 2**63]], "return_inverse": True, "index_dtype": "int32"}
     reply = http.post("/v1/unique?int64=string", json=body).json()
-    assert reply["values"] == {"dtype": "uint64", "shape": [2], "data": [str(2**63), str(2**63 + 1)]}
+    assert reply["values"] == {
+        "dtype": "uint64",
+        "shape": [2],
+        "data": [str(2**63), str(2**63 + 1)],
+    }
     assert reply["inverse"]["data"] == [[1, 0]]
     again = http.post("/v1/unique", json={"input": reply["values"]}).json()
     assert again["values"]["data"] == [2**63, 2**63 + 1]

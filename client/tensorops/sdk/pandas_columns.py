@@ -81,7 +81,9 @@ def _from_numpy(array: Array) -> Tensor:
         with suppress(UnicodeError, pa.ArrowException):
             column = pa.array(array, pa.large_string(), from_pandas=True)
             return arrow.read_column(column, IN_PROCESS, Allowance())
-    tensor = _from_cells(np.where(pd.isna(array), None, array).tolist())
+    cells = array.copy()
+    cells[pd.isna(array)] = None
+    tensor = _from_cells(cells.tolist())
     if tensor.dtype == dtypes.BYTES and tensor.data.is_utf8():  # As a column of Arrow's binary.
         tensor.dtype = dtypes.STRING
     return _with_nulls_as_a_column(tensor)

@@ -76,10 +76,12 @@ def _read_header(report: Report, message: bytes) -> tuple[Op, Sequence[pb.Tensor
     report.op = first.header.op.WhichOneof("op") or report.op
     op, tensors = proto_ops.read_op(first.header.op), first.header.tensors
     names = [tensor.name for tensor in tensors]
-    one_tensor = ["input", *(f"input.lod{i}" for i in range(MAX_RANK))][: len(names) or 1]
-    if names != one_tensor and not op.takes_table:
+    others = [name for name in names if name != "input.nulls"]
+    one_tensor = ["input", *(f"input.lod{i}" for i in range(MAX_RANK))][: len(others) or 1]
+    if others != one_tensor and not op.takes_table:
         raise InvalidArgumentError(
-            f"the tensors are {quoted(names)}, but must be input, then any input.lod0, ..."
+            f"the tensors are {quoted(names)}, but must be input, "
+            "then any input.lod0, ... and input.nulls"
         )
     return op, tensors
 

@@ -142,5 +142,5 @@ def _from_contents(given: Any) -> Tensor:
             f"shape {shape} disagrees with the {len(values)} elements of {_CONTENTS[dtype]}"
         )
     if dtype == dtypes.STRING:
-        return Tensor(Strings.from_bytes(list(values), shape).validate(), dtype)
+        return raw.of_bytes(Strings.from_bytes(list(values), shape))
     return lists.to_tensor(list(values), dtype).reshape(shape)

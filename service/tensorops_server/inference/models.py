@@ -134,7 +134,10 @@ def check_tensor_parameters(names: Sequence[str]) -> None:
 
 def select(outputs: Outputs, asked: Sequence[str]) -> Outputs:
     """The outputs that were asked for, or else all, each with the levels of its lod."""
-    flat = split_lod(outputs)
+    flat = {  # The protocol has one datatype for both.
+        name: each.with_data(each.data, dtypes.STRING) if each.dtype == dtypes.BYTES else each
+        for name, each in split_lod(outputs).items()
+    }
     for name in asked:
         if name not in flat:
             raise InvalidArgumentError(

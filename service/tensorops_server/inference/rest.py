@@ -12,7 +12,7 @@ import orjson
 from fastapi import Request
 from fastapi.responses import JSONResponse
 
-from tensorops.core import codecs
+from tensorops.core import codecs, dtypes
 from tensorops.core.codecs import json_writing
 from tensorops.core.codecs.body import Body, Chunk
 from tensorops.core.codecs.reading import Allowance
@@ -95,6 +95,11 @@ async def _infer(kind: type[Op], exchange: Exchange) -> tuple[problems.Headers, 
         binary = {
             name: raw.encode(tensor) for name, tensor in chosen.items() if request.is_binary(name)
         }
+        for name, tensor in chosen.items():
+            if name not in binary and tensor.dtype == dtypes.STRING and not tensor.data.is_utf8():
+                raise InvalidArgumentError(
+                    f"{quoted(name)} is not UTF-8, as JSON needs: set binary_data_output to true"
+                )
         text = Body(_reply(kind.name, request.id, chosen, binary), None, computed=True)
         if not binary:
             return text

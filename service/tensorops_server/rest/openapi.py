@@ -19,13 +19,14 @@ DESCRIPTION = (
     "`input` in a JSON body, but not in both. `Accept` picks the reply's format."
 )
 
-_READ_OPTIONS: dict[str, Schema] = {
+_FORMAT_OPTIONS: dict[str, Schema] = {
     "dtype": {
         "pattern": dtypes.PATTERN,
         "description": "What the input's bits are, such as bfloat16 or bytes. Never converts.",
     },
     "column": {"description": "The Arrow column to read, if there are several."},
     "lists": {"enum": ["ragged", "dense"], "description": "How to read an Arrow List column."},
+    "int64": {"enum": ["number", "string"], "description": "How a JSON reply has 64-bit integers."},
 }
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
 _BINARY_CONTENT = {kind: _BINARY for kind in codecs.MEDIA_TYPES if kind != codecs.JSON}
@@ -146,7 +147,7 @@ def _in_query(name: str, schema: Schema) -> Schema:
 
 def _operation(name: str, kind: type[Op]) -> Schema:
     own = parameters(kind)
-    options = {key: {"type": "string", **schema} for key, schema in _READ_OPTIONS.items()}
+    options = {key: {"type": "string", **schema} for key, schema in _FORMAT_OPTIONS.items()}
     if kind.takes_table:
         del options["column"]
     given = reference("InputTable" if kind.takes_table else "InputTensor")

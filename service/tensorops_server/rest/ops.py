@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote
 
 import numpy as np
@@ -29,7 +29,12 @@ _MAX_QUERY_BYTES = 8192
 _MAX_METADATA_BYTES = 1 << 20
 _REMEMBERED_BYTES = 32 << 10
 _MAX_LISTING_BYTES = 2048
-_READ_OPTIONS = ("dtype", "column", "lists")
+
+
+class _Query(NamedTuple):
+    params: dict[str, Any]
+    options: ReadOptions
+    int64_as_string: bool
 
 
 async def handle(kind: type[Op], exchange: Exchange) -> tuple[Headers, Body]:
@@ -37,7 +42,7 @@ async def handle(kind: type[Op], exchange: Exchange) -> tuple[Headers, Body]:
     content_type = exchange.headers.get("content-type", "")
     named = formats.of_request(content_type)
     choices = formats.acceptable(exchange.headers.get("accept", ""))
-    params, options = _read_query(kind, query)
+    params, options, int64_as_string = _read_query(kind, query)
     if named not in (None, codecs.JSON) and not kind.takes_table:
         _op_in_query(kind, query)  # A bad parameter is refused before the upload, not after.
 
@@ -69,7 +74,9 @@ async def handle(kind: type[Op], exchange: Exchange) -> tuple[Headers, Body]:
         arrays = split_lod(outputs)
         reply_format, reply = formats.first_that_holds(
             formats.of_reply(choices, request_format, len(arrays)),
-            lambda media_type: call.check_reply(codecs.encode(media_type, op, outputs)),
+            lambda media_type: call.check_reply(
+                codecs.encode(media_type, op, outputs, int64_as_string)
+            ),
         )
         headers.extend([("content-type", reply_format), *_listing(arrays)])
         return reply
@@ -94,7 +101,7 @@ def _listing(arrays: Outputs) -> Headers:
 def _decode_table(
     kind: type[Op], query: bytes, media_type: str, body: Bytes, allowance: Allowance
 ) -> tuple[Op, Inputs]:
-    options = _read_query(kind, query)[1]
+    options = _read_query(kind, query).options
     if media_type == codecs.NPY:
         raise UnsupportedFormatError("a .npy is one array, not a table: send .npz, Arrow or JSON")
     if media_type == codecs.NPZ:
@@ -114,7 +121,7 @@ def _decode_table(
 
 def _op_with(kind: type[Op], query: bytes, texts: tuple[tuple[str, bytes], ...]) -> Op:
     in_body = {name: parameters.read_bytes(kind, name, text) for name, text in texts}
-    return parameters.merged(kind, _read_query(kind, query)[0], in_body)
+    return parameters.merged(kind, _read_query(kind, query).params, in_body)
 
 
 _remembered_op = lru_cache(maxsize=32)(_op_with)
@@ -130,7 +137,7 @@ def _request_format(named: str | None, body: Bytes) -> str:
 
 # Callers repeat a few queries, and parsing one takes as long as a small call's kernel.
 @lru_cache(maxsize=256)
-def _read_query(kind: type[Op], query: bytes) -> tuple[dict[str, Any], ReadOptions]:
+def _read_query(kind: type[Op], query: bytes) -> _Query:
     if len(query) > _MAX_QUERY_BYTES:
         raise InvalidArgumentError(f"the query is longer than {_MAX_QUERY_BYTES} bytes")
     given: dict[str, str] = {}
@@ -140,10 +147,15 @@ def _read_query(kind: type[Op], query: bytes) -> tuple[dict[str, Any], ReadOptio
         given[name] = value
     if kind.takes_table and "column" in given:
         raise InvalidArgumentError("column picks one column, but this op takes a table")
-    options = ReadOptions(*(given.pop(name, None) for name in _READ_OPTIONS))
-    return {name: parameters.read(kind, name, value) for name, value in given.items()}, options
+    options = ReadOptions(
+        given.pop("dtype", None), given.pop("column", None), given.pop("lists", None)
+    )
+    if (int64 := given.pop("int64", "number")) not in ("number", "string"):
+        raise InvalidArgumentError(f"int64={quoted(int64)} must be 'number' or 'string'")
+    params = {name: parameters.read(kind, name, value) for name, value in given.items()}
+    return _Query(params, options, int64 == "string")
 
 
 @lru_cache(maxsize=256)
 def _op_in_query(kind: type[Op], query: bytes) -> Op:
-    return kind(**_read_query(kind, query)[0])
+    return kind(**_read_query(kind, query).params)

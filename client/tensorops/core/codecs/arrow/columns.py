@@ -163,6 +163,7 @@ class _Layouts:
 
     def _transposed(self, x: Tensor, order: list[int]) -> Tensor:
         self.allowance.spend(x.spec.nbytes)
+        data: Array | Strings
         if isinstance(x.data, Strings):
             self.allowance.spend(16 * x.data.size + x.data.text.size)
             data = x.data.take(np.arange(x.data.size).reshape(x.shape).transpose(order))
@@ -228,7 +229,8 @@ class _Layouts:
 
     def _runs(self, chunks: Chunks, kind: pa.RunEndEncodedType) -> Tensor:
         self.allowance.expand(8 * sum(map(len, chunks)), rows.DECODED)
-        values, lengths = [], [np.empty(0, np.int64)]
+        values = []
+        lengths: list[Array] = [np.empty(0, np.int64)]
         for chunk in chunks:
             self.allowance.spend(48 * len(chunk.run_ends))
             ends = elements.view(chunk.run_ends, elements.NUMBERS[kind.run_end_type.id])
