@@ -19,7 +19,7 @@ from tests.support.formats import JSON, NPY, NPZ, STREAM, ipc, npy, npz, read_nu
 from tests.support.server import Server
 from tests.support.stalls import head, raw_http
 from tests.support.values import BFLOAT16
-from tests.test_formats import CURL, column, growing_dictionary, written
+from tests.test_formats import CURL, column, written
 
 IDS = np.arange(10)
 ARGUMENT, TYPE, FORMAT = "invalid_argument", "invalid_type", "unsupported_format"
@@ -386,7 +386,13 @@ EXPANDING = {
     "Arrow stream": column(ZEROS, compression="zstd"),
     "Arrow file": column(ZEROS, file=True, compression="lz4"),
     "dictionary": column(pa.DictionaryArray.from_arrays(np.zeros(1000, np.int8), LONG)),
-    "dictionary deltas": growing_dictionary([*map(str, range(40)), "x" * 40_000, *"x" * 40], 40),
+    "dictionary deltas": column(
+        pa.chunked_array(
+            pa.DictionaryArray.from_arrays([0, end], pa.array(["x" * 40_000, *"y" * end]))
+            for end in range(30)
+        ),
+        emit_dictionary_deltas=True,
+    ),
     "string views": column(pa.Array.from_buffers(pa.string_view(), 1000, SHARED_VIEWS)),
     "JSON": json.dumps({"input": [0] * 1000}).encode(),
 }
