@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -49,23 +49,19 @@ class Spec:
     first_null: int = 0
     """Its row-major position."""
     null_form: NullForm = "column"
+    size: int = field(init=False)
+    nbytes: int = field(init=False)
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def __post_init__(self) -> None:
+        self.size = size = math.prod(self.shape)
+        self.nbytes = size * (dtypes.width(self.dtype) + self.has_nulls) + self.text_bytes
+        for level in self.lod:
+            self.nbytes += level.nbytes
 
     @property
     def is_untyped(self) -> bool:
         """Whether it may be int64 only for want of a value, as `[]` and `[null]` are."""
         return self.dtype == "int64" and (self.only_nulls or not self.size)
-
-    @property
-    def nbytes(self) -> int:
-        width = dtypes.width(self.dtype) + self.has_nulls
-        total = math.prod(self.shape) * width + self.text_bytes
-        for level in self.lod:
-            total += level.nbytes
-        return total
 
     def null_error(self, advice: str) -> TensorOpsError:
         """The refusal of this tensor's nulls. `advice` names the rule that would take them."""
@@ -137,12 +133,14 @@ class Tensor:
     @property
     def spec(self) -> Spec:
         text_bytes = self.data.text.size if type(self.data) is Strings else 0
-        spec = Spec(self.dtype, tuple(self.data.shape), self.lod, text_bytes)
-        if self.nulls is not None:
-            spec.has_nulls, spec.null_form = True, self.null_form
-            spec.first_null = int(self.nulls.argmax())
-            spec.only_nulls = not spec.first_null and bool(self.nulls.all())
-        return spec
+        shape, nulls = tuple(self.data.shape), self.nulls
+        if nulls is None:
+            return Spec(self.dtype, shape, self.lod, text_bytes)
+        first = int(nulls.argmax())
+        only = not first and bool(nulls.all())
+        return Spec(
+            self.dtype, shape, self.lod, text_bytes, True, True, only, first, self.null_form
+        )
 
     def reshape(self, shape: Shape) -> Tensor:
         """The same dense elements in another shape."""

@@ -1,6 +1,7 @@
 """The model of unique."""
 
 import math
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -102,7 +103,7 @@ class Unique(Step):
         found = self.of_keys().plan(Spec("int64", x.lod[-1].shape, exact=x.exact))
         found["values"] = Spec(x.dtype, x.shape, x.lod[-1:], x.text_bytes, exact=False)
         if self.return_inverse:
-            found["inverse"].lod = x.lod[:-1]
+            found["inverse"] = replace(found["inverse"], lod=x.lod[:-1])
         if not self.return_index:
             del found["indices"]
         return found
