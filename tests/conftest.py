@@ -9,7 +9,7 @@ import tensorops
 import tensorops_server
 from tests.support.callers import Sdk
 from tests.support.compose import Stack
-from tests.support.server import Server
+from tests.support.server import VOCABULARIES, Server
 
 settings.register_profile(
     "seeded",
@@ -49,7 +49,7 @@ def shared(request):
 
     @functools.cache
     def start(backend):
-        flags = BACKENDS[backend]
+        flags = BACKENDS[backend] | {"vocabularies": VOCABULARIES}
         server = Stack(**flags) if request.config.getoption("--compose") else Server(**flags)
         request.addfinalizer(server.__exit__)
         return server
@@ -99,4 +99,4 @@ def client(server, transport):
 @pytest.fixture(scope="session")
 def embedded(backend):
     """Called like those in `callers`."""
-    return Sdk(tensorops_server.embedded(**BACKENDS[backend]))
+    return Sdk(tensorops_server.embedded(**BACKENDS[backend], vocabularies=VOCABULARIES))

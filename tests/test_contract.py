@@ -24,16 +24,19 @@ def test_public_names():
     errors = "DeadlineExceeded Internal InvalidArgument InvalidType TensorOps TooLarge"
     errors += " Unauthenticated Unavailable UnsupportedFormat"
     others = "AsyncClient Client Feature Ragged UniqueResult"
-    others += " Cross Fold Hash HashBucket Pad Stack Unfold Unique Unstack"
+    others += " Cross Fold Hash HashBucket Lookup Pad Stack Unfold Unique Unstack"
     assert set(tensorops.__all__) == {*others.split(), *(f"{name}Error" for name in errors.split())}
     assert tensorops_server.__all__ == ["embedded"]
-    methods = "unique unstack stack unfold fold pad hash hash_bucket cross pipeline transform info"
+    methods = (
+        "unique unstack stack unfold fold pad hash hash_bucket cross lookup pipeline transform info"
+    )
     for kind, closing in ((tensorops.Client, "close"), (tensorops.AsyncClient, "aclose")):
         assert {name for name in dir(kind) if name[0] != "_"} == {*methods.split(), closing}
 
 
 def test_public_settings():
-    names = """host http_port grpc_port device backend workers max_request_bytes max_json_bytes
+    names = """host http_port grpc_port device backend workers vocabularies
+        max_request_bytes max_json_bytes
         max_reply_bytes max_grpc_message_bytes
         memory_budget max_queue queue_timeout stall_timeout drain_delay
         drain_timeout grpc_connection_age token token_file tls_cert tls_key

@@ -1,18 +1,23 @@
 """The tensorops server. These are its public names; the rest is run by `tensorops serve`."""
 
 from tensorops import Client
+from tensorops.sdk.transports.base import FilePath
 from tensorops_server.datasets import fit, transform
 
 __all__ = ["embedded", "fit", "transform"]
 
 
 def embedded(
-    device: str = "cpu", *, backend: str = "auto", max_reply_bytes: int = 4 << 30
+    device: str = "cpu",
+    *,
+    backend: str = "auto",
+    max_reply_bytes: int = 4 << 30,
+    vocabularies: FilePath | None = None,
 ) -> Client:
     """A `Client` that computes in this process, with no sockets.
 
-    `device` and `backend` are those of `tensorops serve`. It needs the `embedded` extra, and for
-    a GPU also torch. Kernels are compiled when they are first used, and cached on disk.
+    `device`, `backend` and `vocabularies` are those of `tensorops serve`. It needs the `embedded`
+    extra, and for a GPU also torch. Kernels are compiled when first used, and cached on disk.
     """
     from tensorops.sdk.retries import Patience
     from tensorops_server import extras
@@ -20,7 +25,7 @@ def embedded(
     try:
         from tensorops_server.engine.embedded import EmbeddedTransport
 
-        transport = EmbeddedTransport(device, backend, max_reply_bytes)
+        transport = EmbeddedTransport(device, backend, max_reply_bytes, vocabularies)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(extras.to_compute(error.name), name=error.name) from None
     return Client._over(transport, Patience(timeout=None, retries=0), remote=False)

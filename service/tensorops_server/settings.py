@@ -11,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     ByteSize,
     ConfigDict,
+    DirectoryPath,
     Field,
     FilePath,
     SecretStr,
@@ -47,6 +48,8 @@ class Settings(BaseModel):
     """auto is the tuned cpu backend on a CPU, and torch on a GPU."""
     workers: Annotated[int, Field(ge=1, le=1024)] = 1
     """Server processes. They share out the cores and the memory budget, or take a GPU each."""
+    vocabularies: DirectoryPath | None = None
+    """A folder of .parquet and .txt files to look values up in. It is read at the start."""
 
     max_request_bytes: Size = Field("2GiB")  # type: ignore[assignment]
     """The largest request, after decompression too."""
@@ -57,7 +60,8 @@ class Settings(BaseModel):
     max_grpc_message_bytes: Annotated[Size, Field(lt=2**31 - 2**20)] = Field("256MiB")  # type: ignore[assignment]
     """The largest unary gRPC request or reply. The streaming RPC is not bound by it."""
     memory_budget: Size | None = None
-    """Memory for the calls in flight, over all workers. By default, half of the container's."""
+    """Memory for the calls in flight, over all workers. By default, half of what is there
+    beside the vocabularies."""
     max_queue: Annotated[int, Field(ge=0)] = 64
     """How many small calls, and how many large ones, may wait for memory in each worker."""
     queue_timeout: Annotated[Seconds, Field(gt=0)] = 30

@@ -172,6 +172,24 @@ def hashes():
         yield by_oracle("hash_bucket", words, mod_by=99, scheme=scheme)
 
 
+def lookups():
+    """In tests/vocabularies: hat sock cap belt, and 7 30 5 -2."""
+
+    def case(x, ids, **params):
+        return Case("lookup", x, params, {"ids": value(ids, lod=x.lod)})
+
+    words = value(["sock", "cap", "belt", "hat", "shoe", "tie", "scarf"], "string")
+    yield case(words, [5, 6, 7, 4, 3, 2, 2], vocabulary="item", oov_buckets=3)
+    yield case(value(["cap", "", "hat"], "string", [[1, 0, 2]]), [4, 1, 2], vocabulary="item")
+    numbers = value([[7, 30, 5], [-2, -4, 100]], "int8")
+    yield case(numbers, [[4, 5, 6], [7, 3, 2]], vocabulary="number", oov_buckets=3)
+    yield case(value([2**64 - 2, 5], "uint64"), [1, 4], vocabulary="number")
+    yield case(value(30), 3, vocabulary="number")
+    yield case(value([]), [], vocabulary="item")
+    steps = [{"op": "unique"}, {"op": "lookup", "vocabulary": "number"}]
+    yield Case("pipeline", value([30, 7, 30]), {"steps": steps}, {"ids": value([2, 3])})
+
+
 def vectors():
     for row in VECTORS:
         params = {key: row[key] for key in ("mod_by", "num_hash", "scheme") if key in row}
@@ -265,6 +283,7 @@ CASES = {
         unique_options,
         layout,
         hashes,
+        lookups,
         vectors,
         ragged,
         padding,
@@ -340,6 +359,13 @@ REFUSALS = [
         ("hash_bucket", words, KERAS | {"mask_value": 0}, TYPE, 'in double quotes, as "0"'),
         ("hash_bucket", ids, KERAS | {"salt": [1, 2, 3]}, TYPE, "salt=[1, 2, 3] must be"),
         ("hash_bucket", ids, KERAS | {"scheme": "iceberg", "salt": 0}, ARGUMENT, "salt needs"),
+        ("lookup", ids, {}, ARGUMENT, "vocabulary is required"),
+        ("lookup", ids, {"vocabulary": "../item"}, ARGUMENT, "there are ['item', 'number']"),
+        ("lookup", words, {"vocabulary": "item@0"}, ARGUMENT, "is here in version"),
+        ("lookup", ids, {"vocabulary": "item"}, TYPE, "the vocabulary 'item' holds string"),
+        ("lookup", words, {"vocabulary": "number"}, TYPE, "lookup: the input is string"),
+        ("lookup", floats, {"vocabulary": "number"}, TYPE, "float32"),
+        ("lookup", ids, {"vocabulary": "number", "oov_buckets": 0}, ARGUMENT, "oov_buckets=0"),
         ("pipeline", ids, {"steps": [{"op": "cross", **KERAS}]}, ARGUMENT, "two or more columns"),
         ("pipeline", ids, {"steps": [{"op": "unique"}] * 17}, ARGUMENT, "16"),
         (

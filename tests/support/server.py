@@ -14,6 +14,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).parents[2]
+VOCABULARIES = ROOT / "tests/vocabularies"
 COMMAND = (os.environ.get("SERVER_PYTHON", sys.executable), "-m", "tensorops_server")
 
 

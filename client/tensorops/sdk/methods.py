@@ -9,6 +9,7 @@ from tensorops.core.ops import (
     Fold,
     Hash,
     HashBucket,
+    Lookup,
     Op,
     Pad,
     Pipeline,
@@ -231,6 +232,17 @@ class Methods:
         `mask` keeps bucket 0 for rows that have a null.
         """
         return self._call(Cross, columns, mod_by=mod_by, scheme=scheme, mask=mask, **spellings)
+
+    @returns.any_tensor
+    def lookup(
+        self, x: Any, /, vocabulary: str = _ABSENT, *, oov_buckets: int = 1, **unknown: Never
+    ) -> Any:
+        """The id of each element in the server's `vocabulary`, which is `name` or `name@digest`.
+
+        A null is 0, an unknown value is one of 1 to `oov_buckets`, and the vocabulary's row i is
+        `1 + oov_buckets + i`, as in Keras's lookup layers with a mask token.
+        """
+        return self._call(Lookup, x, vocabulary=vocabulary, oov_buckets=oov_buckets, **unknown)
 
     @returns.last_step
     def pipeline(self, x: Any, /, *steps: Step) -> Any:

@@ -198,6 +198,14 @@ class CrossParams(_message.Message):
     mask: bool
     def __init__(self, mod_by: _Optional[int] = ..., scheme: _Optional[str] = ..., mask: bool = ...) -> None: ...
 
+class LookupParams(_message.Message):
+    __slots__ = ("vocabulary", "oov_buckets")
+    VOCABULARY_FIELD_NUMBER: _ClassVar[int]
+    OOV_BUCKETS_FIELD_NUMBER: _ClassVar[int]
+    vocabulary: str
+    oov_buckets: int
+    def __init__(self, vocabulary: _Optional[str] = ..., oov_buckets: _Optional[int] = ...) -> None: ...
+
 class PipelineParams(_message.Message):
     __slots__ = ("steps",)
     STEPS_FIELD_NUMBER: _ClassVar[int]
@@ -221,7 +229,7 @@ class Feature(_message.Message):
     def __init__(self, name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., steps: _Optional[_Iterable[_Union[Op, _Mapping]]] = ...) -> None: ...
 
 class Op(_message.Message):
-    __slots__ = ("unique", "unstack", "stack", "unfold", "fold", "hash", "hash_bucket", "pipeline", "pad", "cross", "transform")
+    __slots__ = ("unique", "unstack", "stack", "unfold", "fold", "hash", "hash_bucket", "pipeline", "pad", "cross", "lookup", "transform")
     UNIQUE_FIELD_NUMBER: _ClassVar[int]
     UNSTACK_FIELD_NUMBER: _ClassVar[int]
     STACK_FIELD_NUMBER: _ClassVar[int]
@@ -232,6 +240,7 @@ class Op(_message.Message):
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     PAD_FIELD_NUMBER: _ClassVar[int]
     CROSS_FIELD_NUMBER: _ClassVar[int]
+    LOOKUP_FIELD_NUMBER: _ClassVar[int]
     TRANSFORM_FIELD_NUMBER: _ClassVar[int]
     unique: UniqueParams
     unstack: UnstackParams
@@ -243,8 +252,9 @@ class Op(_message.Message):
     pipeline: PipelineParams
     pad: PadParams
     cross: CrossParams
+    lookup: LookupParams
     transform: TransformParams
-    def __init__(self, unique: _Optional[_Union[UniqueParams, _Mapping]] = ..., unstack: _Optional[_Union[UnstackParams, _Mapping]] = ..., stack: _Optional[_Union[StackParams, _Mapping]] = ..., unfold: _Optional[_Union[UnfoldParams, _Mapping]] = ..., fold: _Optional[_Union[FoldParams, _Mapping]] = ..., hash: _Optional[_Union[HashParams, _Mapping]] = ..., hash_bucket: _Optional[_Union[HashBucketParams, _Mapping]] = ..., pipeline: _Optional[_Union[PipelineParams, _Mapping]] = ..., pad: _Optional[_Union[PadParams, _Mapping]] = ..., cross: _Optional[_Union[CrossParams, _Mapping]] = ..., transform: _Optional[_Union[TransformParams, _Mapping]] = ...) -> None: ...
+    def __init__(self, unique: _Optional[_Union[UniqueParams, _Mapping]] = ..., unstack: _Optional[_Union[UnstackParams, _Mapping]] = ..., stack: _Optional[_Union[StackParams, _Mapping]] = ..., unfold: _Optional[_Union[UnfoldParams, _Mapping]] = ..., fold: _Optional[_Union[FoldParams, _Mapping]] = ..., hash: _Optional[_Union[HashParams, _Mapping]] = ..., hash_bucket: _Optional[_Union[HashBucketParams, _Mapping]] = ..., pipeline: _Optional[_Union[PipelineParams, _Mapping]] = ..., pad: _Optional[_Union[PadParams, _Mapping]] = ..., cross: _Optional[_Union[CrossParams, _Mapping]] = ..., lookup: _Optional[_Union[LookupParams, _Mapping]] = ..., transform: _Optional[_Union[TransformParams, _Mapping]] = ...) -> None: ...
 
 class UniqueRequest(_message.Message):
     __slots__ = ("input", "params")
@@ -382,6 +392,20 @@ class CrossResponse(_message.Message):
     buckets: Tensor
     def __init__(self, buckets: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
 
+class LookupRequest(_message.Message):
+    __slots__ = ("input", "params")
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    PARAMS_FIELD_NUMBER: _ClassVar[int]
+    input: Tensor
+    params: LookupParams
+    def __init__(self, input: _Optional[_Union[Tensor, _Mapping]] = ..., params: _Optional[_Union[LookupParams, _Mapping]] = ...) -> None: ...
+
+class LookupResponse(_message.Message):
+    __slots__ = ("ids",)
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    ids: Tensor
+    def __init__(self, ids: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+
 class PipelineRequest(_message.Message):
     __slots__ = ("input", "params")
     INPUT_FIELD_NUMBER: _ClassVar[int]
@@ -471,7 +495,7 @@ class InfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class InfoResponse(_message.Message):
-    __slots__ = ("version", "device", "backend", "ops", "limits")
+    __slots__ = ("version", "device", "backend", "ops", "limits", "vocabularies")
     class LimitsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -479,14 +503,33 @@ class InfoResponse(_message.Message):
         key: str
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class VocabulariesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Vocabulary
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Vocabulary, _Mapping]] = ...) -> None: ...
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     OPS_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
+    VOCABULARIES_FIELD_NUMBER: _ClassVar[int]
     version: str
     device: str
     backend: str
     ops: _containers.RepeatedScalarFieldContainer[str]
     limits: _containers.ScalarMap[str, int]
-    def __init__(self, version: _Optional[str] = ..., device: _Optional[str] = ..., backend: _Optional[str] = ..., ops: _Optional[_Iterable[str]] = ..., limits: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    vocabularies: _containers.MessageMap[str, Vocabulary]
+    def __init__(self, version: _Optional[str] = ..., device: _Optional[str] = ..., backend: _Optional[str] = ..., ops: _Optional[_Iterable[str]] = ..., limits: _Optional[_Mapping[str, int]] = ..., vocabularies: _Optional[_Mapping[str, Vocabulary]] = ...) -> None: ...
+
+class Vocabulary(_message.Message):
+    __slots__ = ("size", "digest", "dtype")
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    size: int
+    digest: str
+    dtype: str
+    def __init__(self, size: _Optional[int] = ..., digest: _Optional[str] = ..., dtype: _Optional[str] = ...) -> None: ...

@@ -81,6 +81,11 @@ class TensorOpsStub(object):
                 request_serializer=tensorops_dot_v1_dot_tensorops__pb2.CrossRequest.SerializeToString,
                 response_deserializer=tensorops_dot_v1_dot_tensorops__pb2.CrossResponse.FromString,
                 _registered_method=True)
+        self.Lookup = channel.unary_unary(
+                '/tensorops.v1.TensorOps/Lookup',
+                request_serializer=tensorops_dot_v1_dot_tensorops__pb2.LookupRequest.SerializeToString,
+                response_deserializer=tensorops_dot_v1_dot_tensorops__pb2.LookupResponse.FromString,
+                _registered_method=True)
         self.Pipeline = channel.unary_unary(
                 '/tensorops.v1.TensorOps/Pipeline',
                 request_serializer=tensorops_dot_v1_dot_tensorops__pb2.PipelineRequest.SerializeToString,
@@ -171,6 +176,13 @@ class TensorOpsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Lookup(self, request, context):
+        """The id of each element in one of the server's vocabularies.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Pipeline(self, request, context):
         """Several ops in one call.
         """
@@ -193,7 +205,7 @@ class TensorOpsServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Info(self, request, context):
-        """The server's version, device, ops and limits.
+        """The server's version, device, ops, limits and vocabularies.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -246,6 +258,11 @@ def add_TensorOpsServicer_to_server(servicer, server):
                     servicer.Cross,
                     request_deserializer=tensorops_dot_v1_dot_tensorops__pb2.CrossRequest.FromString,
                     response_serializer=tensorops_dot_v1_dot_tensorops__pb2.CrossResponse.SerializeToString,
+            ),
+            'Lookup': grpc.unary_unary_rpc_method_handler(
+                    servicer.Lookup,
+                    request_deserializer=tensorops_dot_v1_dot_tensorops__pb2.LookupRequest.FromString,
+                    response_serializer=tensorops_dot_v1_dot_tensorops__pb2.LookupResponse.SerializeToString,
             ),
             'Pipeline': grpc.unary_unary_rpc_method_handler(
                     servicer.Pipeline,
@@ -513,6 +530,33 @@ class TensorOps(object):
             '/tensorops.v1.TensorOps/Cross',
             tensorops_dot_v1_dot_tensorops__pb2.CrossRequest.SerializeToString,
             tensorops_dot_v1_dot_tensorops__pb2.CrossResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Lookup(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tensorops.v1.TensorOps/Lookup',
+            tensorops_dot_v1_dot_tensorops__pb2.LookupRequest.SerializeToString,
+            tensorops_dot_v1_dot_tensorops__pb2.LookupResponse.FromString,
             options,
             channel_credentials,
             insecure,

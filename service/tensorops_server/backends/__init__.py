@@ -2,11 +2,13 @@
 
 import importlib.util
 import logging
+import os
 import re
 import warnings
 
 from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops_server.backends.base import Backend
+from tensorops_server.backends.vocabularies import NONE, Vocabularies
 
 log = logging.getLogger(__name__)
 
@@ -55,16 +57,30 @@ def choose_backend(backend: str, device: str) -> str:
     return backend if backend != "auto" else "cpu" if device == "cpu" else "torch"
 
 
-def create(backend: str, device: str, worker: int = 0, threads: int | None = None) -> Backend:
+def load_vocabularies(folder: str | os.PathLike[str] | None) -> Vocabularies:
+    if folder is None:
+        return NONE
+    from tensorops_server.backends.cpu.lookup import loading
+
+    return loading.load(folder)
+
+
+def create(
+    backend: str,
+    device: str,
+    worker: int = 0,
+    threads: int | None = None,
+    vocabularies: Vocabularies = NONE,
+) -> Backend:
     """The chosen backend for one worker. Each worker takes the next GPU."""
     from tensorops_server.backends.cpu import CpuBackend, pool
 
     if threads:
         pool.resize(threads)
     if backend == "cpu":
-        return CpuBackend()
+        return CpuBackend(vocabularies)
     from tensorops_server.backends.torch import TorchBackend
 
     if device != "cpu":
         device = f"cuda:{int(device.partition(':')[2] or 0) + worker}"
-    return TorchBackend(device, threads)
+    return TorchBackend(device, threads, vocabularies)

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
-from tensorops.core.ops import STEPS, Step
+from tensorops.core.ops import STEPS, Lookup, Step
 from tensorops.core.ops.base import Stage
 from tensorops.core.tensor import Outputs, Tensor
+from tensorops_server.backends.vocabularies import NONE, Vocabularies
 
 Implementation = Callable[..., Outputs]
 """Takes a step, and then each of its inputs."""
@@ -28,6 +29,12 @@ class Backend:
     """The device's own memory in bytes, if it has any."""
     quick_when_small = False
     """Whether a call on a few kilobytes is sure to take microseconds."""
+    vocabularies: Vocabularies = NONE
+
+    def accept(self, stage: Stage) -> None:
+        """Refuse, before any of the call runs, what the step's model cannot know to be wrong."""
+        if isinstance(stage.step, Lookup):
+            self.vocabularies.find(stage.step.vocabulary, stage.x)
 
     def apply(self, op: Step, *inputs: Tensor) -> Outputs:
         """An input is on the host or is an earlier output. The outputs stay on the device."""

@@ -42,14 +42,18 @@ def cost(backend: Backend, plan: Plan, max_reply_bytes: int) -> Cost:
     for chain, stages in plan.chains:
         held = scratch = size = 0
         for position, stage in enumerate(stages):
+            try:
+                backend.accept(stage)
+            except TensorOpsError as error:
+                raise chain.blame(error, position) from None
             held += size
             size = sum([each.nbytes for each in stage.outputs.values()])
             if reply + size > max_reply_bytes:
-                error = TooLargeError(
+                refusal = TooLargeError(
                     f"the output could take {reply + size} bytes, "
                     f"past the reply limit of {max_reply_bytes}"
                 )
-                raise chain.blame(error, position)
+                raise chain.blame(refusal, position)
             scratch = max(scratch, backend.scratch(stage))
             effort += sum([stage.step.work(x) or _rows(x) for x in stage.inputs])
             effort += _STEP_EFFORT + (size or max(map(_rows, stage.outputs.values())))
@@ -126,4 +130,5 @@ def describe(backend: Backend, limits: dict[str, int]) -> Info:
         "backend": backend.name,
         "ops": list(OPS),
         "limits": limits,
+        "vocabularies": backend.vocabularies.listings(),
     }

@@ -1,28 +1,41 @@
 """The SDK's transport for an engine in the caller's own process."""
 
 import os
+from multiprocessing.context import get_spawning_popen
 from typing import Self
 
 import numpy as np
 
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, TooLargeError
 from tensorops.core.tensor import Outputs, Tensor
-from tensorops.sdk.transports.base import Info, Request
+from tensorops.sdk.transports.base import FilePath, Info, Request
 from tensorops_server import backends
 from tensorops_server.backends.cpu import strided
+from tensorops_server.backends.vocabularies import Vocabularies
 from tensorops_server.engine import compute
 
 
 class EmbeddedTransport:
-    def __init__(self, device: str, backend: str, max_reply_bytes: int) -> None:
+    def __init__(
+        self,
+        device: str,
+        backend: str,
+        max_reply_bytes: int,
+        vocabularies: Vocabularies | FilePath | None = None,
+    ) -> None:
         self._arguments = (device, backend, max_reply_bytes)
         self._process = os.getpid()
         device = backends.choose_device(device)
-        self._backend = backends.create(backends.choose_backend(backend, device), device)
+        backend = backends.choose_backend(backend, device)
+        if not isinstance(vocabularies, Vocabularies):
+            vocabularies = backends.load_vocabularies(vocabularies)
+        self._backend = backends.create(backend, device, 0, None, vocabularies)
         self._max_reply_bytes = max_reply_bytes
 
     def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
-        return type(self), self._arguments
+        """Only a process that is being spawned can be handed memory. Any other loads its own."""
+        held = self._backend.vocabularies
+        return type(self), (*self._arguments, held if get_spawning_popen() else held.folder)
 
     def _adopt(self) -> None:
         """Make what a fork inherited usable."""

@@ -29,7 +29,8 @@ _BUDGET_PER_JSON_HELPER = 1 << 30
 
 def budget_of(settings: Settings, backend: Backend) -> int:
     """The memory that the calls of one worker share."""
-    budget = (settings.memory_budget or int(machine.memory() * _HOST_SHARE)) // settings.workers
+    free = machine.memory() - backend.vocabularies.nbytes
+    budget = (settings.memory_budget or int(free * _HOST_SHARE)) // settings.workers
     return min(budget, int(backend.memory * _DEVICE_SHARE)) if backend.memory else budget
 
 

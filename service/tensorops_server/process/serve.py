@@ -32,7 +32,11 @@ def serve(settings: Settings) -> None:
             update={"host": host, "http_port": http_port, "grpc_port": grpc_port, **chosen}
         )
 
+        vocabularies = backends.load_vocabularies(settings.vocabularies)
         log.info("starting", extra={"version": __version__, "workers": settings.workers, **chosen})
+        if settings.vocabularies:
+            loaded = {"count": len(vocabularies.listings()), "bytes": vocabularies.nbytes}
+            log.info("vocabularies loaded", extra=loaded)
         for given, nearest in unknown_variables().items():
             facts = {"variable": ascii(given)[1:-1], "nearest": nearest}
             log.warning("this variable is not a setting, and is ignored", extra=facts)
@@ -50,11 +54,11 @@ def serve(settings: Settings) -> None:
         if settings.workers == 1:
             from tensorops_server.process import worker
 
-            worker.run(settings, 0, ready)
+            worker.run(settings, vocabularies, 0, ready)
         else:
             from tensorops_server.process import supervisor
 
-            supervisor.run(settings, ready)
+            supervisor.run(settings, vocabularies, ready)
 
 
 def _check_tls(settings: Settings) -> None:

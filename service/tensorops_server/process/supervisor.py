@@ -13,6 +13,7 @@ from prometheus_client import multiprocess
 
 from tensorops.core.errors import InternalError, InvalidArgumentError
 from tensorops_server import children
+from tensorops_server.backends.vocabularies import Vocabularies
 from tensorops_server.engine.metrics import FOLDER_VARIABLE, worker_restarts
 from tensorops_server.process import logs
 from tensorops_server.settings import Settings
@@ -23,7 +24,7 @@ _RESTART_PAUSE_SECONDS = 0.5
 _EXIT_SECONDS = 5
 
 
-def run(settings: Settings, ready: Callable[[], None]) -> None:
+def run(settings: Settings, vocabularies: Vocabularies, ready: Callable[[], None]) -> None:
     try:
         folder = tempfile.TemporaryDirectory(prefix="tensorops-metrics-")
     except OSError:
@@ -32,22 +33,25 @@ def run(settings: Settings, ready: Callable[[], None]) -> None:
         ) from None
     with folder:
         os.environ[FOLDER_VARIABLE] = folder.name
-        _Supervisor(settings).run(ready)
+        _Supervisor(settings, vocabularies).run(ready)
 
 
-def _work(settings: Settings, index: int, reports: Connection, replaces: bool) -> None:
+def _work(
+    settings: Settings, vocabularies: Vocabularies, index: int, reports: Connection, replaces: bool
+) -> None:
     children.die_with_parent()
     if replaces:  # The supervisor cannot count it: it imported the library before it had a folder.
         worker_restarts().inc()
     logs.configure(settings.log_level)
     from tensorops_server.process import worker
 
-    worker.run(settings, index, lambda: reports.send(index))
+    worker.run(settings, vocabularies, index, lambda: reports.send(index))
 
 
 class _Supervisor:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, vocabularies: Vocabularies) -> None:
         self._settings = settings
+        self._vocabularies = vocabularies
         self._reports, self._reporter = children.CONTEXT.Pipe(duplex=False)
         self._workers: dict[int, BaseProcess] = {}
         self._stopping = False
@@ -74,7 +78,8 @@ class _Supervisor:
             self._stop()
 
     def _start(self, index: int) -> None:
-        arguments = (self._settings, index, self._reporter, index in self._workers)
+        replaces = index in self._workers
+        arguments = (self._settings, self._vocabularies, index, self._reporter, replaces)
         self._workers[index] = children.CONTEXT.Process(target=_work, args=arguments)
         self._workers[index].start()
         log.info("worker started", extra={"worker": index, "worker_pid": self._workers[index].pid})

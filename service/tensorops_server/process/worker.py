@@ -12,6 +12,7 @@ import uvloop
 
 from tensorops_server import backends, machine
 from tensorops_server.backends.base import Backend
+from tensorops_server.backends.vocabularies import Vocabularies
 from tensorops_server.engine import heap
 from tensorops_server.engine.engine import Engine
 from tensorops_server.grpc import server as grpc_server
@@ -29,14 +30,16 @@ _UPKEEP_SECONDS = 5
 _OWN_DESCRIPTORS = 64
 
 
-def run(settings: Settings, index: int, ready: Callable[[], None]) -> None:
+def run(
+    settings: Settings, vocabularies: Vocabularies, index: int, ready: Callable[[], None]
+) -> None:
     """`settings` has its host, ports, device and backend resolved."""
     for number in STOP_SIGNALS:  # Until the ports are open there is nothing to drain.
         signal.signal(number, lambda *_: os._exit(0))
     heap.unite()
     descriptors = machine.raise_descriptor_limit()
     threads = max((machine.cores() + settings.workers - 1 - index) // settings.workers, 1)
-    backend = backends.create(settings.backend, settings.device, index, threads)
+    backend = backends.create(settings.backend, settings.device, index, threads, vocabularies)
     backend.warm()
     # The event loop must not wait long for the GIL, nor for a collection of all that torch and
     # numba have imported.

@@ -33,12 +33,19 @@ class Health(BaseModel):
     status: str
 
 
+class Vocabulary(BaseModel):
+    size: int
+    digest: str
+    dtype: str
+
+
 class Info(BaseModel):
     version: str
     device: str
     backend: str
     ops: list[str]
     limits: dict[str, int]
+    vocabularies: dict[str, Vocabulary]
 
 
 class App:

@@ -3,6 +3,7 @@
 from tensorops.core.ops.base import INPUT, Op, Step
 from tensorops.core.ops.hashing import Cross, Hash, HashBucket
 from tensorops.core.ops.layout import Fold, Stack, Unfold, Unstack
+from tensorops.core.ops.lookup import Lookup
 from tensorops.core.ops.padding import Pad
 from tensorops.core.ops.pipeline import Pipeline
 from tensorops.core.ops.steps import STEPS
@@ -18,6 +19,7 @@ __all__ = [
     "Fold",
     "Hash",
     "HashBucket",
+    "Lookup",
     "Op",
     "Pad",
     "Pipeline",

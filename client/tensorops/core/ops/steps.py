@@ -6,6 +6,7 @@ from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, Tensor
 from tensorops.core.ops.base import Step
 from tensorops.core.ops.hashing import Cross, Hash, HashBucket
 from tensorops.core.ops.layout import Fold, Stack, Unfold, Unstack
+from tensorops.core.ops.lookup import Lookup
 from tensorops.core.ops.padding import Pad
 from tensorops.core.ops.unique import Unique
 
@@ -23,6 +24,7 @@ _KINDS: tuple[type[Step], ...] = (
     Hash,
     HashBucket,
     Cross,
+    Lookup,
 )
 STEPS = {kind.name: kind for kind in _KINDS}
 STEP_OUTPUTS = tuple(dict.fromkeys(name for kind in _KINDS for name in kind.outputs))

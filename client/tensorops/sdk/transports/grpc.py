@@ -176,7 +176,14 @@ async def _awaited(rpc: grpc.Future[T]) -> T:
 
 def _info(response: pb.InfoResponse) -> Info:
     fields = {field.name: value for field, value in response.ListFields()}
-    return fields | {"ops": list(response.ops), "limits": dict(sorted(response.limits.items()))}
+    return fields | {
+        "ops": list(response.ops),
+        "limits": dict(sorted(response.limits.items())),
+        "vocabularies": {
+            name: {"size": each.size, "digest": each.digest, "dtype": each.dtype}
+            for name, each in sorted(response.vocabularies.items())
+        },
+    }
 
 
 def _error(failure: grpc.RpcError, trailers: dict[str, Any], url: str) -> errors.TensorOpsError:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from tensorops.core.ops import (
     Fold,
     Hash,
     HashBucket,
+    Lookup,
     Pad,
     Stack,
     Step,
@@ -20,22 +22,18 @@ from tensorops.core.ops import (
 from tensorops.core.ops.base import Stage
 from tensorops.core.tensor import Outputs, Tensor
 from tensorops_server.backends.base import Backend, implementations
-from tensorops_server.backends.cpu import buckets, hashing, jit, layout, padding, pool, unique
-from tensorops_server.backends.cpu.strided import contiguous
-
-_OPS = implementations(
-    {
-        Unique: unique.unique,
-        Unstack: layout.unstack,
-        Stack: layout.stack,
-        Unfold: layout.unfold,
-        Fold: layout.fold,
-        Pad: padding.pad,
-        Hash: hashing.hash_rows,
-        HashBucket: buckets.hash_bucket,
-        Cross: buckets.cross,
-    }
+from tensorops_server.backends.cpu import (
+    buckets,
+    hashing,
+    jit,
+    layout,
+    lookup,
+    padding,
+    pool,
+    unique,
 )
+from tensorops_server.backends.cpu.strided import contiguous
+from tensorops_server.backends.vocabularies import NONE, Vocabularies
 
 
 class CpuBackend(Backend):
@@ -43,8 +41,25 @@ class CpuBackend(Backend):
     device = "cpu"
     quick_when_small = True
 
+    def __init__(self, vocabularies: Vocabularies = NONE) -> None:
+        self.vocabularies = vocabularies
+        self._ops = implementations(
+            {
+                Unique: unique.unique,
+                Unstack: layout.unstack,
+                Stack: layout.stack,
+                Unfold: layout.unfold,
+                Fold: layout.fold,
+                Pad: padding.pad,
+                Hash: hashing.hash_rows,
+                HashBucket: buckets.hash_bucket,
+                Cross: buckets.cross,
+                Lookup: partial(lookup.lookup, vocabularies),
+            }
+        )
+
     def apply(self, op: Step, *inputs: Tensor) -> Outputs:
-        return _OPS[op.name](op, *map(_row_major, inputs))
+        return self._ops[op.name](op, *map(_row_major, inputs))
 
     def lanes(self, chains: int, elements: int) -> int:
         return len(pool.split(chains, elements / chains))

@@ -18,6 +18,7 @@ from tensorops.core.ops import (
     Fold,
     Hash,
     HashBucket,
+    Lookup,
     Pad,
     Stack,
     Step,
@@ -30,20 +31,7 @@ from tensorops.core.tensor import Outputs, Spec, Tensor
 from tensorops_server.backends.base import Backend, implementations
 from tensorops_server.backends.cpu import CpuBackend
 from tensorops_server.backends.torch import hashing, layout, padding, transfer, unique
-
-_OPS = implementations(
-    {
-        Unique: unique.unique,
-        Unstack: layout.unstack,
-        Stack: layout.stack,
-        Unfold: layout.unfold,
-        Fold: layout.fold,
-        Pad: padding.pad,
-        Hash: hashing.hash_rows,
-        HashBucket: hashing.hash_bucket,
-        Cross: hashing.cross,
-    }
-)
+from tensorops_server.backends.vocabularies import NONE, Vocabularies
 
 _SMALL_BYTES = 16 << 20
 
@@ -51,10 +39,27 @@ _SMALL_BYTES = 16 << 20
 class TorchBackend(Backend):
     name = "torch"
 
-    def __init__(self, device: str, threads: int | None = None) -> None:
+    def __init__(
+        self, device: str, threads: int | None = None, vocabularies: Vocabularies = NONE
+    ) -> None:
         self.device = device
         self._device = torch.device(device)
-        self._host = CpuBackend()
+        self.vocabularies = vocabularies
+        self._host = CpuBackend(vocabularies)
+        self._ops = implementations(
+            {
+                Unique: unique.unique,
+                Unstack: layout.unstack,
+                Stack: layout.stack,
+                Unfold: layout.unfold,
+                Fold: layout.fold,
+                Pad: padding.pad,
+                Hash: hashing.hash_rows,
+                HashBucket: hashing.hash_bucket,
+                Cross: hashing.cross,
+                Lookup: self._host.apply,
+            }
+        )
         if threads:
             torch.set_num_threads(threads)
         self._small_stream: torch.cuda.Stream | None = None
@@ -68,7 +73,7 @@ class TorchBackend(Backend):
             isinstance(op, Hash) and hashing.rows_are_too_long(inputs[0], self._device)
         ):
             return self._host.apply(op, *map(self.to_host, inputs))
-        return _OPS[op.name](op, *map(self._to_device, inputs))
+        return self._ops[op.name](op, *map(self._to_device, inputs))
 
     def _to_device(self, x: Tensor) -> Tensor:
         data = transfer.upload(x.data, self._device) if isinstance(x.data, np.ndarray) else x.data
@@ -127,6 +132,8 @@ def _effort(stages: Sequence[Stage]) -> int:
 
 
 def _stay_on_host(op: Step, inputs: Sequence[Spec | Tensor]) -> bool:
+    if isinstance(op, Lookup):  # The workers share the vocabularies in the host's memory.
+        return True
     if isinstance(op, HashBucket | Cross):  # Times and decimals are first spelt as in each system.
         return any(x.dtype not in dtypes.REAL for x in inputs)
     return any(dtypes.is_strings(x.dtype) for x in inputs)

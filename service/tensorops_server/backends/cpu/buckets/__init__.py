@@ -64,11 +64,12 @@ def cross(op: Cross, *columns: Tensor) -> Outputs:
     return {"buckets": Tensor(buckets, "int64")}
 
 
-def fingerprint_buckets(text: Strings, count: int) -> Array:
+def fingerprint_buckets(text: Bytes, offsets: Array, count: int) -> Array:
     """Fingerprint64 of each string, modulo `count`."""
-    out = np.empty(text.size, np.int64)
-    rule = (kernel.FARM, _NO_SALT, kernel.FIRST | kernel.LAST, count)
-    _hash(Tensor(text, dtypes.BYTES), None, *rule, out, _NO_SIGNS, 0, out.size)
+    out = np.empty(offsets.size - 1, np.int64)
+    column = (text, offsets, _NO_NULLS.view(np.uint8), kernel.TEXT)
+    rule = (kernel.FARM, *_NO_SALT, kernel.FIRST | kernel.LAST, count)
+    kernel.hash_column(*column, *rule, out, _NO_SIGNS, np.empty(kernel.SCRATCH_WORDS, np.int64))
     return out
 
 
@@ -118,7 +119,7 @@ def _words(numbers: Array, dtype: str, nulls: Array, function: int) -> tuple[Byt
     if kind in (dtypes.DATE, dtypes.TIMESTAMP) and nulls.size:
         numbers = np.where(nulls, 0, numbers)
     if kind == dtypes.TIMESTAMP:
-        numbers = times.convert(numbers, dtype, "us")
+        numbers = _microseconds(numbers, dtype)
     elif function in (kernel.FARM, kernel.SIP):
         form = kernel.UNSIGNED_DIGITS if dtype == "uint64" else kernel.SIGNED_DIGITS
     elif function == kernel.ICEBERG and kind == dtypes.DECIMAL:
@@ -129,6 +130,13 @@ def _words(numbers: Array, dtype: str, nulls: Array, function: int) -> tuple[Byt
     if form != kernel.FOUR_BYTES and numbers.itemsize != 8:
         numbers = numbers.astype(np.int64)
     return numbers.view(np.uint8), form
+
+
+def _microseconds(counts: Array, dtype: str) -> Array:
+    converted, exact = times.convert(counts, dtype, "us")
+    if dtypes.describe(dtype).unit != "ns" and not exact.all():
+        raise InvalidArgumentError(f"a {dtype} is too far out to be counted in microseconds")
+    return converted
 
 
 def _as_in_spark(numbers: Array, dtype: str) -> Array:

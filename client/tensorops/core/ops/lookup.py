@@ -1,0 +1,42 @@
+"""The model of lookup."""
+
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from tensorops.core import dtypes
+from tensorops.core.ops.base import Scratch, Stage, Step, require_dtype
+from tensorops.core.ops.parameters import FromNumpy
+from tensorops.core.tensor import Spec
+
+KINDS = (*dtypes.INTEGERS, "bool", dtypes.STRING, dtypes.BYTES, dtypes.UUID, *dtypes.TEMPORAL)
+"""What a vocabulary can hold."""
+
+
+class Lookup(Step):
+    """The id of each element in one of the server's vocabularies, as Keras numbers them."""
+
+    name = "lookup"
+    outputs = ("ids",)
+    shares_rows: ClassVar[bool] = True
+    example = {"input": ["sock", "shoe"], "vocabulary": "item"}
+
+    vocabulary: Annotated[str, Field(min_length=1, max_length=512)]
+    """Its name, or name@digest to refuse any other version."""
+    oov_buckets: Annotated[int, Field(ge=1, lt=2**62), FromNumpy] = 1
+    """How many ids, from 1, the unknown values share. A null is 0, and the vocabulary follows."""
+
+    @property
+    def null_advice(self) -> None:
+        return None
+
+    def plan(self, x: Spec) -> dict[str, Spec]:
+        require_dtype(x, KINDS)
+        return {"ids": Spec("int64", x.shape, x.lod, exact=x.exact)}
+
+    def keeps_rows(self, x: Spec) -> bool:
+        return True
+
+    def scratch(self, stage: Stage) -> Scratch:
+        blocks = min(48 * stage.x.size, 48 << 20)
+        return Scratch(cpu=blocks, torch=blocks + stage.x.nbytes)

@@ -1,0 +1,148 @@
+"""Building the tables of a folder's vocabularies, one after another in a file that has no name."""
+
+import hashlib
+import mmap
+import os
+import secrets
+import tempfile
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+
+from tensorops.core import dtypes
+from tensorops.core.dtypes import Array, Bytes
+from tensorops.core.errors import InvalidArgumentError, TooLargeError, quoted
+from tensorops_server import machine, vocabulary_files
+from tensorops_server.backends.cpu import jit
+from tensorops_server.backends.cpu.lookup import table
+from tensorops_server.backends.vocabularies import Vocabularies, Vocabulary
+from tensorops_server.vocabulary_files import Stored
+
+_BLOCK = 1 << 17
+_DIGEST_DIGITS = 16
+_NO_OFFSETS, _NO_TEXT = np.empty(0, np.int64), np.empty(0, np.uint8)
+
+
+def load(folder: str | os.PathLike[str], names: Collection[str] | None = None) -> Vocabularies:
+    """All of the folder's vocabularies, or those among `names`."""
+    by_name = {}
+    with ExitStack() as on_failure:
+        file = on_failure.enter_context(_nameless_file())
+        for name, path in vocabulary_files.find(folder, names).items():
+            with vocabulary_files.blaming(path):
+                by_name[name] = _build(path, file)
+        pa.default_memory_pool().release_unused()
+        on_failure.pop_all()
+    return Vocabularies(Path(folder).absolute(), by_name, file)
+
+
+def estimate(paths: Iterable[Path]) -> int:
+    """About the bytes that these vocabularies take once they are loaded."""
+    total = 0
+    for path in paths:
+        with vocabulary_files.blaming(path):
+            stored = vocabulary_files.read(path)
+        total += sum(_fixed_bytes(stored)) + stored.text_bytes
+    return total
+
+
+def _nameless_file() -> IO[bytes]:
+    """On Linux it is plain memory, so no small /dev/shm or read-only disk is in the way."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("tensorops-vocabularies"), "r+b")
+    return tempfile.TemporaryFile()
+
+
+def _fixed_bytes(stored: Stored) -> tuple[int, int]:
+    """Of the table, and of the offsets."""
+    return table.bytes_for(stored.size), 8 * (stored.size + 1) * dtypes.is_strings(stored.dtype)
+
+
+def _build(path: Path, file: IO[bytes]) -> Vocabulary:
+    stored = vocabulary_files.read(path)
+    start = file.seek(0, os.SEEK_END)
+    start += -start % mmap.ALLOCATIONGRANULARITY
+    table_bytes, offset_bytes = _fixed_bytes(stored)
+    offsets_at, text_at = start + table_bytes, start + table_bytes + offset_bytes
+    _check_room(stored.size, text_at + stored.text_bytes)
+    file.truncate(text_at)
+    fixed = _mapped(file, start)
+    builder = _Builder(path, stored, fixed[:table_bytes])
+    if offset_bytes:
+        offsets = fixed[table_bytes:].view(np.int64)
+        file.seek(text_at)
+        builder.copy_strings(offsets, file)
+        builder.add_strings(offsets, _mapped(file, start)[fixed.size :])
+    else:
+        builder.add_numbers()
+    digest = builder.hasher.hexdigest()[:_DIGEST_DIGITS]
+    end = file.seek(0, os.SEEK_END)
+    parts = slice(start, offsets_at), slice(offsets_at, text_at), slice(text_at, end)
+    return Vocabulary(path.stem, builder.dtype, stored.size, digest, int(builder.seed), *parts)
+
+
+def _check_room(rows: int, nbytes: int) -> None:
+    if rows > table.MAX_ROWS:
+        raise TooLargeError(f"it has {rows} rows, past the limit of {table.MAX_ROWS}")
+    if nbytes > machine.memory():
+        raise TooLargeError(
+            f"with it the vocabularies take {nbytes >> 20} MiB, "
+            f"but there are only {machine.memory() >> 20} MiB of memory"
+        )
+
+
+def _mapped(file: IO[bytes], start: int) -> Bytes:
+    flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+    return np.frombuffer(mmap.mmap(file.fileno(), 0, flags, offset=start), np.uint8)
+
+
+class _Builder:
+    """Fills one vocabulary's table, and digests its values."""
+
+    def __init__(self, path: Path, stored: Stored, lines: Bytes) -> None:
+        self._path, self._batches, self._lines = path, stored.batches, lines
+        self.dtype = stored.dtype
+        self.seed = jit.u64(secrets.randbits(64))
+        kind = dtypes.BYTES if dtypes.is_strings(stored.dtype) else stored.dtype
+        kind = "int64" if kind in dtypes.INTEGERS and kind != "uint64" else kind
+        self.hasher = hashlib.sha256(f"{kind}\n".encode())
+
+    def add_numbers(self) -> None:
+        row = 0
+        for batch in self._batches:
+            keys = batch.data.astype(np.int64, copy=False).view(np.uint64)
+            self.hasher.update(keys)
+            self._insert(keys, row, _NO_OFFSETS, _NO_TEXT)
+            row += keys.size
+
+    def copy_strings(self, offsets: Array, text: IO[bytes]) -> None:
+        row = 0
+        for batch in self._batches:
+            self.dtype = dtypes.BYTES if batch.dtype == dtypes.BYTES else self.dtype
+            own = batch.data.offsets
+            offsets[row : row + own.size] = own + offsets[row]
+            text.write(batch.data.text)
+            row += own.size - 1
+        text.flush()
+
+    def add_strings(self, offsets: Array, text: Bytes) -> None:
+        self.hasher.update(offsets.data)
+        self.hasher.update(text.data)
+        for row in range(0, offsets.size - 1, _BLOCK):
+            own = offsets[row : row + _BLOCK + 1]
+            keys = np.empty(own.size - 1, np.uint64)
+            table.keys_of(text, own, self.seed, keys)
+            self._insert(keys, row, offsets, text)
+
+    def _insert(self, keys: Array, first: int, offsets: Array, text: Bytes) -> None:
+        earlier, row = table.insert(self._lines, self.seed, keys, first, offsets, text)
+        if row >= 0:
+            places = [vocabulary_files.place(self._path, each) for each in (earlier, row)]
+            value = ""
+            if self.dtype == dtypes.STRING:
+                value = f", {quoted(text[offsets[row] : offsets[row + 1]].tobytes().decode())}"
+            raise InvalidArgumentError(f"{' and '.join(places)} hold the same value{value}")
