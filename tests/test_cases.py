@@ -75,7 +75,8 @@ def test_the_four_ops_on_handwritten_digits(caller):
     assert_same(call("hash", rows, num_hash=2), oracles.hash(rows, num_hash=2))
 
 
-def test_unique_of_62_million_float16(each_client):
+@pytest.fixture(scope="module")
+def halves():
     x = np.random.default_rng(0).random(208 * 3136 * 19 * 5, np.float32) * 20 - 10
     x = x.astype(np.float16).reshape(208, 3136, 19, 5)
     expected = {}
@@ -83,6 +84,11 @@ def test_unique_of_62_million_float16(each_client):
         if count:
             number = float(np.uint16(bits).view(np.float16))
             expected[number] = expected.get(number, 0) + count
+    return x, expected
+
+
+def test_unique_of_62_million_float16(each_client, halves):
+    x, expected = halves
     values, counts = each_client.unique(x, return_counts=True)
     assert values.dtype == np.float16
     assert list(zip(values.tolist(), counts.tolist(), strict=True)) == sorted(expected.items())

@@ -58,12 +58,19 @@ KINDS = {
 }
 
 
+@pytest.fixture(scope="module")
+def answers():
+    """The oracle's, which is slow, and the same for every backend."""
+    return {}
+
+
 @pytest.mark.parametrize("ordered", [True, False])
 @pytest.mark.parametrize("kind", KINDS)
-def test_unique(embedded, kind, ordered):
+def test_unique(embedded, answers, kind, ordered):
     x = Value(KINDS[kind](np.random.default_rng(0)))
     params = {"sorted": ordered, "axis": 0 if x.array.ndim == 2 else None, **ALL}
-    expected = oracles.unique(x, **params)
+    expected = answers.get((kind, ordered)) or oracles.unique(x, **params)
+    answers[kind, ordered] = expected
     assert_same(embedded("unique", x, **params), expected)
     alone = embedded("unique", x, sorted=ordered, axis=params["axis"])
     assert_same(alone, {"values": expected["values"]})

@@ -59,14 +59,26 @@ def axes(x):
     return st.integers(-x.array.ndim, x.array.ndim - 1)
 
 
-def check(call, op, x, **params):
+def check(call, op, x, paths=("as-is",), **params):
+    """One input goes down all the paths, since drawing it takes longer than they do."""
     before = x.array.tolist() if x.dtype == "string" else x.array.tobytes()
-    assert_same(call(op, x, **params), oracles.run(op, x, **params))
-    assert before == (x.array.tolist() if x.dtype == "string" else x.array.tobytes())
+    expected = oracles.run(op, x, **params)
+    for name in paths:
+        with path(name):
+            try:
+                assert_same(call(op, x, **params), expected)
+                assert before == (x.array.tolist() if x.dtype == "string" else x.array.tobytes())
+            except Exception as error:
+                error.add_note(f"on the path {name}")
+                raise
 
 
-@pytest.fixture(params=["as-is", "tables", "sorts", "collisions"])
-def path(request):
+PATHS = ("as-is", "tables", "sorts", "collisions")
+WHOLE_AND_SPLIT = ("as-is", "sorts")
+
+
+@contextlib.contextmanager
+def path(name):
     """Thresholds so low that tiny inputs take the paths of large ones, on three threads."""
     patches = [
         (pool, "GRAIN", 1),
@@ -86,16 +98,16 @@ def path(request):
             (records, "digests", lambda found: np.diff(found.offsets).view("u8") % 2),
             (compact, "MOST_KEYS", compact.MOST_KEYS),
         ],
-    }[request.param]
+    }[name]
     with contextlib.ExitStack() as stack:
-        for patch in patches if request.param != "as-is" else ():
+        for patch in patches if name != "as-is" else ():
             stack.enter_context(mock.patch.object(*patch))
         yield
 
 
 @settings(max_examples=200)
 @given(data=st.data())
-def test_unique(embedded, path, data):
+def test_unique(embedded, data):
     ragged = data.draw(st.booleans())
     lines = st.tuples(st.integers(0, 90)) | st.tuples(
         st.integers(0, 30), st.sampled_from([2, 9, 70])
@@ -107,32 +119,35 @@ def test_unique(embedded, path, data):
     params["consecutive"] = data.draw(st.sampled_from([False, False, False, True]))
     params["per_sequence"] = ragged and data.draw(st.booleans())
     check(
-        embedded, "unique", x, index_dtype=data.draw(st.sampled_from(["int32", "int64"])), **params
+        embedded,
+        "unique",
+        x,
+        PATHS,
+        index_dtype=data.draw(st.sampled_from(["int32", "int64"])),
+        **params,
     )
 
 
-@pytest.mark.parametrize("path", ["as-is", "collisions"], indirect=True)
 @given(data=st.data(), lengths=st.lists(st.sampled_from([0, 1, 1, 2, 2, 3, 11]), max_size=12))
-def test_unique_of_sequences(embedded, path, data, lengths):
+def test_unique_of_sequences(embedded, data, lengths):
     shape = (sum(lengths), *data.draw(st.sampled_from([(), (), (), (2,), (0,)])))
     x = data.draw(values([*REAL, "string", "string"], st.just(shape)))
     x.lod = data.draw(st.sampled_from([[lengths], [[0, len(lengths)], lengths]]))
     flags = "sorted return_inverse return_counts return_index equal_nan consecutive"
     params = {flag: data.draw(st.booleans(), flag) for flag in flags.split()}
-    check(embedded, "unique", x, of_sequences=True, **params)
+    check(embedded, "unique", x, ("as-is", "collisions"), of_sequences=True, **params)
 
 
-@pytest.mark.parametrize("path", ["as-is", "sorts"], indirect=True)
 class TestLayoutAndHashes:
     @given(data=st.data(), op=st.sampled_from(["unstack", "stack"]))
-    def test_unstack_and_stack(self, embedded, path, data, op):
+    def test_unstack_and_stack(self, embedded, data, op):
         larger = st.permutations([1, 3, 5, 70]).map(tuple)
         x = data.draw(values(NUMERIC, shapes | larger))
-        check(embedded, op, x, axis=data.draw(axes(x)))
+        check(embedded, op, x, WHOLE_AND_SPLIT, axis=data.draw(axes(x)))
 
     @settings(max_examples=200)
     @given(data=st.data(), ragged=st.booleans())
-    def test_unfold(self, embedded, path, data, ragged):
+    def test_unfold(self, embedded, data, ragged):
         x = data.draw(values(NUMERIC, shapes | st.permutations([2, 3, 40]).map(tuple), ragged))
         axis = 0 if ragged else data.draw(axes(x))
         before, after = data.draw(st.tuples(*[st.sampled_from([0, 0, 1, 6])] * 2))
@@ -141,39 +156,51 @@ class TestLayoutAndHashes:
         step = data.draw(st.sampled_from([1, 1, 2, 7, 2**63 - 1]))
         padding = {"pad_before": before, "pad_after": after, "pad_value": 1}
         size = data.draw(st.integers(0, most))
-        check(embedded, "unfold", x, axis=axis, size=size, step=step, tail=tail, **padding)
+        check(
+            embedded,
+            "unfold",
+            x,
+            WHOLE_AND_SPLIT,
+            axis=axis,
+            size=size,
+            step=step,
+            tail=tail,
+            **padding,
+        )
 
     @given(data=st.data(), ragged=st.booleans(), length=st.integers(0, 7))
-    def test_pad(self, embedded, path, data, ragged, length):
+    def test_pad(self, embedded, data, ragged, length):
         x = data.draw(values(NUMERIC, shapes.filter(lambda s: ragged or len(s) > 1), ragged))
         params = {
             "keep": data.draw(st.sampled_from(["first", "last"])),
             "side": data.draw(st.sampled_from(["right", "left"])),
             "return_lengths": data.draw(st.booleans()),
         }
-        check(embedded, "pad", x, length=length, pad_value=1, **params)
+        check(embedded, "pad", x, WHOLE_AND_SPLIT, length=length, pad_value=1, **params)
 
     @given(
         data=st.data(), step=st.integers(1, 5), size=st.integers(0, 18), length=st.integers(0, 30)
     )
-    def test_fold_of_a_padded_tail(self, embedded, path, data, step, size, length):
+    def test_fold_of_a_padded_tail(self, embedded, data, step, size, length):
         params = {"axis": 1, "step": step, "tail": "pad"}
         line = Value(np.zeros((2, length, data.draw(st.sampled_from([1, 3])))))
         shape = oracles.unfold(line, size=size, **params)["windows"].array.shape
         x = data.draw(values(NUMERIC[1:], st.just(shape)))
         reduce = "sum" if x.dtype in INTEGERS else data.draw(st.sampled_from(["sum", "mean"]))
-        check(embedded, "fold", x, length=length, reduce=reduce, **params)
+        check(embedded, "fold", x, WHOLE_AND_SPLIT, length=length, reduce=reduce, **params)
 
     @settings(max_examples=200)
     @given(data=st.data(), step=st.integers(1, 5), size=st.integers(0, 6))
-    def test_fold(self, embedded, path, data, step, size):
+    def test_fold(self, embedded, data, step, size):
         shape = list(data.draw(shapes))
         axis = data.draw(st.integers(-len(shape), len(shape) - 1))
         shape[axis] = data.draw(st.integers(1, 7))
         x = data.draw(values(NUMERIC[1:], st.just((*shape, size))))
         length = (shape[axis] - 1) * step + size + data.draw(st.integers(0, step - 1))
         reduce = "sum" if x.dtype in INTEGERS else data.draw(st.sampled_from(["sum", "mean"]))
-        check(embedded, "fold", x, axis=axis, length=length, step=step, reduce=reduce)
+        check(
+            embedded, "fold", x, WHOLE_AND_SPLIT, axis=axis, length=length, step=step, reduce=reduce
+        )
 
     divisors = st.sampled_from([1, 2, 2**32, 2**62 + 1, 2**63 - 1]) | st.integers(1, 2**63 - 1)
 
@@ -182,17 +209,25 @@ class TestLayoutAndHashes:
         mod_by=divisors,
         num_hash=st.integers(1, 4),
     )
-    def test_hash(self, embedded, path, x, mod_by, num_hash):
-        check(embedded, "hash", x, mod_by=mod_by, num_hash=num_hash)
+    def test_hash(self, embedded, x, mod_by, num_hash):
+        check(embedded, "hash", x, WHOLE_AND_SPLIT, mod_by=mod_by, num_hash=num_hash)
 
     @settings(max_examples=200)
     @given(data=st.data(), mod_by=divisors)
-    def test_hash_bucket(self, embedded, path, data, mod_by):
+    def test_hash_bucket(self, embedded, data, mod_by):
         takes = {"tensorflow": INTEGERS, "sklearn": [], "spark_hash": INTEGERS[:4]}
         scheme = data.draw(st.sampled_from([*takes, "spark_xxhash64"]))
         x = data.draw(values(["string", *takes.get(scheme, INTEGERS[:4])]))
         signs = scheme == "sklearn"
-        check(embedded, "hash_bucket", x, mod_by=mod_by, scheme=scheme, return_signs=signs)
+        check(
+            embedded,
+            "hash_bucket",
+            x,
+            WHOLE_AND_SPLIT,
+            mod_by=mod_by,
+            scheme=scheme,
+            return_signs=signs,
+        )
 
 
 @pytest.mark.parametrize("scheme", ["tensorflow", "sklearn", "spark_hash", "spark_xxhash64"])
