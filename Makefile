@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 COMPOSE ?= $(shell command -v docker-compose || echo docker compose)
+# A file's tests stay together, in order, since they share its servers.
+PARALLEL ?= --numprocesses=logical --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
 .PHONY: serve test lint test-tools test-compose stress bench gpu generate lock
 
@@ -10,7 +12,8 @@ serve: $(VENV)/.server  ## Serve on 127.0.0.1. Flags go in ARGS.
 	$(BIN)/tensorops serve $(ARGS)
 
 test: $(VENV)/.dev  ## All tests that need only Python.
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/python -m compileall -q client service tests
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 lint: $(VENV)/.dev  ## Style, types, import rules, and that generated code is current.
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 import functools
+import gc
 import importlib.util
+import os
 
 import httpx
 import pytest
@@ -10,6 +12,9 @@ import tensorops_server
 from tests.support.callers import Sdk
 from tests.support.compose import Stack
 from tests.support.server import VOCABULARIES, Server
+
+# Idle OpenMP threads would spin on the cores that the other tests need. Servers inherit this.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 settings.register_profile(
     "seeded",
@@ -41,6 +46,24 @@ def pytest_collection_modifyitems(config, items):
             apart = item.get_closest_marker("tools") or item.get_closest_marker("stress")
             if "shared" in item.fixturenames and not apart:
                 item.add_marker("stack")
+
+
+def pytest_configure():
+    gc.set_threshold(100_000)  # Imports and oracles make millions of objects, and little garbage.
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _share_out_the_compiling():
+    """With a cold kernel cache, each of xdist's workers starts at another place in the list."""
+    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+        kernels = importlib.import_module("tensorops_server.backends.cpu").jit._kernels
+        start = len(kernels) * int(worker[2:]) // int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+        for kernel in kernels[start:] + kernels[:start]:
+            kernel.compile()
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 ROOT = Path(__file__).parents[2]
 VOCABULARIES = ROOT / "tests/vocabularies"
 COMMAND = (os.environ.get("SERVER_PYTHON", sys.executable), "-m", "tensorops_server")
+_NO_TRUST = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # httpx would load its roots for each request.
 
 
 def clean_environment(**more):
@@ -25,10 +27,10 @@ def clean_environment(**more):
 
 def eventually(condition, seconds=15.0):
     """The first true result of `condition`."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.01
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition did not come true in time"
-        time.sleep(0.02)
+        time.sleep(pause := min(1.2 * pause, 0.1))
     return result
 
 
@@ -51,7 +53,7 @@ class Address:
 
     def metric(self, name, **labels):
         """The sum of the samples that have these labels."""
-        page = httpx.get(f"{self.http}/metrics").raise_for_status().text
+        page = httpx.get(f"{self.http}/metrics", verify=_NO_TRUST).raise_for_status().text
         return sum(
             sample.value
             for family in text_string_to_metric_families(page)
@@ -63,7 +65,7 @@ class Address:
 class Server(Address):
     """Keywords are flags of `tensorops serve`. Leaving the `with` block stops it."""
 
-    def __init__(self, *, env=None, command=COMMAND, patience=180, **flags):
+    def __init__(self, *, env=None, command=COMMAND, patience=600, **flags):
         flags = {"http_port": 0, "grpc_port": 0, "device": "cpu"} | flags
         arguments = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
         self._folder = tempfile.TemporaryDirectory()
