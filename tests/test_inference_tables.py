@@ -93,6 +93,16 @@ def test_nulls_are_a_tensor_beside_their_column(infer):
     assert found == {"f.values": [9]}
 
 
+def test_cross_takes_its_columns_in_the_order_of_the_request(infer):
+    words, ids = np.array(["a", "b"], object), np.array([7, -1])
+    params = {"scheme": "tensorflow", "mod_by": 1000}
+    assert infer("cross", {"z": words, "a": ids}, **params) == {"buckets": [856, 203]}
+    assert infer("cross", {"a": ids, "z": words}, **params) != {"buckets": [856, 203]}
+    features = {"f": {"columns": ["z", "a"], "steps": [{"op": "cross", **params}]}}
+    found = infer("transform", {"a": ids, "z": words}, features=json.dumps(features))
+    assert found == {"f.buckets": [856, 203]}
+
+
 def test_a_thousand_features(infer):
     table = {f"c{n}": np.array([n, n]) for n in range(1000)}
     features = {name: {"columns": [name], "steps": [COUNTED]} for name in table}
