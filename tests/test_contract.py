@@ -36,7 +36,7 @@ def test_public_names():
 
 def test_public_settings():
     names = """host http_port grpc_port device backend workers vocabularies
-        max_request_bytes max_json_bytes
+        unix_socket grpc_unix_socket max_request_bytes max_json_bytes
         max_reply_bytes max_grpc_message_bytes
         memory_budget max_queue queue_timeout stall_timeout drain_delay
         drain_timeout grpc_connection_age token token_file tls_cert tls_key

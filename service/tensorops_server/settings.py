@@ -4,9 +4,11 @@ import difflib
 import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ByteSize,
@@ -27,6 +29,7 @@ InBytes = BeforeValidator(
     lambda value: re.sub(r"(?i)([kmgtpe]i)\s*$", r"\1B", value) if isinstance(value, str) else value
 )
 Size = Annotated[ByteSize, Field(gt=0, lt=2**63), InBytes]
+SocketPath = Annotated[Path, AfterValidator(Path.absolute)]
 Seconds = Annotated[float, Field(ge=0, le=86400)]
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
@@ -42,6 +45,10 @@ class Settings(BaseModel):
     """The REST port; 0 takes a free one."""
     grpc_port: Port = 50051
     """The gRPC port; 0 takes a free one."""
+    unix_socket: SocketPath | None = None
+    """A path at which to serve REST too, for callers on this machine."""
+    grpc_unix_socket: SocketPath | None = None
+    """The same for gRPC. It needs --workers 1."""
     device: Annotated[str, Lower] = "auto"
     """auto, cpu, cuda or cuda:N."""
     backend: Annotated[Literal["auto", "cpu", "torch"], Lower] = "auto"
@@ -94,6 +101,10 @@ class Settings(BaseModel):
             raise ValueError("--tls-cert and --tls-key go together")
         if self.tls_client_ca and not self.tls_cert:
             raise ValueError("--tls-client-ca needs --tls-cert and --tls-key")
+        if self.tls_cert and (self.unix_socket or self.grpc_unix_socket):
+            raise ValueError("a Unix socket has no TLS, so it does not go with --tls-cert")
+        if self.grpc_unix_socket and self.workers > 1:
+            raise ValueError("--grpc-unix-socket needs --workers 1: gRPC cannot share one")
         if self.http_port == self.grpc_port != 0:
             raise ValueError(f"--http-port and --grpc-port are both {self.http_port}")
         return self

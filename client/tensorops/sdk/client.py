@@ -32,6 +32,8 @@ class _Base(Methods):
     ) -> None:
         """Connect to an `http://`, `https://`, `grpc://` or `grpcs://` URL, on the first call.
 
+        `http+unix:///path` and `grpc+unix:///path` name a Unix socket.
+
         `timeout` is in seconds, for a whole call with its retries. A call is repeated only after
         an `UnavailableError`: at most `retries` times, or by default for long enough to outlast a
         server's restart. `ca_file` holds the certificates to trust; `cert_file` and `key_file` are
@@ -62,7 +64,7 @@ class Client(_Base, Blocking):
         client._transport, client._patience, client._remote = transport, patience, remote
         return client
 
-    def _call(self, kind: type[Op], x: Any, /, **params: Any) -> Any:
+    def _call(self, kind: type[Op], x: object, /, **params: object) -> Any:
         if sys.modules.get("torch"):
             from tensorops.sdk import torch_transforms
 
@@ -107,7 +109,7 @@ class AsyncClient(_Base, Awaiting):
         )
         return self._twin
 
-    async def _call(self, kind: type[Op], x: Any, /, **params: Any) -> Any:
+    async def _call(self, kind: type[Op], x: object, /, **params: object) -> Any:
         self._require_open()
         call = PreparedCall(self._op(kind, params), x, remote=True)
         outputs = await self._patience.run_async(partial(self._transport.call, call.request))

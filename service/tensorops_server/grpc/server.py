@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from urllib.parse import quote
 
 import grpc
 from google.protobuf.message import Message
@@ -33,6 +34,8 @@ async def start(
         server.add_secure_port(address, _credentials(engine.settings))
     else:
         server.add_insecure_port(address)
+    if path := engine.settings.grpc_unix_socket:
+        server.add_insecure_port(f"unix:{quote(bytes(path))}")
     await server.start()
     return server
 

@@ -3,13 +3,14 @@
 import ipaddress
 import logging
 import ssl
+from urllib.parse import quote
 
 from tensorops import __version__
 from tensorops.core.errors import InvalidArgumentError
 from tensorops_server import backends
 from tensorops_server.engine import tracing
 from tensorops_server.engine.tokens import Tokens
-from tensorops_server.process import logs, ports
+from tensorops_server.process import logs, ports, unix_sockets
 from tensorops_server.settings import Settings, unknown_variables
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,9 @@ def serve(settings: Settings) -> None:
     with (
         ports.claim(settings.host, settings.http_port, "--http-port") as http,
         ports.claim(settings.host, settings.grpc_port, "--grpc-port") as grpc,
+        unix_sockets.claim(settings.unix_socket, "--unix-socket") as unix,
     ):
+        unix_sockets.check(settings.grpc_unix_socket, "--grpc-unix-socket")
         logs.configure(settings.log_level)
         asked = "cpu" if (settings.backend, settings.device) == ("cpu", "auto") else settings.device
         device = backends.choose_device(asked, settings.workers)
@@ -47,6 +50,9 @@ def serve(settings: Settings) -> None:
             "http": f"http{secure}://{ports.address(host, http_port)}",
             "grpc": f"grpc{secure}://{ports.address(host, grpc_port)}",
         }
+        for scheme, path in (("http", settings.unix_socket), ("grpc", settings.grpc_unix_socket)):
+            if path:
+                urls[f"{scheme}_unix"] = f"{scheme}+unix://{quote(bytes(path))}"
 
         def ready() -> None:
             log.info("ready", extra=urls)
@@ -54,11 +60,11 @@ def serve(settings: Settings) -> None:
         if settings.workers == 1:
             from tensorops_server.process import worker
 
-            worker.run(settings, vocabularies, 0, ready)
+            worker.run(settings, vocabularies, unix, 0, ready)
         else:
             from tensorops_server.process import supervisor
 
-            supervisor.run(settings, vocabularies, ready)
+            supervisor.run(settings, vocabularies, unix, ready)
 
 
 def _check_tls(settings: Settings) -> None:

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import socket
 import tempfile
 import time
 from collections.abc import Callable
@@ -24,7 +25,12 @@ _RESTART_PAUSE_SECONDS = 0.5
 _EXIT_SECONDS = 5
 
 
-def run(settings: Settings, vocabularies: Vocabularies, ready: Callable[[], None]) -> None:
+def run(
+    settings: Settings,
+    vocabularies: Vocabularies,
+    unix: socket.socket | None,
+    ready: Callable[[], None],
+) -> None:
     try:
         folder = tempfile.TemporaryDirectory(prefix="tensorops-metrics-")
     except OSError:
@@ -33,11 +39,16 @@ def run(settings: Settings, vocabularies: Vocabularies, ready: Callable[[], None
         ) from None
     with folder:
         os.environ[FOLDER_VARIABLE] = folder.name
-        _Supervisor(settings, vocabularies).run(ready)
+        _Supervisor(settings, vocabularies, unix).run(ready)
 
 
 def _work(
-    settings: Settings, vocabularies: Vocabularies, index: int, reports: Connection, replaces: bool
+    settings: Settings,
+    vocabularies: Vocabularies,
+    unix: socket.socket | None,
+    index: int,
+    reports: Connection,
+    replaces: bool,
 ) -> None:
     children.die_with_parent()
     if replaces:  # The supervisor cannot count it: it imported the library before it had a folder.
@@ -45,13 +56,16 @@ def _work(
     logs.configure(settings.log_level)
     from tensorops_server.process import worker
 
-    worker.run(settings, vocabularies, index, lambda: reports.send(index))
+    worker.run(settings, vocabularies, unix, index, lambda: reports.send(index))
 
 
 class _Supervisor:
-    def __init__(self, settings: Settings, vocabularies: Vocabularies) -> None:
+    def __init__(
+        self, settings: Settings, vocabularies: Vocabularies, unix: socket.socket | None
+    ) -> None:
         self._settings = settings
         self._vocabularies = vocabularies
+        self._unix = unix
         self._reports, self._reporter = children.CONTEXT.Pipe(duplex=False)
         self._workers: dict[int, BaseProcess] = {}
         self._stopping = False
@@ -79,7 +93,14 @@ class _Supervisor:
 
     def _start(self, index: int) -> None:
         replaces = index in self._workers
-        arguments = (self._settings, self._vocabularies, index, self._reporter, replaces)
+        arguments = (
+            self._settings,
+            self._vocabularies,
+            self._unix,
+            index,
+            self._reporter,
+            replaces,
+        )
         self._workers[index] = children.CONTEXT.Process(target=_work, args=arguments)
         self._workers[index].start()
         log.info("worker started", extra={"worker": index, "worker_pid": self._workers[index].pid})

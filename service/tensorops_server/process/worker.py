@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import signal
+import socket
 import sys
 from collections.abc import Callable
 
@@ -31,7 +32,11 @@ _OWN_DESCRIPTORS = 64
 
 
 def run(
-    settings: Settings, vocabularies: Vocabularies, index: int, ready: Callable[[], None]
+    settings: Settings,
+    vocabularies: Vocabularies,
+    unix: socket.socket | None,
+    index: int,
+    ready: Callable[[], None],
 ) -> None:
     """`settings` has its host, ports, device and backend resolved."""
     for number in STOP_SIGNALS:  # Until the ports are open there is nothing to drain.
@@ -46,12 +51,16 @@ def run(
     sys.setswitchinterval(0.001)
     gc.freeze()
     heap.trim()
-    if not uvloop.run(_serve(settings, backend, descriptors, ready)):
+    if not uvloop.run(_serve(settings, backend, unix, descriptors, ready)):
         os._exit(0)  # A normal exit would wait for the kernels of the calls that were cut off.
 
 
 async def _serve(
-    settings: Settings, backend: Backend, descriptors: int, ready: Callable[[], None]
+    settings: Settings,
+    backend: Backend,
+    unix: socket.socket | None,
+    descriptors: int,
+    ready: Callable[[], None],
 ) -> bool:
     # Each port gets its own share, so that a flood on one leaves the other, and files, their own.
     connections = max((descriptors - _OWN_DESCRIPTORS) * 2 // 5, 16)
@@ -63,7 +72,7 @@ async def _serve(
     inference_rest.add_routes(app)
     listener = ports.listen(settings.host, settings.http_port)
     http = HttpServer(app, settings, listener, connections)
-    serving = asyncio.create_task(http.serve([listener]))
+    serving = asyncio.create_task(http.serve([listener, unix] if unix else [listener]))
     address = ports.address(settings.host, settings.grpc_port)
     grpc = await grpc_server.start(engine, address, inference_grpc.services, connections)
     ready()

@@ -31,7 +31,9 @@ class _Protocol(HttpToolsProtocol):
     """
 
     open_connections: Connections
-    head_timeout: float
+    stall_timeout: float
+    _unix = False
+    _unread: asyncio.TimerHandle | None = None
     _head_bytes: int | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -39,6 +41,19 @@ class _Protocol(HttpToolsProtocol):
         self._connection = self.open_connections.add(self.transport)
         self.app_state = {"connection": self._connection}
         self._close_in(self.timeout_keep_alive)
+        self._unix = transport.get_extra_info("socket").family == socket.AF_UNIX
+        if self._unix:
+            self.transport.set_write_buffer_limits(0)
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        if self._unix:  # What TCP_USER_TIMEOUT does for the port.
+            self._unread = self.loop.call_later(self.stall_timeout + 1, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._unread:
+            self._unread.cancel()
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -79,7 +94,7 @@ class _Protocol(HttpToolsProtocol):
         if self._head_bytes is None or self.transport.is_closing():
             return
         if not self._head_bytes and (self.cycle is None or self.cycle.response_complete):
-            self._close_in(self.head_timeout)
+            self._close_in(self.stall_timeout)
         self._head_bytes += len(data)
         weight = self._head_bytes + _BYTES_PER_HEADER * len(self.headers)
         if weight > _MAX_HEAD_BYTES:
@@ -135,7 +150,7 @@ class HttpServer(uvicorn.Server):
 
         class Protocol(_Protocol):
             open_connections = Connections(most)
-            head_timeout = settings.stall_timeout
+            stall_timeout = settings.stall_timeout
 
         if hasattr(socket, "TCP_USER_TIMEOUT"):
             # Closing a socket waits for a reader that has stopped, and keeps its reply in memory

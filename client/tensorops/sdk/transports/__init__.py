@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import replace
+from urllib.parse import urlsplit
 
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
 from tensorops.sdk.transports.base import AsyncTransport, Endpoint, Transport
@@ -32,16 +33,10 @@ def _checked(endpoint: Endpoint) -> Endpoint:
     """With absolute paths, since a copy of the client may run in another folder."""
     if not isinstance(endpoint.url, str) or not isinstance(endpoint.token, str | None):
         raise InvalidTypeError("url and token must be strings")
-    try:
-        parts = endpoint.parts
-        host = (parts.hostname or "").encode("idna")
-        scheme = parts.scheme if re.fullmatch(rb"[!-~]+", host) and parts.port != 0 else ""
-    except ValueError:
-        scheme = ""
-    if scheme not in ("http", "https", "grpc", "grpcs"):
+    if not _is_usable(endpoint.url):
         raise InvalidArgumentError(
             f"url={quoted(endpoint.url)} must be http://, https://, grpc:// or grpcs://, "
-            "then host:port"
+            "then host:port; or http+unix:// or grpc+unix://, then an absolute path"
         )
     if endpoint.token and not re.fullmatch(r"[!-~]+", endpoint.token):
         raise InvalidArgumentError("token must be printable ASCII, without spaces or line breaks")
@@ -59,3 +54,15 @@ def _checked(endpoint: Endpoint) -> Endpoint:
     files = (endpoint.ca_file, endpoint.cert_file, endpoint.key_file)
     ca, cert, key = (os.path.abspath(file) if file else None for file in files)
     return replace(endpoint, ca_file=ca, cert_file=cert, key_file=key)
+
+
+def _is_usable(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http+unix", "grpc+unix"):
+            return parts.path.startswith("/") and not parts.netloc and "%00" not in parts.path
+        host = (parts.hostname or "").encode("idna")
+        known = parts.scheme in ("http", "https", "grpc", "grpcs")
+        return known and bool(re.fullmatch(rb"[!-~]+", host)) and parts.port != 0
+    except ValueError:
+        return False
