@@ -320,6 +320,7 @@ LONG = pa.array(["a" * 2**20])
         (damaged(RUNS, [3, 5, 9], [3, 5, 8]), ARGUMENT, "malformed"),
         (damaged(VIEWS, [2, 5, 3], [2, 6, 3]), ARGUMENT, "malformed"),
         (damaged(VIEWS, [2, 5, 3], [2, -1, 3]), ARGUMENT, "malformed"),
+        (damaged(pa.array(["a" * 5, "b", "c"]), [0, 5, 6, 7], [0, 9, 6, 7]), ARGUMENT, "malformed"),
         (damaged(WORDS, [2, 1, 2], [2, -1, 2]), ARGUMENT, "malformed"),
         (ipc(pa.table({"x": pa.array([1], pa.date64())})), ARGUMENT, "timestamp[ms]"),
         (

@@ -55,7 +55,8 @@ class Strings:
         _, offset_buffer, text_buffer = array.buffers()
         stored = _OFFSETS[array.type.id]
         offsets = np.frombuffer(offset_buffer, stored, count + 1, stored.itemsize * array.offset)
-        start = offsets.item(0)
+        if (start := offsets.item(0)) < 0:
+            raise InvalidArgumentError("the Arrow data is malformed: a string offset is negative")
         text = np.frombuffer(text_buffer or b"", np.uint8)[start : offsets.item(count)]
         if start or stored.itemsize == 4 or not offsets.flags.aligned:
             offsets = offsets.astype(np.int64)
@@ -129,8 +130,7 @@ class Strings:
 
     def validate(self, dtype: str = dtypes.STRING) -> Strings:
         """Check offsets and text that came from outside."""
-        offsets = self.offsets
-        if offsets[0] != 0 or offsets[-1] != self.text.size or (offsets[1:] < offsets[:-1]).any():
+        if not self.offsets_rise():
             raise InvalidArgumentError(
                 f"string offsets must rise from 0 to the size of the text, {self.text.size}"
             )
@@ -140,7 +140,18 @@ class Strings:
             raise InvalidArgumentError("a UUID must have 16 bytes, also where it is null")
         return self
 
+    def offsets_rise(self) -> bool:
+        """Whether they go from 0 to the size of the text, and never fall."""
+        offsets = self.offsets
+        ends = offsets.item(0), offsets.item(-1)
+        return ends == (0, self.text.size) and not (offsets[1:] < offsets[:-1]).any()
+
+    def is_ascii(self) -> bool:
+        return bool(self.text.max(initial=0) < 0x80)
+
     def is_utf8(self, nulls: Array | None = None) -> bool:
+        if self.is_ascii():  # Arrow goes string by string, which takes ten times as long.
+            return True
         try:
             self.to_arrow(nulls).validate(full=True)
         except pa.ArrowInvalid:

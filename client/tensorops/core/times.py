@@ -107,8 +107,8 @@ def _instant(leaf: object, zoned: bool) -> int | None:
     """Nanoseconds since 1970, in UTC if it has a zone."""
     if isinstance(leaf, str):
         return _parsed_instant(leaf, zoned)
-    if hasattr(leaf, "to_datetime64") and isinstance(leaf, datetime):
-        return _instant(leaf.to_datetime64(), False) if zoned == bool(leaf.tzinfo) else None
+    if isinstance(leaf, datetime) and (to_numpy := getattr(leaf, "to_datetime64", None)):
+        return _instant(to_numpy(), False) if zoned == bool(leaf.tzinfo) else None
     if isinstance(leaf, datetime):
         offset = leaf.utcoffset()
         since = leaf.replace(tzinfo=None) - datetime(1970, 1, 1) - (offset or timedelta())

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -23,6 +24,7 @@ from tensorops.core.tensor import (
     Tensor,
     check_shape,
     check_size,
+    is_level,
     join_lod,
     split_lod,
 )
@@ -32,6 +34,13 @@ _MAX_HEADER_BYTES = 10_000
 # The dtypes that travel as untyped bytes.
 _UNTYPED = {np.dtype("V2"): "bfloat16", np.dtype("V16"): dtypes.UUID}
 _DESCRIPTIONS = {name: dtype.str for name, dtype in dtypes.NUMPY.items()} | {"bfloat16": "|V2"}
+# What NumPy and we write for a row-major array, which NumPy's reader takes 40 µs to evaluate.
+_USUAL_HEADER = re.compile(
+    rb"\x93NUMPY\x01\0..\{'descr': '([<|][iufc]\d+)', 'fortran_order': False, "
+    rb"'shape': \((|%b,|%b(?:, %b){1,31})\), \} *\n" % ((rb"(?:0|[1-9]\d{0,14})",) * 3),
+    re.DOTALL,
+)
+_NUMBERS = {text.encode(): name for name, text in _DESCRIPTIONS.items()}
 
 
 def decode(body: Bytes, options: ReadOptions, allowance: Allowance) -> Tensor:
@@ -42,17 +51,28 @@ def decode(body: Bytes, options: ReadOptions, allowance: Allowance) -> Tensor:
 def decode_reply(body: Bytes, names: Sequence[str], dtype_names: Sequence[str | None]) -> Outputs:
     """Read files that lie back to back."""
     flat: Outputs = {}
+    allowance = Allowance()
     for name, dtype in zip(names, dtype_names, strict=True):
-        flat[name], end = _read(body, dtype, Allowance(), whole=len(flat) == len(names) - 1)
+        flat[name], end = _read(body, dtype, allowance, whole=len(flat) == len(names) - 1)
         body = body[end:]
-    return join_lod(flat)
+    return join_lod(flat) if any(map(is_level, names)) else flat
 
 
 def _read(body: Bytes, name: str | None, allowance: Allowance, whole: bool) -> tuple[Tensor, int]:
     start = _header_size(body[:12].tobytes())
     if start > body.size:
         raise InvalidArgumentError("the .npy is truncated inside its header")
-    shape, fortran, dtype = _parse_header(body[:start].tobytes())
+    header = body[:start].tobytes()
+    if (usual := _USUAL_HEADER.fullmatch(header)) and (found := _NUMBERS.get(usual[1])):
+        shape = check_shape([int(length) for length in usual[2].split(b",") if length])
+        fortran, dtype = False, dtypes.NUMPY[found]
+        end = start + math.prod(shape) * dtype.itemsize
+        if name is None and (end == body.size or (end < body.size and not whole)):
+            array = np.ndarray(shape, dtype, body, start)
+            if array.flags.aligned:
+                return Tensor(array, found), end
+    else:
+        shape, fortran, dtype = _parse_header(header)
     if dtype.kind == "V":
         if name != (meant := _UNTYPED[dtype]):
             raise InvalidTypeError(

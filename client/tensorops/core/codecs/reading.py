@@ -76,7 +76,7 @@ def named(tensor: Tensor, dtype: str | None, allowance: Allowance) -> Tensor:
         return tensor.with_data(tensor.data.view(dtypes.NUMPY[dtype]), dtype)
     if dtype in dtypes.COMPLEX and stored in dtypes.FLOATS:
         pairs = Tensor(dtypes.from_parts(tensor.data, dtype), dtype)
-        nulls = None if tensor.nulls is None else tensor.nulls.any(axis=-1)
+        nulls = None if tensor.nulls is None else np.asarray(tensor.nulls.any(axis=-1))
         return pairs.with_nulls(nulls).with_lod(tensor.lod)
     if dtype == dtypes.BYTES and stored in (dtypes.STRING, dtypes.UUID):
         return tensor.with_data(tensor.data, dtype)

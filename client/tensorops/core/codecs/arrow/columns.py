@@ -41,7 +41,7 @@ def refusing_malformed() -> Iterator[None]:
 
 
 def _refusal(error: Exception) -> Exception:
-    if isinstance(error, pa.ArrowMemoryError):
+    if isinstance(error, MemoryError):
         return error
     return _malformed(quoted(str(error).partition(":")[0]))  # What follows can be data.
 

@@ -90,16 +90,17 @@ def _strings(chunks: Sequence[pa.Array], allowance: Allowance, trusted: bool) ->
     parts = []
     for chunk in chunks:
         array, is_view = chunk, chunk.type.id in _VIEWS
-        allowance.spend(8 * len(chunk) * (1 + is_view))
+        allowance.spend(len(chunk) * (16 if is_view else 9))
         if is_view and not trusted:
             # Each view starts with its length, and any number of them may share their bytes.
             size = int(view(chunk, "uint32", width=4)[::4].sum(dtype=np.int64))
             allowance.expand(size, "the text of the string views")
-        if not trusted:
             chunk.validate(full=True)
         if is_view:
             array = chunk.view(pa.binary_view()).cast(pa.large_binary())
-        parts.append(Strings.from_arrow(array, (len(array),)))
+        parts.append(part := Strings.from_arrow(array, (len(array),)))
+        if not (trusted or is_view or (part.offsets_rise() and part.is_ascii())):
+            chunk.validate(full=True)
     if len(parts) == 1:
         return parts[0]
     allowance.spend(sum(part.offsets.nbytes + part.text.size for part in parts))

@@ -43,7 +43,7 @@ def encode(
     # overlapping windows. The real bytes take its place as they are sent.
     pending: dict[int, Body] = {}
     columns = [_column(name, tensor, one_row, pending) for name, tensor in outputs.items()]
-    layout = {LAYOUT_KEY: b"one-row"} if one_row else {}
+    layout = {LAYOUT_KEY.decode(): "one-row"} if one_row else {}
     schema = pa.schema([field for field, _ in columns], {**layout, **(metadata or {})} or None)
     sink = Sink()
     opener = pa.ipc.new_file if file else pa.ipc.new_stream
