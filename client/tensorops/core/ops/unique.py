@@ -162,7 +162,8 @@ class Unique(Step):
         assert x.nulls is not None
         nulls = x.nulls
         if self.axis is not None:
-            nulls = np.moveaxis(nulls, self.axis, 0).any(axis=tuple(range(1, nulls.ndim)))
+            slices = np.moveaxis(nulls, self.axis, 0)
+            nulls = np.asarray(slices.any(axis=tuple(range(1, nulls.ndim))))
         kept = np.flatnonzero(~nulls)
         if not x.lod:
             return kept, ()
