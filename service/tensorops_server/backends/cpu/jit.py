@@ -17,6 +17,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 U8, U16, U32, U64 = types.uint8, types.uint16, types.uint32, types.uint64
@@ -58,6 +59,23 @@ def _cache_folder() -> str:
 _CACHE = _cache_folder()
 
 
+class _LoadingContext:
+    """numba's target context, without the refresh that it does before it reads the cache.
+
+    That imports every function that numba can compile, and SciPy, which is a third of the start
+    of a command. The compiler has the real context, and refreshes it if a kernel is not cached.
+    """
+
+    def __init__(self, context: object) -> None:
+        self._context = context
+
+    def refresh(self) -> None:
+        rtsys.initialize(self._context)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._context, name)
+
+
 class Kernel:
     def __init__(self, function: Callable[..., Any], signatures: tuple[Any, ...]) -> None:
         self._function = function
@@ -72,6 +90,7 @@ class Kernel:
         with _compiling:
             if self._compiled is None:
                 dispatcher = numba.njit(**_OPTIONS)(self._function)
+                dispatcher.targetctx = _LoadingContext(dispatcher.targetctx)
                 theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE
                 with suppress(RuntimeError):  # No folder is writable: compile at every start.
                     dispatcher.enable_caching()
