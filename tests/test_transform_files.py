@@ -9,12 +9,25 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from tensorops import Feature, HashBucket, Pad, TensorOpsError, Unfold, Unique
+from tensorops import (
+    Cross,
+    Feature,
+    HashBucket,
+    Lookup,
+    Pad,
+    TensorOpsError,
+    TooLargeError,
+    Unfold,
+    Unique,
+)
+from tensorops.core.ops import Transform
 from tensorops_server import cli, transform
 from tests.support.data_sets import contents, write
+from tests.support.server import ROOT
 
 BUCKET = {"op": "hash_bucket", "mod_by": 1000, "scheme": "spark_hash"}
 FEATURES = {"bucket": {"columns": ["x"], "steps": [BUCKET]}}
+LOOKUP = {"op": "lookup", "vocabulary": "x"}
 # Spark's own buckets.
 CART, NULL = 116, 42
 
@@ -158,6 +171,68 @@ def test_an_error_is_one_line_and_changes_nothing(line, mentions, folder):
         run(f"transform --features features.json {line}")
     assert "\n" not in stop.value.code
     assert contents(folder) == before
+
+
+def test_a_data_set_is_encoded_as_a_server_encodes_its_rows(server, client, transport):
+    draw = np.random.default_rng(0)
+    words = pa.array(["hat", "sock", "cap", "belt", "shoe", "tie", None])
+    offsets = np.append(0, draw.integers(0, 5, 3000).cumsum())
+    table = pa.table(
+        {
+            "user": pa.array(draw.integers(-9, 40, 3000), mask=draw.random(3000) < 0.1),
+            "item": words.take(draw.integers(0, 7, 3000)),
+            "seen": pa.ListArray.from_arrays(offsets, words.take(draw.integers(0, 7, offsets[-1]))),
+        }
+    )
+    for at, extension in enumerate(["parquet", "feather", "jsonl"]):
+        write(table.slice(1000 * at, 1000), Path(f"in/{at}.{extension}"))
+    features = {
+        "user": Feature("user", Lookup(vocabulary="number", oov_buckets=3)),
+        "pair": Feature(["user", "item"], Cross(mod_by=10**6, scheme="tensorflow", mask=True)),
+        "seen": Feature("seen", Lookup(vocabulary="item"), Pad(length=3, side="left")),
+    }
+    served = {name: ids.tolist() for name, ids in client.transform(table, features).items()}
+    Path("features.json").write_text(json.dumps(Transform(features=features).given()["features"]))
+    for where in (f"--vocabularies {ROOT}/tests/vocabularies", f"--url {server.url(transport)}"):
+        run(f"transform in --features features.json -o out {where}")
+        assert parquet.read_table("out").to_pydict() == served
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array(["hat", "sock", "hat", None]),
+        pa.array([b"\xff", b"a", b"\xff", None]),
+        pa.array([2**64 - 1, 0, 2**64 - 1, None], pa.uint64()),
+        pa.array([False, True, False, None]),
+        pa.array([bytes(16), b"u" * 16, bytes(16), None], pa.uuid()),
+        pa.array([5, 6, 5, None], pa.timestamp("s", "UTC")),
+        pa.array([0, 86_400_000, 0, None], pa.date64()),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_what_is_fitted_is_found(column):
+    write({"x": column}, Path("in.feather"))
+    Path("features.json").write_text(json.dumps({"id": {"columns": "x", "steps": [LOOKUP]}}))
+    run("fit in.feather --columns x -o vocab")
+    run("lookup in.feather --vocabulary x --vocabularies vocab -o ids.npy")
+    Path("vocab/unused.parquet").write_text("damaged")
+    run("transform in.feather --features features.json --vocabularies vocab -o out.parquet")
+    assert read("out.parquet")["id"] == np.load("ids.npy").tolist() == [2, 3, 2, 0]
+
+
+def test_vocabularies_must_be_there_and_fit_the_budget():
+    write({"x": [1]}, Path("in.parquet"))
+    write({"value": np.arange(200_000)}, Path("vocab/x.parquet"))
+    features = {"id": {"columns": "x", "steps": [LOOKUP]}}
+    with pytest.raises(TooLargeError, match=r"the vocabularies take \d+ MiB.*--url"):
+        transform("in.parquet", features, "out", vocabularies="vocab", memory_budget="64MiB")
+    with pytest.raises(TensorOpsError, match="has no vocabulary 'x'"):
+        transform("in.parquet", features, "out", vocabularies=".")
+    with pytest.raises(TensorOpsError, match="--vocabularies"):
+        transform("in.parquet", features, "out")
+    with pytest.raises(TensorOpsError, match="is an input"):
+        transform("in.parquet", features, "vocab/x.parquet", vocabularies="vocab")
 
 
 def test_a_server_has_its_own_vocabularies(server):

@@ -85,8 +85,10 @@ def _connected(given: Namespace) -> Iterator[Transport]:
     if not given.url:
         from tensorops_server.engine.embedded import EmbeddedTransport
 
-        yield EmbeddedTransport(given.device, "auto", max_reply_bytes=sys.maxsize)
+        yield EmbeddedTransport(given.device, "auto", sys.maxsize, given.vocabularies)
         return
+    if given.vocabularies:
+        raise InvalidArgumentError("--vocabularies does not go with --url: a server has its own")
     with closing(_Bars()) as bars:
         tls = (given.ca_file, given.cert_file, given.key_file)
         with closing(

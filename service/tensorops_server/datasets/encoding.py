@@ -114,9 +114,12 @@ class Encoder:
 
 
 def _or_empty(part: Part, batch_bytes: int, advance: Advance) -> Iterator[Mapping[str, pa.Array]]:
-    batches = (rows for _, rows in part.batches(batch_bytes, advance, together=True))
-    yield next(batches, None) or no_rows(part.schema)
-    yield from batches
+    is_empty = True
+    for _, rows in part.batches(batch_bytes, advance, together=True):
+        is_empty = False
+        yield rows
+    if is_empty:
+        yield no_rows(part.schema)
 
 
 def no_rows(schema: pa.Schema) -> dict[str, pa.Array]:

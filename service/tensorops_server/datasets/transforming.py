@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import PurePosixPath
+from typing import cast
 
 from tensorops.core.codecs import json
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
-from tensorops.core.ops import Transform
+from tensorops.core.ops import Feature, Transform
 from tensorops.core.ops.plan import plan
 from tensorops.core.tensor import Inputs
 from tensorops_server.datasets import PathLike, encoding, formats, staging
@@ -24,7 +25,7 @@ _TASKS_A_SLOT = 4
 
 def read_features(features: Mapping[str, object] | PathLike) -> Transform:
     if isinstance(features, Mapping):
-        return Transform(features=features)
+        return Transform(features=cast("Mapping[str, Feature]", features))  # It checks them.
     location = Location.of(features)
     with blaming(location), location.system.open_input_stream(location.path) as file:
         return Transform(features=json.parse(file.read()))
