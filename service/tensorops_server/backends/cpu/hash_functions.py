@@ -1,6 +1,6 @@
 """XXH64, Murmur3-32, SipHash and FarmHash of `data[at:at + size]`, for kernels to call."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,8 +16,8 @@ from tensorops_server.backends.cpu.jit import (
     u64,
 )
 
-Word: TypeAlias = int
-"""A uint64, which wraps around."""
+Word: TypeAlias = Any
+"""numba's uint64, which wraps around, and mixes with other integers as no Python type does."""
 
 P1, P2, P3, P4, P5 = map(u64, hash_constants.XXH64)
 K0, K1, K2 = map(u64, hash_constants.FARM)

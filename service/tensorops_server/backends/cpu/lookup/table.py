@@ -72,7 +72,7 @@ def _is_row(offsets: Array, text: Array, row: Word, data: Array, at: int, end: i
     else:
         for i in range(size):
             differs |= u64(text[u64(own + i)] ^ data[u64(at + i)])
-    return differs == u64(0)
+    return not differs
 
 
 @helper
@@ -119,7 +119,7 @@ def keys_of(data: Array, offsets: Array, seed: Word, keys: Array) -> None:
 @kernel((write(U8), U64, read(U64), I64, read(I64), read(U8)))
 def insert(
     table: Array, seed: Word, keys: Array, first: int, offsets: Array, text: Array
-) -> tuple[int, int]:
+) -> tuple[Word, Word]:
     """Add the rows from `first` on. It stops at one that repeats an earlier one, and gives both."""
     words, halves, count = table.view(np.uint64), table.view(np.uint32), u64(keys.size)
     for i in range(count):
