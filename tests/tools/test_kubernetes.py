@@ -99,6 +99,9 @@ def test_the_manifests(kubeconfig, overlay, tmp_path):
     assert specs["HorizontalPodAutoscaler", "tensorops"]["scaleTargetRef"]["name"] == "tensorops"
     assert {each["name"] for each in container["env"]} <= set(map(variable, Settings.model_fields))
     assert ("nvidia.com/gpu" in container["resources"]["limits"]) == (overlay == "gpu")
+    mounts = {each["mountPath"]: each for each in container["volumeMounts"]}
+    settings = {each["name"]: each.get("value") for each in container["env"]}
+    assert mounts[settings["TENSOROPS_VOCABULARIES"]]["readOnly"]
     rollout = specs["Deployment", "tensorops"]["strategy"]["rollingUpdate"]
     assert (rollout["maxUnavailable"], rollout["maxSurge"]) == (
         (1, 0) if overlay == "gpu" else (0, 1)

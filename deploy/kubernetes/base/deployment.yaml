@@ -51,6 +51,7 @@ spec:
           env:
             - {name: TENSOROPS_DRAIN_DELAY, value: "10"}
             - {name: TENSOROPS_GRPC_CONNECTION_AGE, value: "60"}
+            - {name: TENSOROPS_VOCABULARIES, value: /vocabularies}
             - name: TENSOROPS_TOKEN
               valueFrom:
                 secretKeyRef: {name: tensorops, key: token, optional: true}
@@ -76,6 +77,10 @@ spec:
           volumeMounts:
             - {name: kernels, mountPath: /var/cache/tensorops}
             - {name: tmp, mountPath: /tmp}
+            - {name: vocabularies, mountPath: /vocabularies, readOnly: true}
       volumes:
         - {name: kernels, emptyDir: {sizeLimit: 256Mi}}
         - {name: tmp, emptyDir: {sizeLimit: 64Mi}}
+        # A ConfigMap holds 1 MiB. For more, name a claim or a CSI volume here.
+        - name: vocabularies
+          configMap: {name: tensorops-vocabularies, optional: true}
