@@ -7,7 +7,7 @@ import traceback
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import embedded, gpu, harness, publish, resources, sizes, tables, wire
+from benchmarks import embedded, gpu, harness, lookups, publish, resources, sizes, tables, wire
 from tensorops_server import machine
 
 USUAL = [
@@ -22,6 +22,7 @@ USUAL = [
     embedded.cliffs,
     embedded.hashing,
     embedded.layout,
+    lookups.lookup,
     resources.memory,
     resources.scaling,
     resources.startup,
