@@ -1,6 +1,7 @@
 """The kernels, through `embedded()`, against what a caller has in the same process."""
 
-import farmhash
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -10,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.feature_extraction import FeatureHasher
 
 import tensorops_server
-from benchmarks import inputs
+from benchmarks import inputs, tensorflow_peer
 from benchmarks.harness import check, compare, heading
 from benchmarks.inputs import BOTH, N, torch_unique
 from tensorops import Ragged
@@ -89,17 +90,17 @@ def hashing():
         ops.hash_bucket(words, 2**20, scheme="sklearn", return_signs=True),
         (rows.indices, rows.data),
     )
-    fingerprints = [farmhash.fingerprint64(word) % 2**20 for word in listed]
-    check([ops.hash_bucket(words, 2**20, scheme="tensorflow")], [fingerprints])
     # In samples of 100, which is faster for it than one each or all in one.
     samples = [listed[i : i + 100] for i in range(0, len(listed), 100)]
-    for scheme in ("sklearn", "tensorflow"):
-        compare(
-            f"hash_bucket of 5M short strings, {scheme}",
-            lambda scheme=scheme: ops.hash_bucket(words, 2**20, scheme=scheme),
-            {"FeatureHasher": lambda: hasher.transform(samples)},
-            faster=5,
-        )
+    work = "hash_bucket of 5M short strings"
+    ours = partial(ops.hash_bucket, words, 2**20, scheme="sklearn")
+    compare(
+        f"{work}, sklearn", ours, {"FeatureHasher": lambda: hasher.transform(samples)}, faster=5
+    )
+    with tensorflow_peer.hashing(listed, 2**20) as (buckets, again):
+        ours = partial(ops.hash_bucket, words, 2**20, scheme="tensorflow")
+        check([ours()], [buckets])
+        compare(f"{work}, tensorflow", ours, {"TensorFlow": again})
     encoded = words.dictionary_encode()
     values, inverse = ops.unique(words, return_inverse=True)
     check(
