@@ -149,6 +149,7 @@ def test_a_file_with_no_header_takes_names_and_types():
         ("in.csv", "x,y\r\né,1\r\n\r\nb,2\r\né,3", "utf-8-sig", {}),
         ("in.csv", '"x","y"\n"é","1"\n"",""\n"b","2"\n"é","3"\n', "utf-8", {}),
         ("in.csv", "x;y\né;1\nb;2\né;3\n", "cp1252", {"delimiter": ";", "encoding": "cp1252"}),
+        ("in.tsv", 'x\ty\né\t"open\nb\t"\né\t\n', "utf-8", {"quoting": False}),
         ("in.tsv", 'y\tx\n5" disk\té\n\tb\n\té\n', "utf-16", {"encoding": "utf-16"}),
         ("in.jsonl", '{"x":"é","y":1}\r\n\r\n{"y":"a"}\r\n{"x":"b"}\r\n{"x":"é"}', "utf-8-sig", {}),
     ],

@@ -11,6 +11,7 @@ _SHARED = (
     "names",
     "delimiter",
     "encoding",
+    "quoting",
     "memory_budget",
     "cluster",
     "progress",
@@ -106,6 +107,12 @@ def _add_shared(command: ArgumentParser) -> None:
     )
     group.add_argument("--names", type=names, help="All columns of a CSV or TSV with no header.")
     group.add_argument("--delimiter", help="What separates the fields of a CSV or TSV.")
+    group.add_argument(
+        "--no-quoting",
+        dest="quoting",
+        action="store_false",
+        help='Take a " in a CSV or TSV for a character like any other.',
+    )
     group.add_argument("--encoding", default="utf-8", help="That of text files. Default: utf-8.")
     group = command.add_argument_group("how to run")
     group.add_argument(

@@ -3,23 +3,24 @@
 What they need is imported when they are called, since every use of the package imports this.
 """
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import TypeAlias
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from tensorops.sdk.transports.base import Endpoint
-from tensorops_server import extras
+from tensorops.core.errors import InvalidArgumentError
+from tensorops.sdk.transports.base import Endpoint, FilePath
+from tensorops_server import extras, machine
 
-PathLike: TypeAlias = str | os.PathLike[str]
+if TYPE_CHECKING:
+    from tensorops_server.datasets.runners import Runner
 
 
 def fit(
-    source: PathLike | Sequence[PathLike],
+    source: FilePath | Sequence[FilePath],
     columns: str | Sequence[str],
-    output: PathLike,
+    output: FilePath,
     *,
     min_count: int = 1,
     top_k: int | None = None,
@@ -28,8 +29,9 @@ def fit(
     names: Sequence[str] | None = None,
     delimiter: str | None = None,
     encoding: str = "utf-8",
+    quoting: bool = True,
     memory_budget: int | str | None = None,
-    scratch: PathLike | None = None,
+    scratch: FilePath | None = None,
     cluster: str | None = None,
     progress: bool | None = None,
 ) -> dict[str, int]:
@@ -41,10 +43,10 @@ def fit(
     with _advising():
         from tensorops_server.datasets import fitting, formats, locations, runners
 
-    dialect = formats.Dialect.of(format, types, names, delimiter, encoding)
+    dialect = formats.Dialect.of(format, types, names, delimiter, encoding, quoting)
     budget = runners.read_budget(memory_budget)
     listing = locations.list_files(source)
-    with runners.runner(cluster, budget, progress) as runner:
+    with _runner(cluster, budget, progress, runners.LEAST_SHARE, 0) as runner:
         return fitting.fit(
             listing,
             dialect,
@@ -58,17 +60,18 @@ def fit(
 
 
 def transform(
-    source: PathLike | Sequence[PathLike],
-    features: Mapping[str, object] | PathLike,
-    output: PathLike,
+    source: FilePath | Sequence[FilePath],
+    features: Mapping[str, object] | FilePath,
+    output: FilePath,
     *,
-    vocabularies: PathLike | None = None,
+    vocabularies: FilePath | None = None,
     keep: str | Sequence[str] = (),
     format: str | None = None,
     types: Mapping[str, str | pa.DataType] | None = None,
     names: Sequence[str] | None = None,
     delimiter: str | None = None,
     encoding: str = "utf-8",
+    quoting: bool = True,
     memory_budget: int | str | None = None,
     cluster: str | None = None,
     progress: bool | None = None,
@@ -76,9 +79,9 @@ def transform(
     url: str | None = None,
     token: str | None = None,
     timeout: float | None = None,
-    ca_file: PathLike | None = None,
-    cert_file: PathLike | None = None,
-    key_file: PathLike | None = None,
+    ca_file: FilePath | None = None,
+    cert_file: FilePath | None = None,
+    key_file: FilePath | None = None,
 ) -> int:
     """Write a Parquet file of features for each file of `source`, and return the number of rows.
 
@@ -88,7 +91,7 @@ def transform(
     from tensorops_server.datasets import engines, formats, locations, runners, transforming
 
     op = transforming.read_features(features)
-    dialect = formats.Dialect.of(format, types, names, delimiter, encoding)
+    dialect = formats.Dialect.of(format, types, names, delimiter, encoding, quoting)
     budget = runners.read_budget(memory_budget)
     listing = locations.list_files(source)
     kept = [keep] if isinstance(keep, str) else keep
@@ -97,7 +100,7 @@ def transform(
         endpoint = Endpoint(url, token, ca_file, cert_file, key_file) if url else None
         engine = engines.choose(op, endpoint, timeout, device, vocabularies)
     least = transforming.least_share(len({*op.columns, *kept}) + len(op.features))
-    with runners.runner(cluster, budget, progress, least, engine.nbytes) as runner:
+    with _runner(cluster, budget, progress, least, engine.nbytes) as runner:
         return transforming.transform(
             listing,
             dialect,
@@ -108,6 +111,22 @@ def transform(
             keep=kept,
             other_inputs=[*others, *engine.inputs],
         )
+
+
+def _runner(
+    cluster: str | None, budget: int | None, progress: bool | None, least_share: int, held: int
+) -> "AbstractContextManager[Runner]":
+    """`held` is what a process's vocabularies take of its budget."""
+    from tensorops_server.datasets import runners
+
+    if cluster is None:
+        left = runners.left_of(budget, machine.memory(), held)
+        return nullcontext(runners.Threads(left, least_share, progress))
+    try:
+        from tensorops_server.datasets.cluster import connected
+    except ModuleNotFoundError as error:
+        raise InvalidArgumentError(extras.advice(error.name, "cluster")) from None
+    return connected(cluster, budget, held, progress)
 
 
 @contextmanager

@@ -16,9 +16,8 @@ from pyarrow import fs
 from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops.core.ops import Lookup, Transform
 from tensorops.sdk import transports
-from tensorops.sdk.transports.base import Endpoint, Transport
+from tensorops.sdk.transports.base import Endpoint, FilePath, Transport
 from tensorops_server import vocabulary_files
-from tensorops_server.datasets import PathLike
 from tensorops_server.datasets.locations import Location
 
 
@@ -70,7 +69,7 @@ def choose(
     endpoint: Endpoint | None,
     timeout: float | None,
     device: str,
-    vocabularies: PathLike | None,
+    vocabularies: FilePath | None,
 ) -> Engine:
     if endpoint is None:
         return _embedded(op, device, vocabularies)
@@ -79,7 +78,7 @@ def choose(
     return Server(endpoint, timeout)
 
 
-def _embedded(op: Transform, device: str, vocabularies: PathLike | None) -> Embedded:
+def _embedded(op: Transform, device: str, vocabularies: FilePath | None) -> Embedded:
     from tensorops_server.backends.cpu.lookup import loading
 
     if vocabularies is None:

@@ -7,7 +7,8 @@ from functools import partial
 import pyarrow as pa
 
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
-from tensorops_server.datasets import PathLike, columns, counting, counts, ordering, staging
+from tensorops.sdk.transports.base import FilePath
+from tensorops_server.datasets import columns, counting, counts, ordering, staging
 from tensorops_server.datasets.counting import Spill
 from tensorops_server.datasets.data_set import DataSet
 from tensorops_server.datasets.formats import Dialect
@@ -30,7 +31,7 @@ def fit(
     *,
     min_count: int,
     top_k: int | None,
-    scratch: PathLike | None,
+    scratch: FilePath | None,
 ) -> dict[str, int]:
     _check_positive("--min-count", min_count)
     if top_k is not None:

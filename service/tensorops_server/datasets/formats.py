@@ -40,6 +40,7 @@ class Dialect:
     names: Sequence[str] | None
     delimiter: str | None
     encoding: str
+    quoting: bool
 
     @classmethod
     def of(
@@ -49,6 +50,7 @@ class Dialect:
         names: Sequence[str] | None,
         delimiter: str | None,
         encoding: str,
+        quoting: bool,
     ) -> Dialect:
         if format not in (None, *FORMATS):
             raise InvalidArgumentError(
@@ -64,7 +66,7 @@ class Dialect:
         except LookupError:
             raise InvalidArgumentError(f"--encoding {quoted(encoding)} is unknown") from None
         read = {name: columns.read_type(name, kind) for name, kind in (types or {}).items()}
-        return cls(format, read, list(names) if names else None, delimiter, encoding)
+        return cls(format, read, list(names) if names else None, delimiter, encoding, quoting)
 
 
 class Contents(NamedTuple):
@@ -247,7 +249,10 @@ class Csv(_Text):
     def _parsing(self, *, ignore_empty_lines: bool = True) -> csv.ParseOptions:
         delimiter = self.dialect.delimiter or self._delimiter
         return csv.ParseOptions(
-            delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=ignore_empty_lines
+            delimiter=delimiter,
+            quote_char=self.dialect.quoting and '"',
+            newlines_in_values=self.dialect.quoting,
+            ignore_empty_lines=ignore_empty_lines,
         )
 
 

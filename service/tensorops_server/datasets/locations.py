@@ -15,7 +15,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from tensorops.core.errors import InvalidArgumentError
-from tensorops_server.datasets import PathLike
+from tensorops.sdk.transports.base import FilePath
 
 _WILDCARD = re.compile(r"[*?\[]")
 
@@ -28,7 +28,7 @@ class Location:
     path: str
 
     @classmethod
-    def of(cls, given: PathLike) -> Location:
+    def of(cls, given: FilePath) -> Location:
         text = os.fspath(given)
         if not text:
             raise InvalidArgumentError("a path is empty")
@@ -117,7 +117,7 @@ def is_hidden(path: str) -> bool:
     )
 
 
-def list_files(sources: PathLike | Sequence[PathLike]) -> Listing:
+def list_files(sources: FilePath | Sequence[FilePath]) -> Listing:
     """Each source is a file, a folder or a glob."""
     files: dict[Location, int] = {}
     folders: list[Location] = []

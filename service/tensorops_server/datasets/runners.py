@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
 from typing import NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import pyarrow as pa
@@ -13,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from tqdm import tqdm
 
 from tensorops.core.errors import InvalidArgumentError, TooLargeError, quoted
-from tensorops_server import extras, machine
+from tensorops_server import machine
 from tensorops_server.settings import Size
 
 T = TypeVar("T")
@@ -120,23 +119,3 @@ def left_of(budget: int | None, memory: int, held: int) -> int:
             f"but {limit} MiB; with --url, a server holds the vocabularies"
         )
     return left
-
-
-@contextmanager
-def runner(
-    cluster: str | None,
-    budget: int | None,
-    progress: bool | None,
-    least_share: int = LEAST_SHARE,
-    held: int = 0,
-) -> Iterator[Runner]:
-    """`held` is what a process's vocabularies take of its budget."""
-    if cluster is None:
-        yield Threads(left_of(budget, machine.memory(), held), least_share, progress)
-        return
-    try:
-        from tensorops_server.datasets.cluster import connected
-    except ModuleNotFoundError as error:
-        raise InvalidArgumentError(extras.advice(error.name, "cluster")) from None
-    with connected(cluster, budget, held, progress) as dask:
-        yield dask

@@ -11,7 +11,7 @@ from functools import partial
 from pyarrow import fs
 
 from tensorops.core.errors import InvalidArgumentError
-from tensorops_server.datasets import PathLike
+from tensorops.sdk.transports.base import FilePath
 from tensorops_server.datasets.locations import Listing, Location, is_hidden
 from tensorops_server.datasets.runners import Advance, Phase, Runner
 
@@ -95,7 +95,7 @@ def stage(output: Location, runner: Runner) -> Iterator[Stage]:
 
 
 @contextmanager
-def scratch(given: PathLike | None, staged: Stage, runner: Runner) -> Iterator[Location]:
+def scratch(given: FilePath | None, staged: Stage, runner: Runner) -> Iterator[Location]:
     """A folder for what tasks hand each other. /tmp comes last, since it may be memory."""
     if given is None and (staged.folder.is_local or runner.is_remote):
         yield staged.folder

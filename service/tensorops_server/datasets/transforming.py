@@ -11,7 +11,8 @@ from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
 from tensorops.core.ops import Feature, Transform
 from tensorops.core.ops.plan import plan
 from tensorops.core.tensor import Inputs
-from tensorops_server.datasets import PathLike, encoding, formats, staging
+from tensorops.sdk.transports.base import FilePath
+from tensorops_server.datasets import encoding, formats, staging
 from tensorops_server.datasets.data_set import DataSet, File, blaming
 from tensorops_server.datasets.encoding import Encoder, Target
 from tensorops_server.datasets.engines import Engine
@@ -23,7 +24,7 @@ _SUFFIX = ".parquet"
 _TASKS_A_SLOT = 4
 
 
-def read_features(features: Mapping[str, object] | PathLike) -> Transform:
+def read_features(features: Mapping[str, object] | FilePath) -> Transform:
     if isinstance(features, Mapping):
         return Transform(features=cast("Mapping[str, Feature]", features))  # It checks them.
     location = Location.of(features)
