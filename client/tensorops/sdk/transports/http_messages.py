@@ -1,6 +1,7 @@
 """A call as an HTTP request, and its outputs out of the reply."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -38,7 +39,12 @@ def write_request(request: Request) -> Post:
         "content-type": media_type,
         "content-length": str(body.nbytes),
     }
-    return Post(f"/v1/{op.name}?{urlencode(query)}", headers, body)
+    return Post(f"/v1/{op.name}?{_encoded(tuple(query.items()))}", headers, body)
+
+
+@lru_cache(maxsize=256)
+def _encoded(query: tuple[tuple[str, str], ...]) -> str:
+    return urlencode(query)
 
 
 def _is_plain(spec: Spec) -> bool:
