@@ -160,6 +160,13 @@ def test_the_timeout_ends_a_call_that_keeps_moving(url_of, kind, talk, size):
         eventually(lambda: not peer.open)
 
 
+@KINDS
+@pytest.mark.parametrize("scheme", ["https", "grpc", "grpcs"])
+def test_the_timeout_covers_a_handshake(scheme, kind):
+    with Peer(never_answer) as peer, pytest.raises(DeadlineExceededError):
+        done(kind(f"{scheme}://{peer.address}", timeout=0.2).info())
+
+
 def test_the_timeout_covers_the_lookup_of_a_name(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_: time.sleep(2) or [])
     with pytest.raises(DeadlineExceededError):

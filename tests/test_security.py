@@ -15,6 +15,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from tritonclient.utils import InferenceServerException
 
 from tensorops import AsyncClient, Client, UnauthenticatedError, UnavailableError
+from tests.support.peers import proxy_to
 from tests.support.server import Server, eventually
 from tests.support.stalls import head, raw_http, raw_stream
 from tests.test_faults import grpc_health
@@ -122,7 +123,7 @@ def pems(tmp_path_factory):
     folder, ours, other = tmp_path_factory.mktemp("tls"), trustme.CA(), trustme.CA()
     blobs = {"ca": ours.cert_pem, "other_ca": other.cert_pem}
     for name, issuer in (("server", ours), ("client", ours), ("stranger", other)):
-        leaf = issuer.issue_cert("127.0.0.1")
+        leaf = issuer.issue_cert("127.0.0.1", "tensorops.invalid")
         blobs |= {name: leaf.cert_chain_pems[0], f"{name}_key": leaf.private_key_pem}
     for name, blob in blobs.items():
         blob.write_to_path(folder / name)
@@ -139,7 +140,7 @@ def works(url, **tls):
         return np.array_equal(ops.stack(x), x) and asyncio.run(awaited()).values.tolist() == [2]
 
 
-def test_tls(pems):
+def test_tls(pems, monkeypatch):
     with Server(tls_cert=pems["server"], tls_key=pems["server_key"]) as server:
         for url in (server.http, server.grpc):
             assert works(url, ca_file=pems["ca"])
@@ -147,6 +148,10 @@ def test_tls(pems):
                 works(url, ca_file=pems["other_ca"])
             with pytest.raises(UnavailableError):
                 works(url.replace("s://", "://"))
+            with proxy_to(url) as proxy, monkeypatch.context() as environment:
+                environment.setenv("https_proxy", proxy.address)
+                assert works(url.replace("127.0.0.1", "tensorops.invalid"), ca_file=pems["ca"])
+                assert proxy.heads[0].startswith(b"CONNECT tensorops.invalid:")
 
 
 def test_mutual_tls(pems):
