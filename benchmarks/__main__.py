@@ -17,6 +17,7 @@ USUAL = [
     sizes.in_process,
     wire.round_trips,
     wire.small_calls,
+    wire.against_triton,
     wire.health,
     embedded.unique,
     embedded.cliffs,

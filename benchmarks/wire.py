@@ -20,7 +20,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 
-from benchmarks import inputs
+from benchmarks import inputs, triton
 from benchmarks.harness import check, compare, heading, medians, milliseconds, row, speedup
 from benchmarks.inputs import BOTH, torch_unique
 from tensorops import Client, Hash, Unique
@@ -29,6 +29,7 @@ from tests.support.programs import free_ports
 from tests.support.server import ROOT, Server, eventually
 
 WRK_SECONDS = 3
+AS_NPY = {"Content-Type": formats.NPY, "Accept": formats.NPY}
 
 
 @contextmanager
@@ -86,13 +87,12 @@ def echo_server():
         process.wait()
 
 
-def requests_per_second(url, body):
+def requests_per_second(url, body, headers=AS_NPY):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "body").write_bytes(body)
         Path(folder, "post.lua").write_text(
             'wrk.method = "POST"; wrk.body = io.open("body", "rb"):read("*a")\n'
-            f'wrk.headers["Content-Type"] = "{formats.NPY}"\n'
-            f'wrk.headers["Accept"] = "{formats.NPY}"'
+            + "".join(f'wrk.headers["{name}"] = "{value}"\n' for name, value in headers.items())
         )
         command = ["wrk", "-t1", "-c16", f"-d{WRK_SECONDS}s", "-s", "post.lua", url]
         report = subprocess.run(
@@ -103,19 +103,27 @@ def requests_per_second(url, body):
     return float(re.search(r"Requests/sec:\s*(\S+)", report)[1])
 
 
-def small_calls():
+def require_wrk():
     if not shutil.which("wrk"):
-        sys.exit("the small-call benchmark needs wrk (apt install wrk)")
+        sys.exit("the small-call benchmarks need wrk (apt install wrk)")
+
+
+def checked_url(server, x):
+    """Where a .npy of `x` is to be posted for its unique, once that has given the right answer."""
+    url = f"{server.http}/v1/unique?return_inverse=true&return_counts=true"
+    reply = formats.read_numpy(httpx.post(url, content=formats.npy(x), headers=AS_NPY))
+    check([each.array for each in reply.values()], torch_unique(x, **BOTH))
+    return url
+
+
+def small_calls():
+    require_wrk()
     heading("Calls on 1,000 ids")
     x = inputs.skewed(1000)
     body, expected = formats.npy(x), torch_unique(x, **BOTH)
     with echo_server() as echo:
         with Server(workers=2) as server:
-            url = f"{server.http}/v1/unique?return_inverse=true&return_counts=true"
-            reply = formats.read_numpy(
-                httpx.post(url, content=body, headers={"accept": formats.NPY})
-            )
-            check([each.array for each in reply.values()], expected)
+            url = checked_url(server, x)
             rates = [[requests_per_second(at, body) for at in (url, echo)] for _ in range(5)]
         ours, theirs = map(statistics.median, zip(*rates, strict=True))
         cells = (f"{ours:,.0f}/s", f"echo {theirs:,.0f}/s", f"{ours / theirs:.2f}x the rate")
@@ -128,6 +136,33 @@ def small_calls():
                 ours = partial(ops.unique, x, **BOTH)
                 within = 1.3 if name == "REST" else None
                 compare(f"one SDK caller, {name}", ours, peers, within=within, rounds=3000)
+
+
+def against_triton():
+    require_wrk()
+    heading("Against Triton Inference Server, serving torch.unique")
+    with clients() as each, triton.callers() as theirs:
+        for size in (1000, 10_000):
+            x = inputs.skewed(size)
+            peers = {name: partial(call, x) for name, call in theirs.items()}
+            for name, ops in each.items():
+                ours, faster = partial(ops.unique, x, **BOTH), 2 if name == "REST" else None
+                for call in (ours, *peers.values()):
+                    check(call(), torch_unique(x, **BOTH))
+                compare(
+                    f"one caller, {size:,} ids, {name}", ours, peers, faster=faster, rounds=1001
+                )
+
+    x = inputs.skewed(1000)
+    with Server(workers=2) as server, triton.serving() as peer:
+        url, (body, headers) = f"{peer.http}/v2/models/unique/infer", triton.binary_request(x)
+        reply = httpx.post(url, content=body, headers=headers)
+        check(triton.read_reply(reply), torch_unique(x, **BOTH))
+        loads = [(checked_url(server, x), formats.npy(x)), (url, body, headers)]
+        rates = [[requests_per_second(*load) for load in loads] for _ in range(5)]
+    ours, theirs = map(statistics.median, zip(*rates, strict=True))
+    cells = (f"{ours:,.0f}/s", f"Triton, HTTP {theirs:,.0f}/s", f"{ours / theirs:.2f}x the rate")
+    row("1,000 ids, wrk, 16 connections, 2 workers", *cells, "2x", ours >= 2 * theirs)
 
 
 def health():
@@ -178,24 +213,24 @@ def plot():
     from matplotlib import pyplot
 
     heading("Round trips by size: skewed int64")
-    sizes, times = (
-        [10**3, 10**4, 3 * 10**4, 10**5, 3 * 10**5, 10**6, 3 * 10**6, 10**7, 3 * 10**7],
-        [],
-    )
-    with clients() as each:
+    sizes, times = [*(n * 10**power for power in range(3, 7) for n in (1, 3)), 10**7], []
+    with clients() as each, triton.callers() as theirs:
         for size in sizes:
             x = inputs.skewed(size)
             calls = {
                 f"tensorops, {name}": partial(ops.unique, x, **BOTH) for name, ops in each.items()
             }
+            calls |= {name: partial(call, x) for name, call in theirs.items()}
             for call in calls.values():
                 check(call(), torch_unique(x, **BOTH))
             local = {"torch.unique in process": partial(torch_unique, x, **BOTH)}
-            times.append(medians(calls | local, rounds=41 if size <= 10**6 else 7))
-            rest, grpc, theirs = times[-1].values()
+            found = medians(calls | local, rounds=41 if size <= 10**6 else 7)
+            served = min(found.pop(name) for name in theirs)
+            times.append(found | {"Triton, its faster transport": served})
+            rest, grpc, at_home = found.values()
             ours = f"REST {milliseconds(rest)}, gRPC {milliseconds(grpc)}"
-            peer = f"torch {milliseconds(theirs)}"
-            row(f"{size:,}", ours, peer, speedup(theirs / min(rest, grpc)))
+            peer = f"torch {milliseconds(at_home)}, Triton {milliseconds(served)}"
+            row(f"{size:,}", ours, peer, speedup(min(at_home, served) / min(rest, grpc)))
     figure, axes = pyplot.subplots(figsize=(7, 4), layout="constrained")
     for name in times[0]:
         style = "k--" if name.startswith("torch") else "o-"
