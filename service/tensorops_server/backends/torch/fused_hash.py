@@ -16,7 +16,8 @@ def hash_rows(rows: torch.Tensor, num_hash: int, mod_by: int) -> torch.Tensor:
     words = rows.shape[1] * rows.element_size() // 4
     data = rows.reshape(-1).view(torch.int32) if words else out.view(torch.int32)
     grid = (triton.cdiv(out.numel(), BLOCK),)
-    with torch.cuda.device_of(rows):  # Triton launches on the current GPU.
+    # Triton launches on the current GPU.
+    with torch.cuda.device_of(rows):  # type: ignore[no-untyped-call]
         hash_kernel[grid](data, out, out.numel(), words, num_hash, mod_by, block=BLOCK)
     return out
 
