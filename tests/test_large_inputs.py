@@ -86,6 +86,7 @@ def test_unique_allocates_no_more_than_was_reserved_for_it(kind):
         op = Unique(axis=0 if len(x.shape) == 2 else None, **ALL, **form)
         with mock.patch("tensorops_server.backends.cpu.pool._threads", 2):
             planned = plan(op, {"input": x})
+            compute.run(backend, planned, {"input": x})  # A workspace that is kept is not a call's.
             tracemalloc.start()
             compute.run(backend, planned, {"input": x})
             _, peak = tracemalloc.get_traced_memory()

@@ -122,22 +122,29 @@ class Unique(Step):
             )
         items = x.size if self.axis is None else x.shape[self.axis]
         in_pairs = self.per_sequence or self.axis is not None
-        cpu, torch = self._cpu_scratch(x, items), (160 if in_pairs else 96) * max(x.size, items)
+        cpu = self._cpu_scratch(x, items, sum([each.nbytes for each in stage.outputs.values()]))
+        torch = (160 if in_pairs else 96) * max(x.size, items)
         without_nulls = (x.nbytes + 32 * x.size) * x.has_nulls
         return Scratch(cpu + without_nulls, torch + without_nulls)
 
-    def _cpu_scratch(self, x: Spec, items: int) -> int:
+    def _cpu_scratch(self, x: Spec, items: int, outputs: int) -> int:
         if dtypes.is_strings(x.dtype):
-            in_pairs = self.per_sequence or self.axis is not None
-            return 2 * x.text_bytes + 96 * x.size + 96 * items * in_pairs
+            if self.per_sequence or self.axis is not None:
+                return 2 * x.text_bytes + 96 * x.size + 96 * items
+            return x.text_bytes + 72 * x.size + min(16 * x.size, 4 << 20)
+        # A sort has freed most of its room by the time that the outputs take theirs.
+        keys = max(38 * items - outputs, 14 * items) + min(16 * items, 4 << 20)
+        keys += 32 * items * (not self.sorted)
         if self.axis is not None:
-            return 4 * x.nbytes + 208 * items
+            in_one_key = x.nbytes < 8 * items and x.dtype in dtypes.INTEGERS
+            rows = x.nbytes + keys + 20 * items if in_one_key else 4 * x.nbytes + 112 * items
+            return rows + 96 * items * self.per_sequence
         if self.per_sequence:
             return 112 * items
         if self.consecutive:
             return 32 * items
         if not is_narrow(x.dtype):
-            return (48 if self.sorted else 80) * items
+            return keys + 20 * items * (x.dtype not in ("int64", "uint64"))
         # A histogram takes no room per element, unless that element is a NaN of its own.
         apart = x.dtype in dtypes.FLOATS and not self.equal_nan
         return min(64 * items, 8 << 20) + items * apart * (20 if self.sorted else 64)
