@@ -37,18 +37,10 @@ class ReadOptions:
 IN_PROCESS = ReadOptions(trusted=True)
 
 
-class AllowanceSpent(Exception):  # noqa: N818
-    """Not a failure: whoever granted the allowance can grant `needed` and decode again."""
-
-    def __init__(self, needed: int) -> None:
-        self.needed = needed
-
-
 @dataclass(slots=True)
 class Allowance:
     """The memory that a decoder may allocate. It asks first, since a small body can expand."""
 
-    granted: float = math.inf
     limit: float = math.inf
     spent: int = 0
 
@@ -61,10 +53,8 @@ class Allowance:
         self.spend(nbytes)
 
     def spend(self, nbytes: int) -> None:
-        """Ask for working memory."""
+        """Ask for working memory. The server's allowance raises where it has none."""
         self.spent += nbytes
-        if self.spent > self.granted:
-            raise AllowanceSpent(self.spent)
 
 
 def named(tensor: Tensor, dtype: str | None, allowance: Allowance) -> Tensor:

@@ -65,7 +65,7 @@ def _strings(
     if len(strings.shape) > 1:
         allowance.spend(8 * strings.size + 8 * positions.size * math.prod(strings.shape[1:]))
         positions = np.arange(strings.size).reshape(strings.shape).take(positions, axis=0)
-    if math.isfinite(min(allowance.limit, allowance.granted)):  # Measuring takes a pass.
+    if math.isfinite(allowance.limit):  # Measuring takes a pass.
         allowance.spend(8 * strings.size + 8 * positions.size)
         wanted = True if blank is None else ~blank
         size = int(strings.lengths[positions].sum(where=wanted))
