@@ -303,9 +303,10 @@ class Call:
                 seconds[stage] += perf_counter() - start
             return result
 
-        self._on_thread = lane.threads.submit(timed)
+        running = self._on_thread = lane.threads.submit(timed)
         try:
-            return await asyncio.wrap_future(self._on_thread)
+            return await asyncio.wrap_future(running)
         finally:
-            if self._on_thread and self._on_thread.done():  # It would keep the result.
+            if running.done():  # It would keep the result, or the frames of a failure.
                 self._on_thread = None
+            del running

@@ -163,7 +163,7 @@ class Port:
 
 async def _next_message(context: Context) -> bytes | None:
     message = await context.read()
-    return None if message is grpc.aio.EOF else bytes(message)
+    return message if isinstance(message, bytes) else None
 
 
 async def _required_message(context: Context) -> bytes:
@@ -173,7 +173,8 @@ async def _required_message(context: Context) -> bytes:
 
 
 def read_metadata(context: Context) -> dict[str, str]:
-    return {key: value for key, value in context.invocation_metadata() if isinstance(value, str)}
+    metadata = context.invocation_metadata() or ()
+    return {key: value for key, value in metadata if isinstance(value, str)}
 
 
 def fail(context: Context, error: TensorOpsError, headers: list[tuple[str, str]]) -> None:

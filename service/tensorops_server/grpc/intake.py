@@ -2,7 +2,8 @@
 
 gRPC tells a message's size only once all of it is in memory, and a read cannot be paused. So only
 a few reads start at a time. One that outlasts its turn makes way for the next, and goes on at the
-ledger's expense, for as many bytes as its connection has received.
+ledger's expense, for as many bytes as its connection has received. If the ledger has no room it
+keeps its turn, but a slow one may not keep the last.
 """
 
 from __future__ import annotations
@@ -17,10 +18,11 @@ from tensorops_server.engine.ledger import Account, Ledger, overloaded
 from tensorops_server.engine.waiting import Waiting
 from tensorops_server.grpc import connections
 
-_AT_ONCE = 3
+_AT_ONCE = 4
 _MOST_WAITING = 256
 _TICK_SECONDS = 0.02
-_TURN_SECONDS = 0.12
+_TURN_SECONDS = 0.15
+_SLOW_BYTES_A_SECOND = 4 << 20
 # Health needs no token, so its reads have little memory, and none of the calls'.
 _HEALTH_TURN_SECONDS = 0.5
 _HEALTH_BYTES = 16 << 20
@@ -38,10 +40,13 @@ class Read:
     started: float = 0
     arrived: bool = False
     account: Account | None = None
+    sought: bool = False
     descriptor: int | None = None
-    """-1 where its connection cannot be found."""
-    received: tuple[int, int] | None = None
-    """By its connection, when that was first looked at, and last."""
+    """Of its connection, once that has been sought, if it was found."""
+    received: int | None = None
+    """By its connection, in all."""
+    growth: int = 0
+    """How much of that has come since it was first looked at."""
 
     async def __aenter__(self) -> Read:
         try:
@@ -121,34 +126,35 @@ class Intake:
         self._ticking = False
         self._wind()
         now = perf_counter()
-        watched_from = _TICK_SECONDS / 2 if self._health else self._turn_seconds
-        late = [r for r in self._reads if not r.arrived and now - r.started > watched_from]
-        _find_connections([read for read in late if read.descriptor is None])
-        # Slow callers together get half of the memory, and one message's worth beyond the ledger.
-        room, beyond = self.ledger.largest // 2, not self._health
+        late = [r for r in self._reads if not r.arrived and now - r.started > _TICK_SECONDS]
+        _find_connections([read for read in late if not read.sought])
+        room, unpaid = self.ledger.largest // 2, []
         for read in late:
-            buffered, growth = self._measure(read)
-            if self._health and growth > _HEALTH_BYTES // 4:
+            buffered = self._measure(read)
+            if self._health and read.growth > _HEALTH_BYTES // 4:
                 read.waiting.interrupt(overloaded())
-            elif now - read.started > self._turn_seconds:
-                if buffered <= room and self._charge(read, buffered):
-                    room -= buffered
-                elif beyond:
-                    beyond = False
-                else:
-                    read.waiting.interrupt(overloaded())
+            elif now - read.started < self._turn_seconds:
+                continue
+            elif buffered <= room and self._charge(read, buffered):
+                room -= buffered
                 self._end_turn(read)
+            else:
+                self._turns.add(read)
+                unpaid.append(read)
+        for place, read in enumerate(unpaid, 1):
+            slow = read.growth < _SLOW_BYTES_A_SECOND * (now - read.started)
+            if self._health or place > _AT_ONCE or (place == _AT_ONCE and slow and self._queue):
+                read.waiting.interrupt(overloaded())
 
-    def _measure(self, read: Read) -> tuple[int, int]:
-        """The most that gRPC holds for it, and how much has come since it was first measured."""
-        most = self._engine.max_message_bytes
-        total = connections.bytes_received(read.descriptor or -1) if read.descriptor != -1 else None
+    def _measure(self, read: Read) -> int:
+        """The most that gRPC can be holding for it."""
+        total = None if read.descriptor is None else connections.bytes_received(read.descriptor)
         if total is None:
-            return most, 0
-        first, last = read.received or (total, total)
-        read.received = first, total
-        read.waiting.moved(total - last)
-        return min(total, most) + _STREAM_BYTES, total - first
+            return self._engine.max_message_bytes
+        moved = total - (read.received or total)
+        read.received, read.growth = total, read.growth + moved
+        read.waiting.moved(moved)
+        return min(total, self._engine.max_message_bytes) + _STREAM_BYTES
 
     def _charge(self, read: Read, nbytes: int) -> bool:
         if read.account is None:
@@ -163,4 +169,4 @@ def _find_connections(reads: list[Read]) -> None:
     found = connections.descriptors() if reads else {}
     for read in reads:
         peer = connections.peer_of(read.peer())
-        read.descriptor = found.get(peer, -1) if peer else -1
+        read.sought, read.descriptor = True, found.get(peer) if peer else None
