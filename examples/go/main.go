@@ -1,6 +1,7 @@
-// go run main.go [URL]
+// go run examples/go/main.go [URL [FEATURES]]
 //
-// Hashes ids and removes duplicates in one call, with nothing but the standard library.
+// A ranker's side of examples/click_model: it sends the trainer's features file with one row, and
+// so gets the ids that the model was trained on. It needs nothing but the standard library.
 package main
 
 import (
@@ -14,35 +15,56 @@ import (
 
 type object = map[string]any
 
-type reply struct {
-	Values, Counts struct{ Data []int64 }
-	Code, Detail   string // Set if the call failed.
+func argument(position int, otherwise string) string {
+	if len(os.Args) > position {
+		return os.Args[position]
+	}
+	return otherwise
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
 }
 
 func main() {
-	url := "http://127.0.0.1:8000"
-	if len(os.Args) > 1 {
-		url = os.Args[1]
-	}
+	features, err := os.ReadFile(argument(2, "examples/click_model/features.json"))
+	check(err)
+	clicks := []string{"item_3", "item_14", "item_15", "item_92"}
 	body, err := json.Marshal(object{
-		"input": object{"dtype": "int64", "data": []int64{1, 1<<32 + 1, 1}},
-		"steps": []object{{"op": "hash", "mod_by": 10000}, {"op": "unique", "return_counts": true}},
+		"features": json.RawMessage(features),
+		// The dtypes are those of the training data, since a hash can depend on them.
+		"input": object{
+			"user_id": object{"dtype": "int64", "data": []int64{1<<60 + 7}},
+			"site":    object{"dtype": "string", "data": []*string{nil}},
+			"item":    object{"dtype": "string", "data": []string{"item_65"}},
+			"clicks":  object{"dtype": "string", "data": clicks, "lod": [][]int{{len(clicks)}}},
+		},
 	})
-	if err != nil {
-		log.Fatal(err)
-	}
-	response, err := http.Post(url+"/v1/pipeline", "application/json", bytes.NewReader(body))
-	if err != nil {
-		log.Fatal(err)
-	}
+	check(err)
+	url := argument(1, "http://127.0.0.1:8000") + "/v1/transform"
+	response, err := http.Post(url, "application/json", bytes.NewReader(body))
+	check(err)
 	defer response.Body.Close()
+	reply := json.NewDecoder(response.Body)
 
-	var found reply
-	if err := json.NewDecoder(response.Body).Decode(&found); err != nil {
-		log.Fatal(err)
-	}
 	if response.StatusCode != http.StatusOK {
-		log.Fatalf("%s: %s", found.Code, found.Detail)
+		var problem struct{ Code, Detail string }
+		check(reply.Decode(&problem))
+		log.Fatalf("%s: %s", problem.Code, problem.Detail)
 	}
-	fmt.Println(found.Values.Data, found.Counts.Data)
+	var ids struct {
+		User       struct{ Data []int64 }   `json:"user.buckets"`
+		Item       struct{ Data []int64 }   `json:"item.buckets"`
+		SiteItem   struct{ Data []int64 }   `json:"site_item.buckets"`
+		History    struct{ Data []int64 }   `json:"history.buckets"`
+		LastClicks struct{ Data [][]int64 } `json:"last_clicks.padded"`
+	}
+	check(reply.Decode(&ids))
+	fmt.Println("user", ids.User.Data[0])
+	fmt.Println("item", ids.Item.Data[0])
+	fmt.Println("site_item", ids.SiteItem.Data[0])
+	fmt.Println("history", ids.History.Data)
+	fmt.Println("last_clicks", ids.LastClicks.Data[0])
 }

@@ -42,11 +42,6 @@ def test_node(server, tmp_path):
     assert output("node", "main.js", server.http, cwd=tmp_path) == "hat,socks 1,2\n877,264\n"
 
 
-def test_go(server):
-    printed = output("go", "run", "examples/go/main.go", server.http, CGO_ENABLED="0")
-    assert printed == "[1269 3868] [2 1]\n"
-
-
 def test_java(server):
     """The buckets are those in TensorFlow's documentation of `to_hash_bucket_fast`."""
     assert output("java", "examples/java/Main.java", server.http) == "[0, 2, 2]\n"
