@@ -36,9 +36,9 @@ def words(n=5_000_000):
     return pc.binary_join_element_wise("item", ids, "_")
 
 
-def click_batch(rows):
+def click_batch(rows, number=0):
     """Like Criteo's: 18 columns of 8 hex digits and 8 of int64, with none, few or many nulls."""
-    draw, columns = rng(), {}
+    draw, columns = rng().spawn(number + 1)[number], {}
     for position, distinct in enumerate(np.geomspace(3, 10**7, 26).astype(np.uint64)):
         ranks = draw.zipf(1.15, rows).astype(np.uint64) % distinct + np.uint64(position << 32)
         ids = ranks * np.uint64(0x9E3779B97F4A7C15)

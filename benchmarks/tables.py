@@ -1,6 +1,7 @@
 """A whole batch in one call, against doing the same with Polars and pandas at home."""
 
 from functools import partial
+from itertools import cycle
 
 import farmhash
 import numpy as np
@@ -32,6 +33,11 @@ def at_home(frame):
     return [pd.factorize(column.to_numpy()) for column in hashed]
 
 
+def in_turn(task, batches):
+    batches = cycle(batches)
+    return lambda: task(next(batches))
+
+
 def check_batch(ops, table):
     out = ops.transform(table, features_of(table))
     for name in table.column_names:
@@ -46,14 +52,17 @@ def batches():
     with Server() as server, Client(server.http) as rest, Client(server.grpc) as grpc:
         places = {"embedded": tensorops_server.embedded(), "REST": rest, "gRPC": grpc}
         for rows in (4096, 16_384, 65_536):
-            table = inputs.click_batch(rows)
-            peers = {"Polars and pandas": partial(at_home, pl.from_arrow(table))}
+            tables = [inputs.click_batch(rows, number) for number in range(4)]
+            table = tables[0]
+            peers = {"Polars and pandas": in_turn(at_home, map(pl.from_arrow, tables))}
             for place, ops in places.items():
                 check_batch(ops, table)
                 targets = {("embedded", 16_384): 2, ("REST", 16_384): 1, ("REST", 65_536): 1}
                 faster = targets.get((place, rows))
                 for scheme in ("tensorflow", "spark_xxhash64")[: 2 if faster else 1]:
-                    ours = partial(ops.transform, table, features_of(table, scheme))
+                    ours = in_turn(
+                        partial(ops.transform, features=features_of(table, scheme)), tables
+                    )
                     work = f"26 columns of {rows:,} rows, {scheme}, {place}"
                     compare(work, ours, peers, faster=faster, rounds=ROUNDS)
 
