@@ -89,7 +89,7 @@ TEXT = ["string", "hex", "long", "binary", "uuid"]
 OF_SQL = ["date", "s", "ms", "us", "ns", "decimal9", "decimal18", "decimal19", "decimal38"]
 OF_SPARK = [*TEXT, "bool", *INTEGERS[:4], "float32", "float64", *OF_SQL]
 TAKES = {
-    "tensorflow": [*TEXT, *INTEGERS, "small"],
+    "tensorflow": [*TEXT, *INTEGERS, "small", "large"],
     "sklearn": TEXT,
     "spark_hash": OF_SPARK,
     "spark_xxhash64": OF_SPARK,
@@ -106,6 +106,8 @@ def drawn(kind, random, nulls, rows=ROWS):
     if kind in TEXT:
         least, most = {"hex": (8, 8), "uuid": (16, 16), "long": (17, 140)}.get(kind, (0, 40))
         words = [random.bytes(n) for n in random.integers(least, most + 1, rows)]
+        if kind == "hex":
+            words[5::50] = [b""] * (rows // 50)
         if kind == "uuid":
             return pa.array(words, pa.binary(16), mask=mask).cast(pa.uuid())
         texts = [word.decode("latin-1") if kind == "string" else word.hex()[::2] for word in words]
@@ -126,7 +128,7 @@ def drawn(kind, random, nulls, rows=ROWS):
         floats = random.integers(256, size=rows * int(kind[5:]) // 8, dtype=np.uint8).view(kind)
         floats[:6] = [0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf]
         return pa.array(floats, mask=mask)
-    numbers = {"bool": bits % 2 == 0, "small": np.abs(bits >> 1) % 10**8}
+    numbers = {"bool": bits % 2 == 0, "small": np.abs(bits >> 1) % 10**8, "large": bits ^ 2**62}
     return pa.array(numbers[kind] if kind in numbers else bits.astype(kind), mask=mask)
 
 

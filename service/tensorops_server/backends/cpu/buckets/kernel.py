@@ -9,6 +9,7 @@ import numpy as np
 from tensorops.core.dtypes import Array
 from tensorops_server.backends.cpu.buckets import spelling
 from tensorops_server.backends.cpu.hash_functions import (
+    K2,
     LOW_32,
     Word,
     fingerprint64,
@@ -67,20 +68,28 @@ def _load_edges(
 def _fingerprints(text: Array, starts: Array, ends: Array, out: Array, spare: Array) -> None:
     """Each range of lengths has a formula, and so a loop, of its own."""
     prefer_wide_vectors()
-    count, least, most = u64(out.size), 1 << 62, 0
+    count, least, most, partial = u64(out.size), 1 << 62, 0, u64(0)
     for i in range(count):
-        least, most = min(least, ends[i] - starts[i]), max(most, ends[i] - starts[i])
+        size = ends[i] - starts[i]
+        least, most = min(least, size), max(most, size)
+        partial += u64((size > 0) & (size < 8))
     outer, inner, block = spare, spare[2 * _BLOCK :], u64(_BLOCK)
     if least <= 32 and text.size >= 8:
         _load_edges(text, starts, ends, 0, count, outer)
-        for i in range(count * u64(least <= 16)):
-            out[i] = fingerprint_to_16(outer[i], outer[i + block], u64(ends[i] - starts[i]))
+        if partial:
+            for i in range(count):
+                out[i] = fingerprint_to_16(outer[i], outer[i + block], u64(ends[i] - starts[i]))
+        elif least <= 16:  # The formulas for less than a word fold away.
+            for i in range(count):
+                whole = max(u64(ends[i] - starts[i]), u64(8))
+                h = fingerprint_to_16(outer[i], outer[i + block], whole)
+                out[i] = select(ends[i] == starts[i], K2, h)
         if most > 16:
             _load_edges(text, starts, ends, 8, count, inner)
             for i in range(count):
-                size = u64(ends[i] - starts[i])
-                h = fingerprint_to_32(outer[i], inner[i], inner[i + block], outer[i + block], size)
-                out[i] = select(size > u64(16), h, out[i])
+                own = u64(ends[i] - starts[i])
+                h = fingerprint_to_32(outer[i], inner[i], inner[i + block], outer[i + block], own)
+                out[i] = select(own > u64(16), h, out[i])
     if most > 32 or ends[0] < 8 or starts[out.size - 1] > text.size - 8:
         for i in range(count):
             if (ends[i] - starts[i] > 32) | (ends[i] < 8) | (starts[i] > text.size - 8):
@@ -203,7 +212,7 @@ def hash_column(
         if form in (FOUR_BYTES, EIGHT_BYTES):
             _hash_words(words, form, function, absent, hashes)
         elif form != TEXT and function == FARM:
-            spelling.decimal_fingerprints(words, form == SIGNED_DIGITS, hashes)
+            spelling.decimal_fingerprints(words, form == SIGNED_DIGITS, absent, hashes, spare)
         else:
             text, own_starts, own_ends = data, offsets[base:], offsets[base + 1 :]
             if form == SHORTEST:

@@ -83,8 +83,8 @@ def _straddling(first: Word, second: Word, start: Word) -> Word:
 
 
 @helper
-def decimal_fingerprints(data: Array, signed: bool, out: Array) -> None:
-    """Fingerprint64 of each integer's decimal text, which never leaves the registers."""
+def decimal_fingerprints(data: Array, signed: bool, nulls: Array, out: Array, spare: Array) -> None:
+    """Fingerprint64 of each integer's decimal text. `spare` has three words for each."""
     prefer_wide_vectors()
     count, largest = u64(out.size), u64(0)
     for i in range(count):
@@ -95,12 +95,18 @@ def decimal_fingerprints(data: Array, signed: bool, out: Array) -> None:
             start, text = _leading_zeros(digits), digits | _ZEROS
             out[i] = fingerprint_to_16(text >> start * u64(8), text, u64(8) - start)
         return
+    shorter = u64(0)
     for i in range(count):
         a, b, c, start = _decimal(load64(data, i * u64(8)), signed)
         size, in_a, in_b = u64(CELL_BYTES) - start, start < u64(8), start < u64(16)
         head = _straddling(select(in_a, a, select(in_b, b, c)), select(in_a, b, c), start)
-        long = fingerprint_to_32(head, _straddling(b, c, start), b, c, size)
-        out[i] = select(in_a, long, fingerprint_to_16(head, c, size))
+        out[i] = fingerprint_to_32(head, _straddling(b, c, start), b, c, size)
+        spare[i], spare[i + count], spare[i + count + count] = head, c, size
+        shorter += u64((size <= u64(16)) & (nulls[i] == 0))
+    for i in range(count * u64(shorter != 0)):
+        size = spare[i + count + count]
+        h = fingerprint_to_16(spare[i], spare[i + count], size)
+        out[i] = select(size <= u64(16), h, out[i])
 
 
 @helper
