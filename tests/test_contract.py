@@ -26,7 +26,7 @@ def test_public_names():
     others = "AsyncClient Client Feature Ragged UniqueResult"
     others += " Cross Fold Hash HashBucket Lookup Pad Stack Unfold Unique Unstack"
     assert set(tensorops.__all__) == {*others.split(), *(f"{name}Error" for name in errors.split())}
-    assert tensorops_server.__all__ == ["embedded"]
+    assert tensorops_server.__all__ == ["embedded", "fit", "transform"]
     methods = (
         "unique unstack stack unfold fold pad hash hash_bucket cross lookup pipeline transform info"
     )
