@@ -91,6 +91,7 @@ TRANSFORMS = {
     "functionalize": lambda f: func.functionalize(mutating(f))(X),
     "grad of functionalize": lambda f: func.grad(func.functionalize(loss(f)))(X),
     "vectorized": lambda f: torch.autograd.functional.jacobian(f, X, vectorize=True),
+    "linearize": lambda f: func.linearize(f, X)[1](V),
     "make_fx": lambda f: make_fx(lambda x: f(x))(X)(V),
 }
 

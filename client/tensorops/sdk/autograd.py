@@ -19,6 +19,8 @@ def is_wanted(x: torch.Tensor, stages: Sequence[Stage]) -> bool:
     """Whether the result is to be differentiated. It is refused if it should be but cannot."""
     if stages[-1].output.dtype not in (*dtypes.FLOATS, *dtypes.COMPLEX):
         return False
+    if torch._C._dispatch_tls_is_dispatch_key_excluded(torch.DispatchKey.AutogradFunctionality):
+        return False  # In inference mode, or inside an operator, whose own rules see to it.
     x = torch_arrays.rows(x)
     has_tangent = forward_ad.unpack_dual(x).tangent is not None  # type: ignore[no-untyped-call]
     if not has_tangent and not (x.requires_grad and torch.is_grad_enabled()):
