@@ -156,3 +156,9 @@ def test_unique_sequences_give_the_input_back(each_client):
         column, of_sequences=True, skip_nulls=True, return_inverse=True
     )
     assert values[inverse[inverse >= 0]].to_arrow().equals(column.take([0, 5, 3, 4, 5]))
+
+
+def test_unique_sequences_of_empty_rows_take_no_time_per_row(embedded):
+    x = Ragged(np.zeros((2**41 + 1, 0)), [[2**40, 1, 2**40]])
+    values, inverse = embedded.client.unique(x, of_sequences=True, return_inverse=True)
+    assert (values.lod, inverse.tolist()) == ([[1, 2**40]], [1, 0, 1])

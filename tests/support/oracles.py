@@ -74,6 +74,7 @@ def unique(
 def unique_sequences(x, index_dtype="int64", equal_nan=False, **params):
     """A sequence is a row of its elements' ranks, filled up with a rank below them all."""
     inverse = unique(Value(x.array), return_inverse=True, equal_nan=equal_nan)["inverse"].array
+    inverse = inverse if inverse.size else np.zeros(len(inverse), int)  # An empty row counts too.
     bounds = list(itertools.pairwise(itertools.accumulate([0, *x.lod[-1]])))
     rows = np.full((len(bounds), inverse.size), -1)
     for row, (start, stop) in zip(rows, bounds, strict=True):

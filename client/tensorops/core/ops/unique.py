@@ -115,7 +115,7 @@ class Unique(Step):
     def scratch(self, stage: Stage) -> Scratch:
         x = stage.x
         if self.of_sequences:
-            per_sequence = 160 * x.lod[-1].size + 16 * x.shape[0]
+            per_sequence = 160 * x.lod[-1].size + 16 * min(x.shape[0], x.size)
             return Scratch(
                 cpu=3 * x.text_bytes + 112 * x.size + per_sequence,
                 torch=144 * x.size + per_sequence,

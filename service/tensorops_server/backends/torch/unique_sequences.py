@@ -16,16 +16,20 @@ def unique_sequences(op: Unique, x: Tensor, unique: Callable[[Unique, Tensor], O
         inverse: torch.Tensor = unique(op.ranking(), Tensor(data, dtype))["inverse"].data
         return inverse.reshape(-1).long() + 1  # 0 stands for what is past a sequence's end.
 
-    lengths, device = x.lod[-1], x.data.device
+    lengths, width, device = x.lod[-1], math.prod(x.shape[1:]), x.data.device
     ranks = ranked(x.data, x.dtype)
-    sizes = torch.tensor(lengths * math.prod(x.shape[1:]), device=device)
+    sizes = torch.tensor(lengths * width, device=device)
     while len(ranks) > sizes.count_nonzero():
         ranks, sizes = _pairs(ranks, sizes)
         ranks = ranked(ranks, "int64")
-    keys = torch.zeros_like(sizes).masked_scatter_(sizes > 0, ranks)
+    if width:
+        keys = torch.zeros_like(sizes).masked_scatter_(sizes > 0, ranks)
+    else:  # Empty rows differ only in their number, which may be vast.
+        keys = torch.tensor(lengths, device=device)
     found = unique(op.of_keys(), Tensor(keys, "int64").with_nulls(op.null_sequences(x)))
     first = found["indices"].data.cpu().numpy()
-    values = x.data[torch.from_numpy(rows_of(lengths, first)).to(device)]
+    rows = torch.from_numpy(rows_of(lengths, first if width else first[:0])).to(device)
+    values = x.data[rows].reshape(int(lengths[first].sum()), *x.shape[1:])
     return op.assemble_sequences(x, Tensor(values, x.dtype, (lengths[first],)), found)
 
 
