@@ -7,11 +7,18 @@ import traceback
 from importlib.metadata import version
 from pathlib import Path
 
-<<<<<<< HEAD
-from benchmarks import embedded, gpu, harness, lookups, publish, resources, sizes, tables, wire
-=======
-from benchmarks import embedded, gpu, harness, publish, resources, sequences, sizes, tables, wire
->>>>>>> 772499c (Measure pad, and unique of sequences)
+from benchmarks import (
+    embedded,
+    gpu,
+    harness,
+    lookups,
+    publish,
+    resources,
+    sequences,
+    sizes,
+    tables,
+    wire,
+)
 from tensorops_server import machine
 
 USUAL = [
@@ -27,11 +34,8 @@ USUAL = [
     embedded.cliffs,
     embedded.hashing,
     embedded.layout,
-<<<<<<< HEAD
     lookups.lookup,
-=======
     sequences.sequences,
->>>>>>> 772499c (Measure pad, and unique of sequences)
     resources.memory,
     resources.scaling,
     resources.startup,
