@@ -67,7 +67,7 @@ def _joined(sequences: list[Any]) -> object:
     forms = {(a.dtype.kind if a.dtype.kind in "SU" else a.dtype, a.shape[1:]) for a in filled}
     _require_alike({f"{dtype} {list(row)}" for dtype, row in forms})
     masked = any(isinstance(each, np.ma.MaskedArray) for each in filled)
-    return np.ma.concatenate(filled) if masked else np.concatenate(filled)
+    return (np.ma.concatenate if masked else np.concatenate)(filled)
 
 
 def _require_alike(rows: set[str]) -> None:

@@ -110,11 +110,12 @@ class Ragged(inputs.Container, Generic[Values_co]):
         if isinstance(index, slice) and index.step in (None, 1):
             start, stop, _ = index.indices(count)
             return self._span(start, max(start, stop), 0)
-        if isinstance(index, slice | list) or getattr(index, "ndim", 0):
+        if isinstance(index, slice | list) or getattr(index, "ndim", 0) > 0:
             return self._taken(np.arange(count)[_on_host(index)])
         if not -count <= (position := operator.index(index)) < count:
             raise IndexError(f"index {position} is out of range for {count} sequences")
-        return self._span(*self._offsets()[0][position % count :][:2].tolist(), 1)
+        start, stop = self._offsets()[0][position % count :][:2].tolist()
+        return self._span(start, stop, 1)
 
     def __iter__(self) -> Iterator[Values_co]:
         return (self._span(*bounds, 1) for bounds in pairwise(self._offsets()[0].tolist()))

@@ -23,7 +23,7 @@ from typing import (
 from tensorops.core.dtypes import Array
 from tensorops.core.ops import Step, Unique, Unstack
 from tensorops.core.ops.hashing import Scheme
-from tensorops.sdk.inputs import TorchLike as _Torch
+from tensorops.sdk.inputs import TorchLike
 from tensorops.sdk.ragged import Ragged
 from tensorops.sdk.results import UniqueResult
 
@@ -74,7 +74,7 @@ class Method(Generic[OfBlocking, OfAwaiting]):
 class OnDense(Protocol[P, A_co, T_co]):
     @overload
     def __call__(
-        self, x: _Torch | Sequence[_Torch | None], /, *args: P.args, **kwargs: P.kwargs
+        self, x: TorchLike | Sequence[TorchLike | None], /, *args: P.args, **kwargs: P.kwargs
     ) -> T_co: ...
     @overload
     def __call__(
@@ -84,9 +84,9 @@ class OnDense(Protocol[P, A_co, T_co]):
 
 class OnAny(Protocol[P, A_co, T_co, RA_co, RT_co]):
     @overload
-    def __call__(self, x: _Torch, /, *args: P.args, **kwargs: P.kwargs) -> T_co: ...
+    def __call__(self, x: TorchLike, /, *args: P.args, **kwargs: P.kwargs) -> T_co: ...
     @overload
-    def __call__(self, x: Ragged[_Torch], /, *args: P.args, **kwargs: P.kwargs) -> RT_co: ...
+    def __call__(self, x: Ragged[TorchLike], /, *args: P.args, **kwargs: P.kwargs) -> RT_co: ...
     @overload
     def __call__(self, x: Ragged[object], /, *args: P.args, **kwargs: P.kwargs) -> RA_co: ...
     @overload
@@ -143,7 +143,7 @@ class FoundSequences(Protocol[A_co]):
 class UniqueCall(Protocol[P, A_co, T_co, RA_co, RT_co, FA_co, FT_co, SA_co, ST_co]):
     @overload
     def __call__(
-        self, x: _Torch | Ragged[_Torch], /, *, of_sequences: Literal[True], **params: object
+        self, x: TorchLike | Ragged[TorchLike], /, *, of_sequences: Literal[True], **params: object
     ) -> ST_co: ...
     @overload
     def __call__(
@@ -151,16 +151,16 @@ class UniqueCall(Protocol[P, A_co, T_co, RA_co, RT_co, FA_co, FT_co, SA_co, ST_c
     ) -> SA_co: ...
     @overload
     def __call__(
-        self, x: Ragged[_Torch], /, *, per_sequence: Literal[True], **params: Any
+        self, x: Ragged[TorchLike], /, *, per_sequence: Literal[True], **params: Any
     ) -> FT_co: ...
     @overload
     def __call__(
         self, x: Ragged[object], /, *, per_sequence: Literal[True], **params: Any
     ) -> FA_co: ...
     @overload
-    def __call__(self, x: _Torch, /, *args: P.args, **kwargs: P.kwargs) -> T_co: ...
+    def __call__(self, x: TorchLike, /, *args: P.args, **kwargs: P.kwargs) -> T_co: ...
     @overload
-    def __call__(self, x: Ragged[_Torch], /, *args: P.args, **kwargs: P.kwargs) -> RT_co: ...
+    def __call__(self, x: Ragged[TorchLike], /, *args: P.args, **kwargs: P.kwargs) -> RT_co: ...
     @overload
     def __call__(self, x: Ragged[object], /, *args: P.args, **kwargs: P.kwargs) -> RA_co: ...
     @overload
@@ -226,9 +226,9 @@ class BucketCall(Protocol[P, A_co, T_co, RA_co, RT_co, FA_co, FRA_co]):
         mask_value: int | str | None = ...,
     ) -> FA_co: ...
     @overload
-    def __call__(self, x: _Torch, /, *args: P.args, **kwargs: P.kwargs) -> T_co: ...
+    def __call__(self, x: TorchLike, /, *args: P.args, **kwargs: P.kwargs) -> T_co: ...
     @overload
-    def __call__(self, x: Ragged[_Torch], /, *args: P.args, **kwargs: P.kwargs) -> RT_co: ...
+    def __call__(self, x: Ragged[TorchLike], /, *args: P.args, **kwargs: P.kwargs) -> RT_co: ...
     @overload
     def __call__(self, x: Ragged[object], /, *args: P.args, **kwargs: P.kwargs) -> RA_co: ...
     @overload
@@ -258,7 +258,11 @@ def buckets(
 class OnColumns(Protocol[P, A_co, T_co]):
     @overload
     def __call__(
-        self, columns: Sequence[_Torch] | Mapping[str, _Torch], /, *args: P.args, **kwargs: P.kwargs
+        self,
+        columns: Sequence[TorchLike] | Mapping[str, TorchLike],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
     ) -> T_co: ...
     @overload
     def __call__(self, columns: object, /, *args: P.args, **kwargs: P.kwargs) -> A_co: ...
@@ -276,7 +280,7 @@ class PadCall(Protocol[P, A_co, T_co, FA_co, FT_co]):
     @overload
     def __call__(
         self,
-        x: _Torch | Ragged[_Torch],
+        x: TorchLike | Ragged[TorchLike],
         /,
         length: int,
         *,
@@ -295,7 +299,7 @@ class PadCall(Protocol[P, A_co, T_co, FA_co, FT_co]):
     ) -> FA_co: ...
     @overload
     def __call__(
-        self, x: _Torch | Ragged[_Torch], /, *args: P.args, **kwargs: P.kwargs
+        self, x: TorchLike | Ragged[TorchLike], /, *args: P.args, **kwargs: P.kwargs
     ) -> T_co: ...
     @overload
     def __call__(self, x: Dense | Ragged[object], /, *args: P.args, **kwargs: P.kwargs) -> A_co: ...
@@ -320,7 +324,7 @@ class PipelineCall(Protocol[U_co, L_co, A_co, Unknown_co]):
     """Typed by the last step, for dense NumPy input."""
 
     @overload
-    def __call__(self, x: _Torch | Ragged[object], /, *steps: Step) -> Unknown_co: ...
+    def __call__(self, x: TorchLike | Ragged[object], /, *steps: Step) -> Unknown_co: ...
     @overload
     def __call__(self, x: Dense, /, *steps: *tuple[*Steps, Unique]) -> U_co: ...
     @overload
