@@ -58,6 +58,26 @@ def test_the_server_extra_serves(folder, wheel, source):
         call_four_ops(scripts, server, folder)
 
 
+def test_the_embedded_extra_computes_and_is_named_when_missing(folder, wheel):
+    def refusal(*command):
+        done = subprocess.run(command, input="[7]", cwd=folder, capture_output=True, text=True)
+        assert done.returncode == 1
+        return done.stderr.splitlines()[-1]
+
+    scripts = environment(folder)
+    python = (scripts / "python", "-c")
+    start = "import tensorops_server; ops = tensorops_server.embedded"
+    output(scripts / "pip", "install", "-c", LOCK, wheel, cwd=folder)
+    assert "pip install '.[embedded]'" in refusal(*python, f"{start}()")
+    assert "pip install '.[embedded]'" in refusal(scripts / "tensorops", "unique", "-")
+
+    output(scripts / "pip", "install", "-c", LOCK, f"{wheel}[embedded]", cwd=folder)
+    assert not re.search("torch|fastapi|uvicorn|pandas", output(scripts / "pip", "freeze"))
+    program = f"{start}('auto'); print(ops.hash([7], 1000, 2).tolist())"
+    assert output(*python, program, cwd=folder) == "[[[877], [264]]]\n"
+    assert "pip install '.[server]'" in refusal(*python, f"{start}('cuda')")
+
+
 def test_make_serve_in_a_fresh_clone(folder):
     output("git", "clone", ROOT, folder)
     # The server's flags come as the arguments after "serve". make passes on SIGTERM.
