@@ -61,3 +61,11 @@ def test_what_leans_on_the_web_stack_and_the_telemetry(python):
 
 def test_the_fused_kernel(python):
     run_tests(python, "-m", "tools", "tests/tools/test_triton_kernel.py", "-k", "interpreter")
+
+
+def test_torchs_transforms(python):
+    run_tests(python, "tests/test_torch_transforms.py", "-k", "not each_transport")
+
+
+def test_data_sets(python):
+    run_tests(python, "tests/test_transform_files.py")
