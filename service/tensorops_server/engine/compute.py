@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from tensorops.core.errors import TensorOpsError, TooLargeError
 from tensorops.core.ops import OPS
 from tensorops.core.ops.base import Chain, Stage
 from tensorops.core.ops.plan import Plan
-from tensorops.core.tensor import Outputs, Spec, Tensor
+from tensorops.core.tensor import Inputs, Outputs, Spec, Tensor
 from tensorops.sdk.transports.base import Info
 from tensorops_server.backends.base import Backend
 
@@ -35,27 +35,32 @@ class Cost(NamedTuple):
     """The bytes that are read and written: a measure of time."""
 
 
+def check_reply(plan: Plan, limit: int) -> None:
+    """The reply limit holds for each step, with the outputs of the chains before it."""
+    reply = 0
+    for chain, stages in plan.chains:
+        for position, stage in enumerate(stages):
+            if reply + stage.nbytes > limit:
+                error = TooLargeError(
+                    f"the output could take {reply + stage.nbytes} bytes, "
+                    f"past the reply limit of {limit}"
+                )
+                raise chain.blame(error, position)
+        reply += stage.nbytes
+
+
 def cost(backend: Backend, plan: Plan, max_reply_bytes: int) -> Cost:
     """Bound what a planned call takes, and check it against the reply limit."""
+    check_reply(plan, max_reply_bytes)
     reply = kept = effort = 0
     passing: list[int] = []
-    for chain, stages in plan.chains:
+    for _, stages in plan.chains:
         held = scratch = size = 0
-        for position, stage in enumerate(stages):
-            try:
-                backend.accept(stage)
-            except TensorOpsError as error:
-                raise chain.blame(error, position) from None
-            held += size
-            size = sum([each.nbytes for each in stage.outputs.values()])
-            if reply + size > max_reply_bytes:
-                refusal = TooLargeError(
-                    f"the output could take {reply + size} bytes, "
-                    f"past the reply limit of {max_reply_bytes}"
-                )
-                raise chain.blame(refusal, position)
+        for stage in stages:
+            held, size = held + size, stage.nbytes
             scratch = max(scratch, backend.scratch(stage))
-            effort += sum([stage.step.work(x) or _rows(x) for x in stage.inputs])
+            for x in stage.inputs:
+                effort += stage.step.work(x) or _rows(x)
             effort += _STEP_EFFORT + (size or max(map(_rows, stage.outputs.values())))
         reply += size
         if stage.step.is_view(stage.x):  # It keeps alive all that it looks at.
@@ -80,8 +85,10 @@ def _lanes(backend: Backend, plan: Plan) -> int:
     return backend.lanes(len(plan.chains), elements)
 
 
-def run(backend: Backend, plan: Plan, inputs: Mapping[str, Tensor]) -> Outputs:
+def run(backend: Backend, plan: Plan, inputs: Inputs) -> Outputs:
     """Each lane takes the next chain as it comes free, so one hand-off serves any number."""
+    if len(plan.chains) == 1:
+        return _run_chain(backend, *plan.chains[0], inputs)
     waiting = deque(enumerate(plan.chains))
     done: dict[int, Outputs] = {}
     failed: dict[int, TensorOpsError] = {}
@@ -93,9 +100,7 @@ def run(backend: Backend, plan: Plan, inputs: Mapping[str, Tensor]) -> Outputs:
             except IndexError:
                 return
             try:
-                own = [inputs[name] for name in chain.inputs]
-                task = partial(_run_chain, backend, chain, stages, own)
-                done[position] = backend.run(task, stages)
+                done[position] = _run_chain(backend, chain, stages, inputs)
             except TensorOpsError as error:
                 failed[position] = error
 
@@ -108,7 +113,12 @@ def run(backend: Backend, plan: Plan, inputs: Mapping[str, Tensor]) -> Outputs:
     return {name: each for at in range(len(done)) for name, each in done[at].items()}
 
 
-def _run_chain(
+def _run_chain(backend: Backend, chain: Chain, stages: Sequence[Stage], inputs: Inputs) -> Outputs:
+    own = [inputs[name] for name in chain.inputs]
+    return backend.run(partial(_run_steps, backend, chain, stages, own), stages)
+
+
+def _run_steps(
     backend: Backend, chain: Chain, stages: Sequence[Stage], inputs: Sequence[Tensor]
 ) -> Outputs:
     """Data stays on the device from the first step to the last."""

@@ -54,7 +54,7 @@ class EmbeddedTransport:
             self._adopt()
         op, inputs = request.op, request.inputs
         try:
-            compute.cost(self._backend, request.plan, self._max_reply_bytes)
+            compute.check_reply(request.plan, self._max_reply_bytes)
             outputs = compute.run(self._backend, request.plan, inputs)
             detached = {}
             for chain, stages in request.plan.chains:
@@ -78,9 +78,10 @@ def _detached(output: Tensor, inputs: list[Tensor]) -> Tensor:
     """What the wire would make of an output: row-major, and sharing nothing with an input."""
     data, lod = output.data, output.lod
     if isinstance(data, np.ndarray):
-        arrays = [x.data for x in inputs if isinstance(x.data, np.ndarray)]
-        if not data.flags.c_contiguous or any(np.may_share_memory(data, a) for a in arrays):
-            data = strided.copy(data)
+        apart = data.flags.c_contiguous
+        for x in inputs:
+            apart &= not (isinstance(x.data, np.ndarray) and np.may_share_memory(data, x.data))
+        data = data if apart else strided.copy(data)
     if lod:
         given = {id(level) for x in inputs for level in x.lod}
         lod = tuple(level.copy() if id(level) in given else level for level in lod)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Self
 
 from tensorops.core import dtypes
@@ -109,11 +109,15 @@ class Stage:
     step: Step
     inputs: Sequence[Spec]
     outputs: dict[str, Spec]
+    x: Spec = field(init=False)
+    """The first input, and for most steps the only one."""
+    nbytes: int = field(init=False)
+    """Of all the outputs."""
 
-    @property
-    def x(self) -> Spec:
-        """The first input, and for most steps the only one."""
-        return self.inputs[0]
+    def __post_init__(self) -> None:
+        self.x, self.nbytes = self.inputs[0], 0
+        for spec in self.outputs.values():
+            self.nbytes += spec.nbytes
 
     @property
     def output(self) -> Spec:
