@@ -121,8 +121,9 @@ def _register(operator: Any) -> None:
 
     _library.impl(operator, compute, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     _library.impl(operator, differentiate, "Autograd")  # type: ignore[no-untyped-call]
-    torch.library.register_fake(operator, fake, lib=_library)
-    torch.library.register_vmap(operator, batch, lib=_library)
+    if hasattr(torch.library, "register_vmap"):  # A caller with torch 2.4 still has all the rest.
+        torch.library.register_fake(operator, fake, lib=_library)
+        torch.library.register_vmap(operator, batch, lib=_library)
 
 
 _register(_apply)
