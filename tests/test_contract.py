@@ -95,6 +95,7 @@ def test_grpc_health_and_reflection(server):
         assert "HashBucket" in [method.name for method in file.service[0].method]
 
 
+@pytest.mark.tools  # Unless `make lint` has filled its cache, mypy first reads all of torch.
 def test_results_are_precisely_typed():
     command = [sys.executable, "-m", "mypy", "tests/support/typed_usage.py"]
     checked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
