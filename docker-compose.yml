@@ -29,8 +29,8 @@ x-server: &server
   build: *build
   image: tensorops
   environment: *settings
-  tmpfs: [/tmp]
-  volumes: ["${TENSOROPS_VOCABULARIES:-no-vocabularies}:/vocabularies:ro"]
+  # /tmp is on disk, since requests may wait there while memory is short.
+  volumes: [/tmp, "${TENSOROPS_VOCABULARIES:-no-vocabularies}:/vocabularies:ro"]
   mem_limit: ${TENSOROPS_MEMORY_LIMIT:-0}
   restart: unless-stopped
   stop_grace_period: 35s

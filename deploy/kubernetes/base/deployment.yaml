@@ -80,7 +80,8 @@ spec:
             - {name: vocabularies, mountPath: /vocabularies, readOnly: true}
       volumes:
         - {name: kernels, emptyDir: {sizeLimit: 256Mi}}
-        - {name: tmp, emptyDir: {sizeLimit: 64Mi}}
+        # Requests may wait here while memory is short, and a pod that passes a sizeLimit is evicted.
+        - {name: tmp, emptyDir: {}}
         # A ConfigMap holds 1 MiB. For more, name a claim or a CSI volume here.
         - name: vocabularies
           configMap: {name: tensorops-vocabularies, optional: true}
