@@ -16,6 +16,7 @@ from tensorops import Client, UnavailableError
 from tensorops.v1 import tensorops_pb2 as pb
 from tests.support.compose import Stack, docker, inspect
 from tests.support.load import mixed_calls
+from tests.support.memory import mixed_load
 from tests.support.programs import snippet
 from tests.support.server import eventually
 
@@ -152,3 +153,14 @@ def test_ten_times_the_budget_is_answered_or_cleanly_refused():
         assert (about["State"]["OOMKilled"], about["RestartCount"]) == (False, 0)
         peak = docker("exec", container, "grep", "VmHWM", "/proc/1/status")
         print(f"{answered[True]} answered, {answered[False]} refused; {peak}")
+
+
+def test_a_container_of_one_gib_survives_mixed_load():
+    with Stack(memory_limit="1g") as stack:
+        assert stack.metric("budget_bytes") == 2**29
+        mixed_load(stack)
+        eventually(lambda: stack.metric("bytes_in_flight") == 0)
+        (container,) = stack.containers("tensorops")
+        about = inspect(container)
+        assert (about["State"]["OOMKilled"], about["RestartCount"]) == (False, 0)
+        assert stack.metric("errors_total", code="unavailable") == 0
