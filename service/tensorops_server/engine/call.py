@@ -26,9 +26,9 @@ from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import TooLargeError, UnavailableError
 from tensorops_server.engine import json_helpers
 from tensorops_server.engine.engine import Engine
-from tensorops_server.engine.lanes import Lane
 from tensorops_server.engine.ledger import overloaded
 from tensorops_server.engine.report import Report
+from tensorops_server.engine.tiers import Tier
 from tensorops_server.engine.upload import Upload
 from tensorops_server.engine.waiting import Waiting
 from tensorops_server.engine.work import (
@@ -36,7 +36,7 @@ from tensorops_server.engine.work import (
     Encoder,
     ShortOfMemory,
     Work,
-    WrongLane,
+    WrongTier,
     next_chunks,
 )
 
@@ -162,15 +162,15 @@ class Call:
         self.check_size(upload.filled)
         nbytes, expected = self._own_bytes + upload.filled, _MEMORY_PER_BYTE * upload.filled
         if not self.engine.ledger.take(self._account, nbytes, expected) and nbytes > 2 * _OWN_BYTES:
-            await self._in(self.engine.lanes.short, upload.put_aside)
+            await self._in(self.engine.tiers.short, upload.put_aside)
 
     async def read_header(self, read: Callable[[Bytes], T], expansion: int) -> T:
         """Take what has been received for a header, which `read` makes this many times larger."""
         assert self._upload
         nbytes = expansion * self._upload.filled
         await self._hold(self._own_bytes + nbytes)
-        lane = self.engine.lanes.for_effort(nbytes)
-        header = await self._in(lane, partial(read, self._upload.contents()), "decode")
+        tier = self.engine.tiers.for_effort(nbytes)
+        header = await self._in(tier, partial(read, self._upload.contents()), "decode")
         self._release()
         self._own_bytes += nbytes // 4  # Only a header that is refused comes near the bound.
         return header
@@ -199,7 +199,7 @@ class Call:
             encode,
             one_message,
             base,
-            engine.lanes.for_effort(_EFFORT_PER_BYTE * size),
+            engine.tiers.for_effort(_EFFORT_PER_BYTE * size),
         )
         try:
             reply, kept = await self._see_through(self._work)
@@ -213,9 +213,9 @@ class Call:
         wanted = 0
         while True:
             try:
-                return await self._in(work.lane, work.run)
-            except WrongLane as wrong:
-                work.lane = wrong.lane
+                return await self._in(work.tier, work.run)
+            except WrongTier as wrong:
+                work.tier = wrong.tier
                 continue
             except ShortOfMemory as short:
                 # A decoder asks bit by bit. Doubling has it start over only a few times.
@@ -230,9 +230,9 @@ class Call:
     ) -> T:
         """For a decoder: `parse(text, *arguments)`, within the limits that JSON has."""
         self.check_size(text.size, is_json=True)
-        in_helper, lane = text.size >= json_helpers.FROM_BYTES, self.engine.lanes.json
-        if in_helper and self._work and self._work.lane is not lane:
-            raise WrongLane(lane)
+        in_helper, tier = text.size >= json_helpers.FROM_BYTES, self.engine.tiers.json
+        if in_helper and self._work and self._work.tier is not tier:
+            raise WrongTier(tier)
         allowance.spend(json.EXPANSION * text.size)
         if in_helper:
             return self.engine.json.run(parse, text.tobytes(), *arguments)
@@ -251,8 +251,8 @@ class Call:
             if not more or self.report.sent == body.nbytes:
                 return
             self.waiting.check()
-            lane = self.engine.lanes.short
-            ready, more = await self._in(lane, take, "encode") if body.computed else take()
+            tier = self.engine.tiers.short
+            ready, more = await self._in(tier, take, "encode") if body.computed else take()
 
     async def write(self, writing: Awaitable[None]) -> None:
         self.waiting.expect("reader")
@@ -270,7 +270,7 @@ class Call:
             await self._queue(nbytes, expected)
         self.engine.heap.make_room(nbytes)
         if self._upload and self._upload.is_aside:
-            await self._in(self.engine.lanes.short, self._upload.take_back)
+            await self._in(self.engine.tiers.short, self._upload.take_back)
 
     async def _queue(self, nbytes: int, expected: int) -> None:
         engine, account, start = self.engine, self._account, perf_counter()
@@ -282,7 +282,7 @@ class Call:
             while wish := account.wish:
                 if wish.step_aside and account.held:
                     if self._upload and not self._upload.is_aside:
-                        await self._in(engine.lanes.short, self._upload.put_aside)
+                        await self._in(engine.tiers.short, self._upload.put_aside)
                     engine.ledger.step_aside(account)
                 else:
                     await woken.wait()
@@ -291,8 +291,8 @@ class Call:
             self.report.seconds["queue"] += perf_counter() - start
         self.waiting.rest()
 
-    async def _in(self, lane: Lane, task: Callable[[], T], stage: str | None = None) -> T:
-        if lane.threads is None:
+    async def _in(self, tier: Tier, task: Callable[[], T], stage: str | None = None) -> T:
+        if tier.threads is None:
             return task()
         seconds, queued = self.report.seconds, perf_counter()
 
@@ -303,7 +303,7 @@ class Call:
                 seconds[stage] += perf_counter() - start
             return result
 
-        running = self._on_thread = lane.threads.submit(timed)
+        running = self._on_thread = tier.threads.submit(timed)
         try:
             return await asyncio.wrap_future(running)
         finally:

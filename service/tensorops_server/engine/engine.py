@@ -10,9 +10,9 @@ from tensorops_server import machine
 from tensorops_server.backends.base import Backend
 from tensorops_server.engine import compute, heap, tracing
 from tensorops_server.engine.json_helpers import JsonHelpers
-from tensorops_server.engine.lanes import Lanes
 from tensorops_server.engine.ledger import Ledger
 from tensorops_server.engine.metrics import Metrics
+from tensorops_server.engine.tiers import Tiers
 from tensorops_server.engine.tokens import Tokens
 from tensorops_server.engine.waiting import Watchdog
 from tensorops_server.settings import Settings
@@ -57,7 +57,7 @@ class Engine:
         cores = machine.cores() // settings.workers
         helpers = max(min(cores, budget // _BUDGET_PER_JSON_HELPER), 1)
         self.json = JsonHelpers(helpers)
-        self.lanes = Lanes(helpers, use_loop=backend.quick_when_small)
+        self.tiers = Tiers(helpers, use_loop=backend.quick_when_small)
 
         self.calls_in_flight = 0
         self.unread_calls = 0
@@ -123,7 +123,7 @@ class Engine:
             listener()
 
     def close(self) -> None:
-        self.lanes.close()
+        self.tiers.close()
         self.json.close(wait=not self.calls_in_flight)
         if self.tracing:
             self.tracing.close()

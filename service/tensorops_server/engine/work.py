@@ -19,9 +19,9 @@ from tensorops.core.ops.plan import Plan, plan
 from tensorops.core.tensor import Inputs, Outputs
 from tensorops_server.engine import compute
 from tensorops_server.engine.engine import Engine
-from tensorops_server.engine.lanes import Lane
 from tensorops_server.engine.ledger import Account
 from tensorops_server.engine.report import Report
+from tensorops_server.engine.tiers import Tier
 from tensorops_server.engine.upload import Upload
 from tensorops_server.engine.waiting import Waiting
 
@@ -40,9 +40,9 @@ class ShortOfMemory(Exception):  # noqa: N818
         self.nbytes = nbytes
 
 
-class WrongLane(Exception):  # noqa: N818
-    def __init__(self, lane: Lane) -> None:
-        self.lane = lane
+class WrongTier(Exception):  # noqa: N818
+    def __init__(self, tier: Tier) -> None:
+        self.tier = tier
 
 
 class _Metered(Allowance):
@@ -76,7 +76,7 @@ class Work:
     one_message: bool
     base: int
     """What the call holds anyway: its body, and its own objects."""
-    lane: Lane
+    tier: Tier
     decoded: _Decoded | None = None
 
     def run(self) -> tuple[Body, int]:
@@ -116,22 +116,22 @@ class Work:
         return _Decoded(inputs, planned, cost, min(allowance.spent, max(size, self.upload.filled)))
 
     def _spend(self, spent: int) -> None:
-        self._check_lane(spent)
+        self._check_tier(spent)
         if self.base + spent > self.account.held:
             self._take(self.base + spent)
 
     def _admit(self, decoded: _Decoded) -> None:
         self.waiting.check()
         cost = decoded.cost
-        self._check_lane(cost.effort)
+        self._check_tier(cost.effort)
         sending = _chunks(cost.reply)
         if self.one_message:
             sending = _MESSAGE_COPIES * min(cost.reply, self.engine.settings.max_grpc_message_bytes)
         self._take(self.base + decoded.nbytes + max(cost.memory, cost.kept + sending))
 
-    def _check_lane(self, effort: int) -> None:
-        if effort > self.lane.most_effort:
-            raise WrongLane(self.engine.lanes.for_effort(effort))
+    def _check_tier(self, effort: int) -> None:
+        if effort > self.tier.most_effort:
+            raise WrongTier(self.engine.tiers.for_effort(effort))
 
     def _take(self, nbytes: int) -> None:
         if not self.engine.ledger.take(self.account, nbytes):
