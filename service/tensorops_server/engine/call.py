@@ -150,14 +150,12 @@ class Call:
                 await self._hold_body(min(ahead, declared or ahead), declared or needed)
                 self.waiting.expect("upload")
             upload.add(chunk)
-        self.waiting.rest()
-        if self._account.slow:
-            self.engine.ledger.set_slow(self._account, False)
+        self._received()
 
     async def receive_whole(self, read: Callable[[], Awaitable[bytes]]) -> None:
         """Read a body whose size shows only once it is in. Without room, it waits on disk."""
         upload = self._upload = Upload.of(await read())
-        self.waiting.rest()
+        self._received()
         self.report.received += upload.filled
         self.check_size(upload.filled)
         nbytes, expected = self._own_bytes + upload.filled, _MEMORY_PER_BYTE * upload.filled
@@ -174,6 +172,11 @@ class Call:
         self._release()
         self._own_bytes += nbytes // 4  # Only a header that is refused comes near the bound.
         return header
+
+    def _received(self) -> None:
+        self.waiting.rest()
+        if self._account.slow:
+            self.engine.ledger.set_slow(self._account, False)
 
     def _paced(self, slow: bool) -> None:
         self.engine.ledger.set_slow(self._account, slow)
