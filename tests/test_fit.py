@@ -167,6 +167,16 @@ def test_json_takes_a_type_from_any_file_or_from_the_flag():
     assert fitted("[ac].jsonl", types={"x": "uint64"}) == [(2**64 - 1, 1), (2**53 + 1, 1)]
 
 
+def test_json_is_converted_like_any_format():
+    line = '{"id": 7.0, "code": 12, "day": "2025-03-09", "price": NaN, "a": {"b": "x"}}\n'
+    Path("a.jsonl").write_text(line)
+    Path("b.jsonl").write_text("{}\n" * 10_001 + '{"a": {"b": "x"}}\n')
+    types = {"id": "int64", "code": "string", "day": "date32"}
+    fit("a.jsonl", list(types), "vocab", types=types)
+    assert [rows(f"vocab/{name}.parquet")[0][0] for name in types] == [7, "12", dt.date(2025, 3, 9)]
+    assert fitted("*.jsonl", "a.b") == [("x", 2)]
+
+
 def test_types_reconcile_files():
     write({"x": pa.array([1], pa.int32())}, Path("in/a.parquet"))
     pd.DataFrame({"x": [1, None]}).to_parquet("in/b.parquet")
@@ -180,7 +190,7 @@ def tiny_budget(monkeypatch):
     monkeypatch.setattr(runners, "LEAST_SHARE", 1)
     monkeypatch.setattr(counting, "BINS", 4)
     monkeypatch.setattr(counting, "_KEYS_AT_ONCE", 1000)
-    return 2 << 20
+    return 4 << 20
 
 
 @pytest.mark.parametrize("limits", [{}, {"min_count": 2, "top_k": 12_345}], ids=str)
@@ -226,6 +236,7 @@ def files():
     Path("latin.csv").write_bytes("x\né\n".encode("latin-1"))
     Path("array.json").write_text('[{"x": 1}]')
     Path("mixed.jsonl").write_text('{"x": 1}\n{"x": "1"}\n')
+    Path("huge.jsonl").write_text('{"x": 1.0}\n{"x": 9007199254740993}\n')
     Path("link").symlink_to(".")
     write({"value": ["earlier"]}, Path("vocab/x.parquet"))
 
@@ -237,6 +248,7 @@ def files():
         ("in --columns real --types x=int64", "b.parquet has no column 'real', but 'x'"),
         ("in/a.parquet --columns real", "'real': it holds double"),
         ("in/a.parquet --columns real --types real=int64", "a.parquet: column 'real': .*0.5"),
+        ("huge.jsonl --types x=int64", "too large for a double to hold exactly"),
         ("in/a.parquet --columns money", "'money': it holds decimal"),
         ("in/a.parquet --columns none", "only nulls"),
         ("missing", "missing: no such file"),

@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
@@ -31,6 +32,7 @@ class Dask(Runner):
         self._client = client
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         self.slots = sum(worker["nthreads"] for worker in workers)
+        self.threads = max(worker["nthreads"] for worker in workers)
         shares = [
             runners.left_of(budget, worker["memory_limit"] or machine.memory(), held)
             // worker["nthreads"]
@@ -124,6 +126,8 @@ def connected(address: str, budget: int | None, held: int, progress: bool | None
         _check_versions(client)
         try:
             yield Dask(client, budget, held, progress)
+        except CancelledError:
+            raise UnavailableError(f"the Dask scheduler at {address} is gone") from None
         except distributed.KilledWorker as error:
             raise UnavailableError(
                 f"{error.allowed_failures + 1} workers died on one task; "

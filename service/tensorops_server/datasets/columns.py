@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from tensorops.core import dtypes
@@ -89,6 +90,17 @@ def to_tensor(column: pa.Array) -> Tensor:
     """Binary is always bytes here: whether it is all UTF-8 could differ from batch to batch."""
     dtype = dtypes.BYTES if element(plain(column.type)) == pa.binary() else None
     return read_column(column, ReadOptions(dtype), Allowance())
+
+
+def converted(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    """A cast that fails where it would change a value, or where a float already may have."""
+    source = element(plain(column.type))
+    if pa.types.is_floating(source) and pa.types.is_integer(element(kind)):
+        numbers = to_tensor(column)
+        present = numbers.data if numbers.nulls is None else numbers.data[~numbers.nulls]
+        if (abs(present) >= 2.0 ** (np.finfo(present.dtype).nmant + 1)).any():
+            raise InvalidArgumentError(f"it has numbers too large for a {source} to hold exactly")
+    return column.cast(kind)
 
 
 def agreed(name: str, by_file: Mapping[str, pa.DataType]) -> pa.DataType:

@@ -5,7 +5,6 @@ one value is thus in one bin of every spill.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -37,20 +36,13 @@ class Spill(NamedTuple):
     nbytes: int
 
 
-@dataclass(frozen=True, slots=True)
-class Bins:
+class Bins(NamedTuple):
     """A range of bins, in all the spills that have a part of it."""
 
-    spills: Sequence[Spill]
+    column: str
+    spills: Sequence[Location]
     bins: range
-
-    @property
-    def column(self) -> str:
-        return self.spills[0].column
-
-    @property
-    def rows(self) -> int:
-        return sum(int(spill.rows[self.bins.start : self.bins.stop].sum()) for spill in self.spills)
+    rows: int
 
 
 class _Tally:
@@ -124,15 +116,15 @@ def split(job: Job, spills: Sequence[Spill], least: int) -> Iterator[Bins]:
     needed = sum(spill.nbytes for spill in spills) + 32 * int(rows.sum())
     count = min(max(-(-needed // job.counter_bytes), least), BINS)
     for start, stop in pairwise(BINS * i // count for i in range(count + 1)):
-        if rows[start:stop].any():
-            yield Bins(spills, range(start, stop))
+        if own := [spill.location for spill in spills if spill.rows[start:stop].any()]:
+            yield Bins(spills[0].column, own, range(start, stop), int(rows[start:stop].sum()))
 
 
 def count_bins(job: Job, salt: int, own: Bins, advance: Advance) -> Run | list[Spill]:
     """The final counts in order or, if they do not fit after all, spills in finer bins."""
     tally = _Tally(job, salt)
     for spill in own.spills:
-        for batch in counts.read(spill.location, own.bins):
+        for batch in counts.read(spill, own.bins):
             tally.add(own.column, *counts.unpack(batch))
             advance(len(batch))
     if tally.spills:

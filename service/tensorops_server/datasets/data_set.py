@@ -74,8 +74,13 @@ class Part:
             file, size, before = piece.file, piece.size, 0.0
             if not (file.reader and piece.sections):
                 continue
-            paths = self._paths(file)
-            schema = _nested({path: self.schema.field(name).type for name, path in paths.items()})
+            paths = {name: path for name, (path, _) in file.found.items()}
+            schema = _nested(
+                {
+                    path: file.reader.parsed_type(seen, self.schema.field(name).type)
+                    for name, (path, seen) in file.found.items()
+                }
+            )
             in_step = together or len(paths) < len(self.schema)
             wanted = Wanted(schema, [*paths.values()], piece.sections, batch_bytes, in_step)
             with blaming(file.location):
@@ -84,14 +89,6 @@ class Part:
                     advance(size * (done - before))
                     before = done
             advance(size * (1 - before))
-
-    def _paths(self, file: File) -> dict[str, FieldPath]:
-        own = {name: path for name, (path, _) in file.found.items()}
-        return {
-            name: own.get(name, (name,))
-            for name in self.schema.names
-            if name in own or name not in file.partitions
-        }
 
     def _columns(
         self, file: File, paths: Mapping[str, FieldPath], batch: pa.RecordBatch
@@ -107,8 +104,8 @@ class Part:
                 name in declared or name not in paths or columns.is_open(array.type)
             ):
                 try:
-                    array = array.cast(kind)
-                except pa.ArrowException as error:
+                    array = columns.converted(array, kind)
+                except (pa.ArrowException, InvalidArgumentError) as error:
                     raise InvalidArgumentError(f"column {quoted(name)}: {error}") from None
             yield name, array
 
@@ -133,6 +130,11 @@ class DataSet:
         for name in dialect.types.keys() - {*names}:
             if not any(name in file.header or name in file.partitions for file in telling):
                 raise _missing(name, telling[0]).within("--types")
+        paths = {name: path for file in telling for name, (path, _) in file.found.items()}
+        paths = {
+            name: (name,) for name in names if name in dialect.types and "." not in name
+        } | paths
+        files, telling = ([_with_unseen(file, paths) for file in each] for each in (files, telling))
         return cls(pa.schema([(name, _type(name, telling, dialect)) for name in names]), files)
 
     @property
@@ -182,14 +184,19 @@ def _inspect(names: Sequence[str], dialect: Dialect, entry: Found) -> File:
     return replace(file, reader=reader, sections=sections, found=found, header=schema.names)
 
 
+def _with_unseen(file: File, paths: Mapping[str, FieldPath]) -> File:
+    """A JSON object may leave out what is null, so a column may be in none of the first lines."""
+    if not isinstance(file.reader, formats.JsonLines):
+        return file
+    in_folders = file.partitions
+    unseen = {name: (path, pa.null()) for name, path in paths.items() if name not in in_folders}
+    return replace(file, found={**unseen, **file.found})
+
+
 def _type(name: str, files: Sequence[File], dialect: Dialect) -> pa.DataType:
-    lacking = [file for file in files if name not in file.found]
-    in_folders = [file for file in lacking if name in file.partitions]
-    known = len(lacking) < len(files) or in_folders or name in dialect.types
-    for file in lacking:
-        # A JSON object leaves out what is null.
-        optional = known and isinstance(file.reader, formats.JsonLines)
-        if not (optional or name in file.partitions):
+    in_folders = [file for file in files if name not in file.found]
+    for file in in_folders:
+        if name not in file.partitions:
             raise _missing(name, file)
     if name in dialect.types:
         return dialect.types[name]

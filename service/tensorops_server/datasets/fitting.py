@@ -46,7 +46,7 @@ def fit(
         staging.stage(output, runner) as stage,
         staging.scratch(scratch, stage, runner) as folder,
     ):
-        job = Job(folder, runner.share, min_count, top_k)
+        job = Job(folder, runner.share, runner.threads, min_count, top_k)
         runs = _few_runs(job, runner, _sorted_runs(job, runner, _spills(job, runner, data)))
         own = {name: [run for run in runs if run.column == name] for name in files}
         tasks = [
@@ -125,6 +125,7 @@ def _few_runs(job: Job, runner: Runner, runs: list[Run]) -> list[Run]:
             if (count := -(-len(own) // job.fan_in)) == 1:
                 runs += own
             else:
+                count = max(count, min(runner.slots, job.fan_in // 2))
                 groups += [own[i::count] for i in range(count)]
         if not groups:
             return runs

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import codecs
 import io
+import json
 import mmap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,9 +15,9 @@ from itertools import islice
 from pathlib import PurePosixPath
 from typing import NamedTuple, TypeAlias
 
-import orjson
 import pyarrow as pa
-from pyarrow import csv, json, parquet
+from pyarrow import csv, parquet
+from pyarrow import json as arrow_json
 
 from tensorops.core.errors import InvalidArgumentError, UnsupportedFormatError, quoted
 from tensorops_server.datasets import columns
@@ -29,6 +30,7 @@ _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _MOST_ROWS = 1 << 16
 _FIRST_ROWS = 64
 _SAMPLED_LINES = 10_000
+_LONGEST_LINE = 8 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +99,10 @@ class Format:
     def batches(self, wanted: Wanted) -> Batches:
         raise NotImplementedError
 
+    def parsed_type(self, seen: pa.DataType, wanted: pa.DataType) -> pa.DataType:
+        """What to read a column as, given what `inspect` saw. The rest is left to a cast."""
+        return wanted
+
     def _open(self) -> pa.NativeFile:
         return self.location.system.open_input_file(self.location.path)
 
@@ -132,17 +138,20 @@ def _parquet_file(raw: pa.NativeFile) -> parquet.ParquetFile:
 
 
 class Arrow(Format):
+    def _mapped(self) -> tuple[pa.NativeFile, mmap.mmap | None]:
+        """A local file is mapped, since one record batch can be all of it."""
+        if not self.location.is_local:
+            return self._open(), None
+        with open(self.location.path, "rb") as file:
+            mapped = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        return pa.BufferReader(mapped), mapped
+
     def inspect(self, names: Sequence[str]) -> Contents:
-        with self._open() as raw:
-            schema, batches = _arrow_batches(raw, [0])
-            return Contents(schema, [1.0] * any(len(batch) for batch, _ in batches))
+        schema, batches = _arrow_batches(self._mapped()[0], [0])
+        return Contents(schema, [1.0] * any(len(batch) for batch, _ in batches))
 
     def batches(self, wanted: Wanted) -> Batches:
-        mapped = None
-        if self.location.is_local:  # One record batch can be the whole file.
-            with open(self.location.path, "rb") as file:
-                mapped = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-        raw = pa.BufferReader(mapped) if mapped else self._open()
+        raw, mapped = self._mapped()
         schema, _ = _arrow_batches(raw, [])
         needed = {*wanted.schema.names}
         positions = [i for i, name in enumerate(schema.names) if name in needed]
@@ -204,7 +213,7 @@ class _Text(Format):
     @staticmethod
     def _block_bytes(batch_bytes: int) -> int:
         """pyarrow reads 32 blocks ahead, and a line must fit in one."""
-        return min(batch_bytes // 4, 8 << 20)
+        return min(batch_bytes // 4, _LONGEST_LINE)
 
 
 class Csv(_Text):
@@ -265,49 +274,59 @@ class JsonLines(_Text):
         """pyarrow would judge every field, and take strings that look like dates for dates."""
         with self._open() as raw:
             text = io.TextIOWrapper(self._decoded(raw), "utf-8-sig")
+            lines = iter(lambda: text.readline(_LONGEST_LINE), "")
             keys = {root for name in names for root in columns.roots(name)}
             seen: dict[str, list[object]] = {}
             rows = 0
-            for number, line in enumerate(islice(text, _SAMPLED_LINES), 1):
+            for number, line in enumerate(islice(lines, _SAMPLED_LINES), 1):
                 if line.strip():
                     rows += 1
                     for key, value in _json_object(number, line).items():
                         values = seen.setdefault(key, [])
-                        if key in keys and key not in self.dialect.types:
+                        if key in keys:
                             values.append(value)
-        fields = [(key, _json_type(key, values)) for key, values in seen.items()]
+        fields = [(key, self._type(key, values)) for key, values in seen.items()]
         return Contents(pa.schema(fields), [1.0] * bool(rows))
 
     def batches(self, wanted: Wanted) -> Batches:
-        reading = json.ReadOptions(
+        reading = arrow_json.ReadOptions(
             use_threads=False, block_size=self._block_bytes(wanted.batch_bytes)
         )
-        parsing = json.ParseOptions(
+        parsing = arrow_json.ParseOptions(
             explicit_schema=wanted.schema, unexpected_field_behavior="ignore"
         )
         raw = self._open()
         size, stream = raw.size(), self._decoded(raw)
-        for batch in json.open_json(stream, reading, parsing):
+        for batch in arrow_json.open_json(stream, reading, parsing):
             yield batch, raw.tell() / size
+
+    def parsed_type(self, seen: pa.DataType, wanted: pa.DataType) -> pa.DataType:
+        """The parser converts only integers, and only to other numbers."""
+        leaves = [columns.element(columns.plain(kind)) for kind in (seen, wanted)]
+        numbers = pa.types.is_integer(leaves[1]) or pa.types.is_floating(leaves[1])
+        as_wanted = leaves[0] == pa.null() or (leaves[0] == pa.int64() and numbers)
+        return wanted if as_wanted else seen
+
+    def _type(self, key: str, values: list[object]) -> pa.DataType:
+        try:
+            return pa.array(values).type
+        except (pa.ArrowException, OverflowError) as error:
+            if key in self.dialect.types:
+                return pa.null()
+            raise InvalidArgumentError(
+                f"column {quoted(key)} has no one type ({error}); --types can give it"
+            ) from None
 
 
 def _json_object(number: int, line: str) -> dict[str, object]:
     try:
-        row = orjson.loads(line)
-    except orjson.JSONDecodeError:
+        row = json.loads(line)
+    except (ValueError, RecursionError):
         row = None
     if not isinstance(row, dict):
-        raise InvalidArgumentError(f"line {number} is not a JSON object: {quoted(line)}")
+        cut = f" of at most {_LONGEST_LINE >> 20} MiB" * (len(line) == _LONGEST_LINE)
+        raise InvalidArgumentError(f"line {number} is not a JSON object{cut}: {quoted(line)}")
     return row
-
-
-def _json_type(key: str, values: list[object]) -> pa.DataType:
-    try:
-        return pa.array(values).type
-    except (pa.ArrowException, OverflowError) as error:
-        raise InvalidArgumentError(
-            f"column {quoted(key)} has no one type ({error}); --types can give it"
-        ) from None
 
 
 FORMATS: dict[str, type[Format]] = {

@@ -4,18 +4,23 @@ from dataclasses import dataclass
 
 from tensorops_server.datasets.locations import Location
 
+# The least that pyarrow's readers and its allocator hold.
+_READING_BYTES = 48 << 20
+
 
 @dataclass(frozen=True, slots=True)
 class Job:
     scratch: Location
     share: int
+    threads: int
+    """How many tasks a process runs at once."""
     min_count: int
     top_k: int | None
 
     @property
     def counter_bytes(self) -> int:
         """Growing, draining or sorting takes as much again. The rest is for reading."""
-        return self.share * 3 // 10
+        return min(self.share * 3 // 10, max((self.share - _READING_BYTES) // 2, self.share // 8))
 
     @property
     def batch_bytes(self) -> int:
@@ -23,8 +28,8 @@ class Job:
 
     @property
     def fan_in(self) -> int:
-        """How many runs are merged at once."""
-        return min(self.share >> 20, 128)
+        """How many runs are merged at once. A process may often open only 1,024 files."""
+        return max(min(self.share >> 20, 128, 768 // self.threads), 2)
 
     @property
     def block_bytes(self) -> int:

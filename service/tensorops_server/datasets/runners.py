@@ -38,6 +38,8 @@ class Phase(NamedTuple):
 class Runner:
     slots: int
     """How many tasks run at once."""
+    threads: int
+    """How many of them in one process, at most."""
     share: int
     """The bytes that each may use."""
     is_remote = False
@@ -64,7 +66,7 @@ class Threads(Runner):
 
     def __init__(self, budget: int, least_share: int, progress: bool | None) -> None:
         super().__init__(progress)
-        self.slots = max(min(machine.cores(), budget // least_share), 1)
+        self.slots = self.threads = max(min(machine.cores(), budget // least_share), 1)
         self.share = min(budget // self.slots, MOST_SHARE)
 
     def run(self, phase: Phase, tasks: Sequence[Task[T]]) -> list[T]:
