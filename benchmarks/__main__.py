@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import (
+    data_sets,
     embedded,
     gpu,
     harness,
@@ -38,6 +39,7 @@ USUAL = [
     embedded.layout,
     lookups.lookup,
     sequences.sequences,
+    data_sets.fit,
     resources.memory,
     resources.scaling,
     resources.startup,
