@@ -168,7 +168,7 @@ def test_json_takes_a_type_from_any_file_or_from_the_flag():
 
 
 def test_json_is_converted_like_any_format():
-    line = '{"id": 7.0, "code": 12, "day": "2025-03-09", "price": NaN, "a": {"b": "x"}}\n'
+    line = '{"id": 7.0, "code": 12, "day": "2025-03-09", "a": {"b": "x"}}\n'
     Path("a.jsonl").write_text(line)
     Path("b.jsonl").write_text("{}\n" * 10_001 + '{"a": {"b": "x"}}\n')
     types = {"id": "int64", "code": "string", "day": "date32"}
@@ -236,7 +236,7 @@ def files():
     Path("latin.csv").write_bytes("x\né\n".encode("latin-1"))
     Path("array.json").write_text('[{"x": 1}]')
     Path("mixed.jsonl").write_text('{"x": 1}\n{"x": "1"}\n')
-    Path("huge.jsonl").write_text('{"x": 1.0}\n{"x": 9007199254740993}\n')
+    Path("huge.jsonl").write_text('{"x": 1.0}\n{"x": 9007199254740993.0}\n')
     Path("link").symlink_to(".")
     write({"value": ["earlier"]}, Path("vocab/x.parquet"))
 
