@@ -68,6 +68,13 @@ def test_a_refused_body_is_freed_at_once(tight, ops):
         assert grown.now() < floats.nbytes
 
 
+def test_an_abandoned_reply_is_freed_at_once(tight, transport):
+    with growth(tight) as grown:
+        with unread_reply(tight, transport, "hash", IDS[:100_000], num_hash=120):
+            eventually(lambda: grown.now() > 60 * MIB, 60)
+        eventually(lambda: grown.now() < 40 * MIB, 10)
+
+
 def test_calls_that_fit_only_one_at_a_time_all_wait(threads, ops):
     list(threads.map(check_unique, [ops] * 4, [skewed(2_000_000)] * 4))
 

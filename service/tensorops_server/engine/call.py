@@ -81,8 +81,11 @@ class Call:
             running.add_done_callback(lambda _: loop.call_soon_threadsafe(self._free))
         if reason and reason is not exception:
             reason.__context__ = exception
-        if failure := self.report.finish(reason) or (reason is not exception and reason):
-            raise failure from None
+        try:
+            if failure := self.report.finish(reason) or (reason is not exception and reason):
+                raise failure from None
+        finally:  # Or this frame and the failure would keep each other, and the reply, alive.
+            failure = reason = exception = traceback = None  # noqa: F841
 
     def _free(self) -> None:
         self._release()
