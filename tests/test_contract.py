@@ -15,8 +15,11 @@ import tensorops
 import tensorops_server
 from tensorops.core.errors import BY_CODE
 from tensorops.core.ops import OPS, STEPS
+from tensorops.core.ops.base import Scratch, Step
 from tensorops.v1 import tensorops_pb2 as pb
+from tensorops_server.backends.base import implementations
 from tensorops_server.settings import Settings
+from tests.support.cases import CASES
 from tests.support.server import ROOT
 
 
@@ -80,6 +83,38 @@ def test_an_rpc_has_its_model_s_parameters_and_outputs(name):
         assert [(f.number, f.name) for f in rpc.output_type.fields] == list(
             enumerate(kind.outputs, 1)
         )
+
+
+def test_every_step_of_one_tensor_has_cases():
+    tested = {case.op for group in CASES.values() for case in group}
+    assert tested >= {name for name, kind in STEPS.items() if not kind.takes_table}
+
+
+DECLARED = {
+    "name": "twice",
+    "outputs": ("output", "extra"),
+    "flags": {"extra": "return_extra"},
+    "example": {"input": [1]},
+    "shares_rows": property(lambda self: True),
+    "plan": lambda self, x: {"output": x},
+    "scratch": lambda self, stage: Scratch(0, 0),
+}
+
+
+@pytest.mark.parametrize("left_out", DECLARED)
+def test_a_model_that_leaves_something_out_cannot_be_defined(left_out):
+    def define(members):
+        field = {"__annotations__": {"return_extra": bool}, "__module__": __name__}
+        return type("Twice", (Step,), members | field)
+
+    assert define(DECLARED).name == "twice"
+    with pytest.raises(TypeError, match=left_out):
+        define({name: each for name, each in DECLARED.items() if name != left_out})
+
+
+def test_a_backend_that_lacks_a_step_cannot_be_defined():
+    with pytest.raises(TypeError, match="no function for unique"):
+        implementations({kind: print for name, kind in STEPS.items() if name != "unique"})
 
 
 def test_grpc_health_and_reflection(server):
