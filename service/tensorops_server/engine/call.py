@@ -309,7 +309,8 @@ class Call:
                 seconds[stage] += perf_counter() - start
             return result
 
-        running = self._on_thread = tier.threads.submit(timed)
+        running: Future[T] = tier.threads.submit(timed)
+        self._on_thread = running
         try:
             return await asyncio.wrap_future(running)
         finally:
