@@ -63,7 +63,9 @@ class Dask(Runner):
             ]
             try:
                 results = {}
-                for future, result in distributed.as_completed(futures, with_results=True):
+                for future, result in distributed.as_completed(
+                    futures, client.loop, with_results=True
+                ):
                     if isinstance(result, BaseException):
                         raise result
                     results[future.key] = result
@@ -74,9 +76,8 @@ class Dask(Runner):
                 # Dask cannot end a running task, and one that went on would leave files behind.
                 with suppress(Exception):
                     stop.set()
-                    distributed.wait(
-                        [f for f in futures if f.key not in results], _PATIENCE_SECONDS
-                    )
+                    running = [future for future in futures if future.key not in results]
+                    list(distributed.as_completed(running, client.loop, timeout=_PATIENCE_SECONDS))
                 raise
             finally:
                 with suppress(Exception):
