@@ -1,7 +1,6 @@
 """unique: reduce every form of it to grouping elements, rows or strings."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -99,7 +98,7 @@ def _groups(op: Unique, x: Tensor, want: Want) -> tuple[Groups, Array | None]:
     return groups, np.bincount(sequence[groups.first], minlength=sizes.size)
 
 
-def _is_tallied(items: Any, dtype: str) -> bool:
+def _is_tallied(items: Array, dtype: str) -> bool:
     return is_narrow(dtype) and bool(items.size >= HISTOGRAM_FROM)
 
 

@@ -51,7 +51,7 @@ _idle: list[_Workspace] = []
 _MOST_IDLE = machine.cores()
 
 
-def group(keys: Array, flip: Any, want: Want) -> Groups:
+def group(keys: Array, flip: np.uint64, want: Want) -> Groups:
     try:
         space = _idle.pop()
     except IndexError:
@@ -69,7 +69,13 @@ def group(keys: Array, flip: Any, want: Want) -> Groups:
 
 @kernel(*[(read(U64), U64, U8, U8, write(U64), write(I32), write(index)) for index in INDEXES])
 def _group(
-    keys: Array, flip: Any, ordered: int, counted: int, words: Array, numbers: Array, ids: Array
+    keys: Array,
+    flip: np.uint64,
+    ordered: int,
+    counted: int,
+    words: Array,
+    numbers: Array,
+    ids: Array,
 ) -> Any:
     """Leaves each group's key in `words`, and its first place and count in `numbers`."""
     size = keys.size
@@ -94,7 +100,7 @@ def _group(
 
 
 @helper
-def _find_first_places(keys: Array, salt: Any, slots: Array, places: Array) -> None:
+def _find_first_places(keys: Array, salt: np.uint64, slots: Array, places: Array) -> None:
     """A slot holds the first place of a key, or a number past all places while it is free."""
     size = u64(keys.size)
     least = max(u64(2) * size, min(u64(8) * size, u64(_ROOMY_SLOTS)), u64(2))
@@ -126,7 +132,12 @@ def _number(keys: Array, places: Array, distinct: Array, first: Array) -> Any:
 
 @helper
 def _sort(
-    distinct: Array, found: Any, flip: Any, first: Array, spare_keys: Array, spare: Array
+    distinct: Array,
+    found: np.uint64,
+    flip: np.uint64,
+    first: Array,
+    spare_keys: Array,
+    spare: Array,
 ) -> None:
     """Put the groups in order of their keys. Each one's new number is left in `spare[found:]`."""
     count = np.int64(found)

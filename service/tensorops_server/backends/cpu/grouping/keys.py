@@ -13,14 +13,14 @@ from tensorops_server.backends.cpu.jit import U16, U32, U64, inline, kernel, rea
 _TOP_BIT = u64(1 << 63)
 
 
-def layout(dtype: str) -> tuple[Any, Any]:
+def layout(dtype: str) -> tuple[np.uint64, np.uint64]:
     """The sign bit and the bits of infinity; each is 0 where the dtype has none."""
     signed = dtype != "bool" and not dtype.startswith("u")
     return u64(signed << 8 * dtypes.NUMPY[dtype].itemsize - 1), u64(INFINITY_BITS.get(dtype, 0))
 
 
 @inline
-def key_of(bits: Any, sign: Any, infinity: Any) -> Any:
+def key_of(bits: np.uint64, sign: np.uint64, infinity: np.uint64) -> Any:
     """Both zeros get one key. So do all NaNs: `sign + infinity + 1`, the greatest."""
     if not infinity:
         return bits ^ sign
@@ -29,7 +29,7 @@ def key_of(bits: Any, sign: Any, infinity: Any) -> Any:
     return sign + infinity + u64(1) if magnitude > infinity else signed
 
 
-def keys_of(flat: Array, dtype: str, equal_nan: bool) -> tuple[Array, Any]:
+def keys_of(flat: Array, dtype: str, equal_nan: bool) -> tuple[Array, np.uint64]:
     """The keys, and the bits to flip in each for them to sort. int64 then needs no copy."""
     signed = dtype.startswith("int")
     flip = _TOP_BIT if signed else u64(0)
@@ -49,7 +49,13 @@ def keys_of(flat: Array, dtype: str, equal_nan: bool) -> tuple[Array, Any]:
 
 @kernel(*[(read(bits), U64, U64, U64, U64, U64, write(U64)) for bits in (U16, U32, U64)])
 def _float_keys(
-    bits: Array, start: int, stop: int, sign: Any, infinity: Any, apart: Any, keys: Array
+    bits: Array,
+    start: int,
+    stop: int,
+    sign: np.uint64,
+    infinity: np.uint64,
+    apart: np.uint64,
+    keys: Array,
 ) -> None:
     """NaNs that are to stay `apart` have their position added to their key."""
     for i in range(start, stop):

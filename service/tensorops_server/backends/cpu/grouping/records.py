@@ -85,7 +85,7 @@ def sort(records: Strings) -> tuple[Array, Array]:
 
 
 @inline
-def word_at(text: Array, at: Any, stop: Any) -> Any:
+def word_at(text: Array, at: np.uint64, stop: np.uint64) -> Any:
     """Up to eight bytes from `at`, those from `stop` on as zeros."""
     if at + u64(8) <= u64(text.size):
         word = load64(text, at)
@@ -97,7 +97,7 @@ def word_at(text: Array, at: Any, stop: Any) -> Any:
 
 
 @inline
-def _key(text: Array, offsets: Array, record: Any, depth: Any) -> Any:
+def _key(text: Array, offsets: Array, record: np.uint64, depth: np.uint64) -> Any:
     """Seven bytes from `depth` on, then how many there were, or _GOES_ON."""
     at, stop = u64(offsets[record]) + depth, u64(offsets[record + u64(1)])
     left = min(stop - at, u64(_GOES_ON))
@@ -105,7 +105,7 @@ def _key(text: Array, offsets: Array, record: Any, depth: Any) -> Any:
 
 
 @kernel((read(U8), read(I64), U64, U64, write(U64)))
-def _digest(text: Array, offsets: Array, salt: Any, pepper: Any, out: Array) -> None:
+def _digest(text: Array, offsets: Array, salt: np.uint64, pepper: np.uint64, out: Array) -> None:
     for i in range(out.size):
         at, stop = u64(offsets[i]), u64(offsets[i + 1])
         state = (stop - at) * salt
@@ -147,7 +147,7 @@ def _shared_prefix(text: Array, offsets: Array) -> int:
 
 
 @kernel((read(U8), read(I64), U64, write(U64)))
-def _first_keys(text: Array, offsets: Array, depth: Any, keys: Array) -> None:
+def _first_keys(text: Array, offsets: Array, depth: np.uint64, keys: Array) -> None:
     for i in range(keys.size):
         keys[i] = _key(text, offsets, u64(i), depth)
 
@@ -158,11 +158,11 @@ def _first_keys(text: Array, offsets: Array, depth: Any, keys: Array) -> None:
 def _refine(
     text: Array,
     offsets: Array,
-    depth: Any,
+    depth: np.uint64,
     keys: Array,
     order: Array,
-    lo: Any,
-    hi: Any,
+    lo: np.uint64,
+    hi: np.uint64,
     stack: Array,
     spare_keys: Array,
     spare: Array,

@@ -41,7 +41,7 @@ def group(rows: Array, dtype: str, equal_nan: bool, want: Want) -> Groups:
     return records.group(Strings(offsets, text, (count,)), want)
 
 
-def _ranges(bits: Array, sign: Any, infinity: Any) -> tuple[Array, Array]:
+def _ranges(bits: Array, sign: np.uint64, infinity: np.uint64) -> tuple[Array, Array]:
     def measure(start: int, stop: int) -> tuple[Array, Array]:
         lows, highs = np.full(bits.shape[1], ~u64(0)), np.zeros(bits.shape[1], np.uint64)
         _widen(bits[start:stop], sign, infinity, lows, highs)
@@ -52,7 +52,7 @@ def _ranges(bits: Array, sign: Any, infinity: Any) -> tuple[Array, Array]:
 
 
 @kernel(*[(read(bits, 2), U64, U64, write(U64), write(U64)) for bits in UNSIGNED])
-def _widen(bits: Array, sign: Any, infinity: Any, lows: Array, highs: Array) -> None:
+def _widen(bits: Array, sign: np.uint64, infinity: np.uint64, lows: Array, highs: Array) -> None:
     for start in range(0, len(bits), 256):
         for column in range(lows.size):
             low, high = lows[column], highs[column]
@@ -63,7 +63,9 @@ def _widen(bits: Array, sign: Any, infinity: Any, lows: Array, highs: Array) -> 
 
 
 @inline
-def _append(out: Array, at: Any, word: Any, used: Any, value: Any, width: Any) -> Any:
+def _append(
+    out: Array, at: np.uint64, word: np.uint64, used: np.uint64, value: np.uint64, width: np.uint64
+) -> Any:
     """Add `width` bits to a stream whose unfinished `word` holds `used`, fewer than 64."""
     if used + width < u64(64):
         return at, word << width | value, used + width
@@ -77,12 +79,12 @@ def _append(out: Array, at: Any, word: Any, used: Any, value: Any, width: Any) -
 )
 def _pack(
     bits: Array,
-    start: Any,
-    sign: Any,
-    infinity: Any,
+    start: np.uint64,
+    sign: np.uint64,
+    infinity: np.uint64,
     lows: Array,
     widths: Array,
-    position_bits: Any,
+    position_bits: np.uint64,
     packed: Array,
 ) -> None:
     for row in range(len(bits)):

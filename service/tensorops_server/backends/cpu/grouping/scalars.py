@@ -1,7 +1,6 @@
 """Choosing how to group 64-bit keys."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from tensorops_server.backends.cpu.grouping.groups import Groups, Want
 _SAMPLE = 1 << 14
 
 
-def group(keys: Array, flip: Any, want: Want) -> Groups:
+def group(keys: Array, flip: np.uint64, want: Want) -> Groups:
     """Every method gives the same answer, so a wrong guess costs only time."""
     if keys.size <= compact.MOST_KEYS:
         return compact.group(keys, flip, want)

@@ -36,12 +36,12 @@ _AHEAD = 32
 _NO_FLIP = u64(0)
 
 
-def group(keys: Array, flip: Any, want: Want) -> Groups:
+def group(keys: Array, flip: np.uint64, want: Want) -> Groups:
     groups = _in_sorted_order(keys, flip, want)
     return groups if want.sorted else groups.reordered(argsort(groups.first))
 
 
-def _in_sorted_order(keys: Array, flip: Any, want: Want) -> Groups:
+def _in_sorted_order(keys: Array, flip: np.uint64, want: Want) -> Groups:
     ordered, order = sort(keys, flip)
     spans = pool.split(keys.size)
     if len(spans) > 1:  # Move each cut to the start of a group.
@@ -67,7 +67,7 @@ def argsort(positions: Array) -> Array:
     return sort(positions.astype(np.uint64))[1]
 
 
-def sort(keys: Array, flip: Any = _NO_FLIP) -> tuple[Array, Array]:
+def sort(keys: Array, flip: np.uint64 = _NO_FLIP) -> tuple[Array, Array]:
     """The keys with `flip` applied, ascending, and the position that each one came from."""
     if keys.size <= ONE_BUCKET:
         ordered, order = keys ^ flip, np.arange(keys.size, dtype=np.int32)
@@ -89,7 +89,7 @@ def workspace(longest: int) -> tuple[Array, Array]:
     return np.empty(longest, np.uint64), np.empty(4 * longest + 16, np.int32)
 
 
-def _dealt(keys: Array, flip: Any) -> tuple[Array, Array, Array]:
+def _dealt(keys: Array, flip: np.uint64) -> tuple[Array, Array, Array]:
     spans = pool.split(keys.size, weight=2)
     lows, highs = zip(*pool.run(lambda a, b: _extremes(keys[a:b], flip), spans), strict=True)
     low = u64(min(lows))
@@ -115,7 +115,7 @@ def _dealt(keys: Array, flip: Any) -> tuple[Array, Array, Array]:
 
 
 @kernel((read(U64), U64))
-def _extremes(keys: Array, flip: Any) -> Any:
+def _extremes(keys: Array, flip: np.uint64) -> Any:
     low = high = keys[0] ^ flip
     for i in range(keys.size):
         low, high = min(low, keys[i] ^ flip), max(high, keys[i] ^ flip)
@@ -123,7 +123,9 @@ def _extremes(keys: Array, flip: Any) -> Any:
 
 
 @kernel((read(U64), U64, U64, U64, write(I32)))
-def _count_bins(keys: Array, flip: Any, low: Any, shift: Any, counts: Array) -> None:
+def _count_bins(
+    keys: Array, flip: np.uint64, low: np.uint64, shift: np.uint64, counts: Array
+) -> None:
     for i in range(keys.size):
         counts[((keys[i] ^ flip) - low) >> shift] += 1
 
@@ -132,9 +134,9 @@ def _count_bins(keys: Array, flip: Any, low: Any, shift: Any, counts: Array) -> 
 def _deal(
     keys: Array,
     start: int,
-    flip: Any,
-    low: Any,
-    shift: Any,
+    flip: np.uint64,
+    low: np.uint64,
+    shift: np.uint64,
     bucket_of: Array,
     cursors: Array,
     ordered: Array,
@@ -158,7 +160,7 @@ def _sort_runs(keys: Array, ids: Array, bounds: Array, spare_keys: Array, spare:
 
 @helper
 def sort_run(
-    keys: Array, ids: Array, start: Any, stop: Any, spare_keys: Array, spare: Array
+    keys: Array, ids: Array, start: np.uint64, stop: np.uint64, spare_keys: Array, spare: Array
 ) -> None:
     """Sort `keys[start:stop]` stably, with `ids` alongside."""
     one = u64(1)
@@ -223,8 +225,8 @@ def _count_groups(ordered: Array) -> int:
 def _fill(
     ordered: Array,
     order: Array,
-    flip: Any,
-    base: Any,
+    flip: np.uint64,
+    base: np.uint64,
     keys: Array,
     first: Array,
     counts: Array,

@@ -73,7 +73,7 @@ class _Table:
         del self._slots
 
 
-def group(keys: Array, flip: Any, want: Want, expected: int) -> Groups | None:
+def group(keys: Array, flip: np.uint64, want: Want, expected: int) -> Groups | None:
     """None if there turn out to be too many groups."""
     groups = _in_order_seen(keys, want, expected)  # Its tables are freed before the sort.
     if groups is None or not want.sorted:
@@ -119,14 +119,14 @@ def _in_order_seen(keys: Array, want: Want, expected: int) -> Groups | None:
 
 
 @inline
-def scattered(key: Any, salt: Any) -> Any:
+def scattered(key: np.uint64, salt: np.uint64) -> Any:
     """A hash whose high bits are good."""
     mixed = (key ^ salt) * (salt | u64(1))
     return (mixed ^ mixed >> u64(32)) * _SPREAD
 
 
 @inline
-def _slot(key: Any, shift: Any, salt: Any) -> Any:
+def _slot(key: np.uint64, shift: np.uint64, salt: np.uint64) -> Any:
     return (scattered(key, salt) >> shift) << u64(1)
 
 
@@ -138,12 +138,12 @@ def _slot(key: Any, shift: Any, salt: Any) -> Any:
 )
 def _probe(
     keys: Array,
-    start: Any,
+    start: np.uint64,
     slots: Array,
-    shift: Any,
-    salt: Any,
-    found: Any,
-    room: Any,
+    shift: np.uint64,
+    salt: np.uint64,
+    found: np.uint64,
+    room: np.uint64,
     distinct: Array,
     first: Array,
     ids: Array,
@@ -178,7 +178,7 @@ def _probe(
 
 
 @kernel((read(U64), write(U64), U64, U64))
-def _move(old: Array, slots: Array, shift: Any, salt: Any) -> None:
+def _move(old: Array, slots: Array, shift: np.uint64, salt: np.uint64) -> None:
     for i in range(0, old.size, 2):
         if old[i + 1]:
             at = _slot(old[i], shift, salt)
