@@ -79,7 +79,7 @@ def _fields(column: Any) -> _Columns | None:
     if (fields := _columns(column)) is not None:
         return fields
     if isinstance(column, list) or getattr(column, "dtype", None) == np.dtype(object):
-        rows = [{} if row is None else row for row in column]
+        rows: list[Any] = [{} if row is None else row for row in column]
         if not all(isinstance(row, Mapping) for row in rows):
             return None
         keys = list({key: None for row in rows for key in row})
