@@ -35,23 +35,26 @@ class Cost(NamedTuple):
     """The bytes that are read and written: a measure of time."""
 
 
-def check_reply(plan: Plan, limit: int) -> None:
-    """The reply limit holds for each step, with the outputs of the chains before it."""
+def check(backend: Backend, plan: Plan, limit: int) -> None:
+    """What only the engine can refuse. The reply's `limit` holds for each step of a chain."""
     reply = 0
     for chain, stages in plan.chains:
         for position, stage in enumerate(stages):
-            if reply + stage.nbytes > limit:
-                error = TooLargeError(
-                    f"the output could take {reply + stage.nbytes} bytes, "
-                    f"past the reply limit of {limit}"
-                )
-                raise chain.blame(error, position)
+            try:
+                backend.accept(stage)
+                if reply + stage.nbytes > limit:
+                    raise TooLargeError(
+                        f"the output could take {reply + stage.nbytes} bytes, "
+                        f"past the reply limit of {limit}"
+                    )
+            except TensorOpsError as error:
+                raise chain.blame(error, position) from None
         reply += stage.nbytes
 
 
 def cost(backend: Backend, plan: Plan, max_reply_bytes: int) -> Cost:
-    """Bound what a planned call takes, and check it against the reply limit."""
-    check_reply(plan, max_reply_bytes)
+    """Check a planned call, and bound what it takes."""
+    check(backend, plan, max_reply_bytes)
     reply = kept = effort = 0
     passing: list[int] = []
     for _, stages in plan.chains:

@@ -54,7 +54,7 @@ class EmbeddedTransport:
             self._adopt()
         op, inputs = request.op, request.inputs
         try:
-            compute.check_reply(request.plan, self._max_reply_bytes)
+            compute.check(self._backend, request.plan, self._max_reply_bytes)
             outputs = compute.run(self._backend, request.plan, inputs)
             detached = {}
             for chain, stages in request.plan.chains:
