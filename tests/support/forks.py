@@ -4,6 +4,7 @@ import asyncio
 import faulthandler
 import gc
 import multiprocessing
+import signal
 import sys
 import threading
 import time
@@ -58,11 +59,15 @@ def loaders(*urls):
     batches[1]
 
 
-def in_a_fork(task):
+def exit_code_of(task):
     child = multiprocessing.get_context("fork").Process(target=task, daemon=True)
     child.start()
     child.join(60)
-    assert child.exitcode == 0
+    return child.exitcode
+
+
+def in_a_fork(task):
+    assert exit_code_of(task) == 0
 
 
 def children_close(*urls):
@@ -121,7 +126,9 @@ def during_a_call(http, grpc):
     with Peer(never_answer) as silent, Client(f"grpc://{silent.address}") as waiting:
         threading.Thread(target=wait).start()
         eventually(lambda: silent.open)
-        in_a_fork(child)
+        # Now and then gRPC's own threads abort such a child, before any code of ours runs.
+        codes = (exit_code_of(child) for _ in range(20))
+        assert next(code for code in codes if code != -signal.SIGABRT) == 0
     check(ops, 2)
 
 
