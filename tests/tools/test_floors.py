@@ -64,7 +64,9 @@ def test_the_fused_kernel(python):
 
 
 def test_torchs_transforms(python):
-    run_tests(python, "tests/test_torch_transforms.py", "-k", "not each_transport")
+    """This torch compiles around a call, but cannot take it into one graph."""
+    chosen = "not (each_transport or one_graph or parameters_that_vary)"
+    run_tests(python, "tests/test_torch_transforms.py", "-k", chosen)
 
 
 def test_data_sets(python):
