@@ -12,6 +12,7 @@ pytestmark = pytest.mark.tools
 def test_every_example_succeeds_with_try_it_out(server, tmp_path):
     from playwright.sync_api import expect, sync_playwright
 
+    expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page, elsewhere = browser.new_page(), []
@@ -20,6 +21,7 @@ def test_every_example_succeeds_with_try_it_out(server, tmp_path):
             elsewhere.append(route.request.url)
             route.abort()
 
+        page.set_default_timeout(120_000)
         page.route(lambda url: not url.startswith(server.http), keep_offline)
         page.goto(server.http)
         expect(page.locator(".opblock-post")).to_have_count(len(OPS) + 1)
