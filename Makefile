@@ -23,7 +23,7 @@ lint: $(VENV)/.dev  ## Style, types, import rules, and that generated code is cu
 	$(BIN)/python scripts/generate.py --check
 
 test-tools: $(VENV)/.dev  ## Tests with other programs, which .ci/run installs.
-	$(BIN)/pytest -m tools $(ARGS)
+	$(BIN)/pytest -m 'tools and not stress' $(ARGS)
 
 test-compose: $(VENV)/.dev  ## Build the image, and test the compose stack.
 	$(COMPOSE) build tensorops

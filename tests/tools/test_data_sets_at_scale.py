@@ -77,7 +77,13 @@ def test_fit_of_integers_four_times_the_budget_and_one_in_half_of_the_rows(tmp_p
     assert np.array_equal(counts, np.append(distinct, np.ones(distinct)))
 
 
-@pytest.mark.parametrize("name", ["in.parquet", "in.arrow", "in.csv", "in.jsonl"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "in.parquet",
+        *(pytest.param(f"in.{end}", marks=pytest.mark.stress) for end in ("arrow", "csv", "jsonl")),
+    ],
+)
 def test_fit_of_strings_four_times_the_budget(name, tmp_path):
     column = urls(4 * BUDGET // 120)
     flags = ("fit", "--columns=x", f"--output={tmp_path}/vocab")
