@@ -20,7 +20,7 @@ class Job:
     @property
     def counter_bytes(self) -> int:
         """Growing, draining or sorting takes as much again. The rest is for reading."""
-        return min(self.share * 3 // 10, max((self.share - _READING_BYTES) // 2, self.share // 8))
+        return min(self.share * 3 // 10, max((self.share - _READING_BYTES) // 2, self.share // 10))
 
     @property
     def batch_bytes(self) -> int:
