@@ -22,27 +22,29 @@ from tensorops_server.backends.cpu.jit import (
     bits_over,
     helper,
     kernel,
+    prefetch,
     read,
     u64,
     write,
 )
 
-MOST_KEYS = 1 << 18
-_WORDS, _NUMBERS = 2 * MOST_KEYS + 2, 8 * MOST_KEYS + 32
+MOST_KEYS = _KEPT_KEYS = 1 << 18
+"""Up to here no other method is faster, and the workspace is kept."""
 
 _FREE = np.int32(2**31 - 1)
 # Few collisions are worth more than a table that stays in the nearest cache, up to this size.
 _ROOMY_SLOTS = 1 << 17
 _MULTIPLIER = u64(6364136223846793005)  # Knuth's, which goes through all 2**64 seeds.
+_AHEAD = 24
 _NO_IDS = np.empty(0, np.int32)
 
 
 class _Workspace:
-    """Sized for the most keys. Only the pages that a call has touched take memory."""
+    """Only the pages that a call has touched take memory."""
 
-    def __init__(self) -> None:
-        self.words = np.empty(_WORDS, np.uint64)
-        self.numbers = np.empty(_NUMBERS, np.int32)
+    def __init__(self, keys: int) -> None:
+        self.words = np.empty(2 * keys + 2, np.uint64)
+        self.numbers = np.empty(max(8 * keys + 32, 2 * _ROOMY_SLOTS), np.int32)
         # The seed of each call's hash. It is secret, so that no choice of keys makes them collide.
         self.words[0] = secrets.randbits(64)
 
@@ -52,17 +54,18 @@ _MOST_IDLE = machine.cores()
 
 
 def group(keys: Array, flip: np.uint64, want: Want) -> Groups:
+    size, is_kept = keys.size, keys.size <= _KEPT_KEYS
     try:
-        space = _idle.pop()
+        space = _idle.pop() if is_kept else _Workspace(size)
     except IndexError:
-        space = _Workspace()
-    size, words, numbers = keys.size, space.words, space.numbers
+        space = _Workspace(_KEPT_KEYS)
+    words, numbers = space.words, space.numbers
     ids = np.empty(size, want.index) if want.inverse else _NO_IDS
     found = _group(keys, flip, want.sorted, want.counts, words, numbers, ids)
     first = numbers[:found].astype(want.index) if want.first else _NO_IDS
     counts = numbers[size + 1 : size + 1 + found].astype(want.index) if want.counts else _NO_IDS
     groups = Groups(words[1 : found + 1].copy(), first, counts, ids)
-    if len(_idle) < _MOST_IDLE:
+    if is_kept and len(_idle) < _MOST_IDLE:
         _idle.append(space)
     return groups
 
@@ -109,8 +112,11 @@ def _find_first_places(keys: Array, salt: np.uint64, slots: Array, places: Array
     for at in range(mask + u64(1)):
         slots[at] = _FREE
     for i in range(size):
-        key = keys[i]
-        at = scattered(key, salt) >> shift
+        places[i] = scattered(keys[i], salt) >> shift
+    for i in range(size):
+        key, at = keys[i], u64(places[i])
+        if mask >= _ROOMY_SLOTS:
+            prefetch(slots, u64(places[i + u64(_AHEAD)]))  # Past the end, any address will do.
         place = min(u64(slots[at]), i)
         while keys[place] != key:
             at = (at + u64(1)) & mask

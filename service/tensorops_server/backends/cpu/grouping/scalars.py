@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from tensorops.core.dtypes import Array
+from tensorops_server.backends.cpu import pool
 from tensorops_server.backends.cpu.grouping import compact, sorting, table
 from tensorops_server.backends.cpu.grouping.groups import Groups, Want
 
@@ -15,8 +16,12 @@ def group(keys: Array, flip: np.uint64, want: Want) -> Groups:
     """Every method gives the same answer, so a wrong guess costs only time."""
     if keys.size <= compact.MOST_KEYS:
         return compact.group(keys, flip, want)
-    most = keys.size // (8 if want.sorted else 5)
-    if (expected := _estimate(keys)) <= most:
+    expected = _estimate(keys)
+    # Until the keys are several times that many, two threads do not make up for their merge.
+    few_threads = keys.size <= 4 * compact.MOST_KEYS and len(pool.split(keys.size)) <= 2
+    if few_threads and keys.size // 32 < expected <= (keys.size // 2 if want.sorted else math.inf):
+        return compact.group(keys, flip, want)
+    if expected <= keys.size // (8 if want.sorted else 5):
         groups = table.group(keys, flip, want, expected)
         if groups is not None:
             return groups
