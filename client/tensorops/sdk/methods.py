@@ -1,6 +1,7 @@
 """The ops as methods, written once for `Client` and `AsyncClient`."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Literal, Never
 
 from tensorops.core.ops import (
@@ -33,6 +34,15 @@ class _Absent:
 
 
 _ABSENT: Any = _Absent()
+# Equal values of these types are the same parameter, which 0.0 and -0.0 are not.
+_PLAIN = frozenset({bool, int, str, type(None), _Absent})
+
+
+def _model(kind: type[Op], /, **params: object) -> Op:
+    return kind(**{name: value for name, value in params.items() if value is not _ABSENT})
+
+
+_remembered_model = lru_cache(maxsize=256, typed=True)(_model)
 
 
 class Methods:
@@ -43,7 +53,8 @@ class Methods:
 
     @staticmethod
     def _op(kind: type[Op], params: dict[str, Any]) -> Op:
-        return kind(**{name: value for name, value in params.items() if value is not _ABSENT})
+        plain = _PLAIN.issuperset(map(type, params.values()))
+        return (_remembered_model if plain else _model)(kind, **params)
 
     @returns.unique_result
     def unique(
