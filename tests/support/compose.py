@@ -47,6 +47,10 @@ class Stack(Project, Address):
         http, grpc = (self.compose("port", service, port).strip() for port in ("8000", "50051"))
         Address.__init__(self, f"http://{http}", f"grpc://{grpc}")
 
+    @property
+    def log(self):
+        return self.compose("logs", "--no-log-prefix")
+
 
 def docker(*arguments, stream="stdout"):
     return _output("docker", *arguments, stream=stream)

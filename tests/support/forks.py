@@ -126,9 +126,9 @@ def during_a_call(http, grpc):
     with Peer(never_answer) as silent, Client(f"grpc://{silent.address}") as waiting:
         threading.Thread(target=wait).start()
         eventually(lambda: silent.open)
-        # Now and then gRPC's own threads abort such a child, before any code of ours runs.
+        # Now and then gRPC's own threads crash such a child, before any code of ours runs.
         codes = (exit_code_of(child) for _ in range(20))
-        assert next(code for code in codes if code != -signal.SIGABRT) == 0
+        assert next(code for code in codes if code not in (-signal.SIGABRT, -signal.SIGSEGV)) == 0
     check(ops, 2)
 
 

@@ -14,7 +14,9 @@ def mixed_calls(size):
     buckets = oracles.hash(Value(values), 1000)["buckets"].array[inverse]
     windows = np.lib.stride_tricks.sliding_window_view(ids, 3)
     words = [f"item_{n}" for n in inverse[:500]]
-    word_buckets = oracles.hash_bucket(value(words, "string"), 99, "spark_hash")["buckets"].array
+    word_buckets = oracles.hash_bucket(value(words, "string"), mod_by=99, scheme="spark_hash")[
+        "buckets"
+    ].array
 
     def checked(call, *expected):
         def run(ops):

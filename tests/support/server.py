@@ -51,6 +51,10 @@ class Address:
     def url(self, transport):
         return self.http if transport == "rest" else self.grpc
 
+    def events(self, message):
+        lines = [line for line in self.log.split("\n")[:-1] if line.startswith("{")]
+        return [event for event in map(json.loads, lines) if event["message"] == message]
+
     def metric(self, name, **labels):
         """The sum of the samples that have these labels."""
         page = httpx.get(f"{self.http}/metrics", verify=_NO_TRUST).raise_for_status().text
@@ -89,10 +93,6 @@ class Server(Address):
     @property
     def log(self):
         return self._log.read_text()
-
-    def events(self, message):
-        lines = [line for line in self.log.split("\n")[:-1] if line.startswith("{")]
-        return [event for event in map(json.loads, lines) if event["message"] == message]
 
     def memory(self):
         """Resident bytes, over the server's processes."""
