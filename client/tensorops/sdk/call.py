@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorops.core import dtypes
+from tensorops.core import buffers, dtypes
 from tensorops.core.errors import TensorOpsError
 from tensorops.core.ops import INPUT, Op, Stack, Unique, Unstack
 from tensorops.core.ops.base import Chain, Stage
@@ -96,7 +96,7 @@ class _ChainResult:
             return to_array(tensor)
         array = tensor.data
         if tensor.dtype != dtype or not array.flags.writeable:
-            array = array.astype(dtypes.NUMPY[dtype])
+            array = buffers.converted(array.reshape(-1), dtype).reshape(array.shape)
         if self._torch is None:
             return array
         from tensorops.sdk import torch_arrays

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorops.core import buffers
 from tensorops.core.dtypes import Array
 from tensorops_server import machine
 from tensorops_server.backends.cpu.grouping.groups import Groups, Want
@@ -60,11 +61,11 @@ def group(keys: Array, flip: np.uint64, want: Want) -> Groups:
     except IndexError:
         space = _Workspace(_KEPT_KEYS)
     words, numbers = space.words, space.numbers
-    ids = np.empty(size, want.index) if want.inverse else _NO_IDS
+    ids = buffers.empty(size, want.index) if want.inverse else _NO_IDS
     found = _group(keys, flip, want.sorted, want.counts, words, numbers, ids)
     first = numbers[:found].astype(want.index) if want.first else _NO_IDS
     counts = numbers[size + 1 : size + 1 + found].astype(want.index) if want.counts else _NO_IDS
-    groups = Groups(words[1 : found + 1].copy(), first, counts, ids)
+    groups = Groups(buffers.converted(words[1 : found + 1], "uint64"), first, counts, ids)
     if is_kept and len(_idle) < _MOST_IDLE:
         _idle.append(space)
     return groups
