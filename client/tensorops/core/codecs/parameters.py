@@ -50,9 +50,17 @@ def merged(kind: type[Op], in_query: Mapping[str, object], in_body: Mapping[str,
 def write(op: Op) -> dict[str, str]:
     """The parameters that differ from their defaults, as `read` takes them."""
     return {
-        name: value if _is_plain_text(op, name, value) else json.dumps(value)
-        for name, value in _strict(op.given()).items()
+        name: value if _is_plain_text(op, name, value) else _text(value)
+        for name, value in op.given().items()
     }
+
+
+def _text(value: object) -> str:
+    try:
+        return json.dumps(value, allow_nan=False)
+    except ValueError:  # Going through a table's features for a NaN takes longer than this.
+        strict = _strict(value)
+        return strict if isinstance(strict, str) else json.dumps(strict)
 
 
 def _is_plain_text(op: Op, name: str, value: object) -> bool:
