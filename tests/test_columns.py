@@ -417,7 +417,9 @@ def test_a_decoder_asks_for_about_what_it_takes():
         pa.set_memory_pool(pool)
         tracemalloc.start()
         try:
-            codecs.BINARY_DECODERS[kind](np.frombuffer(body, np.uint8), ReadOptions(), allowance)
+            x = codecs.BINARY_DECODERS[kind](np.frombuffer(body, "u1"), ReadOptions(), allowance)
+            getattr(x.data, "offsets", None)  # They are widened when they are first used.
+            del x  # It must not outlive its pool.
             taken = tracemalloc.get_traced_memory()[1] + pool.max_memory()
         finally:
             tracemalloc.stop()

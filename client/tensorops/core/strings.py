@@ -43,9 +43,16 @@ def arrow_numbers(array: Array, nulls: Array | None = None) -> pa.Array:
 class Strings:
     """String i, in row-major order, is `text[offsets[i]:offsets[i + 1]]`. `offsets[0]` is 0."""
 
-    offsets: Array
+    stored_offsets: Array
+    """int64, or Arrow's int32 for as long as they are only hashed or sent on."""
     text: Bytes
     shape: tuple[int, ...]
+
+    @property
+    def offsets(self) -> Array:
+        """As int64."""
+        self.stored_offsets = wide = self.stored_offsets.astype(np.int64, copy=False)
+        return wide
 
     @classmethod
     def from_arrow(cls, array: pa.Array, shape: tuple[int, ...]) -> Strings:
@@ -58,7 +65,7 @@ class Strings:
         if (start := offsets.item(0)) < 0:
             raise InvalidArgumentError("the Arrow data is malformed: a string offset is negative")
         text = np.frombuffer(text_buffer or b"", np.uint8)[start : offsets.item(count)]
-        if start or stored.itemsize == 4 or not offsets.flags.aligned:
+        if start or not offsets.flags.aligned:
             offsets = offsets.astype(np.int64)
         if start:
             offsets -= start
@@ -142,7 +149,7 @@ class Strings:
 
     def offsets_rise(self) -> bool:
         """Whether they go from 0 to the size of the text, and never fall."""
-        offsets = self.offsets
+        offsets = self.stored_offsets
         ends = offsets.item(0), offsets.item(-1)
         return ends == (0, self.text.size) and not (offsets[1:] < offsets[:-1]).any()
 
@@ -159,7 +166,7 @@ class Strings:
         return True
 
     def reshape(self, shape: tuple[int, ...]) -> Strings:
-        return Strings(self.offsets, self.text, shape)
+        return Strings(self.stored_offsets, self.text, shape)
 
     @property
     def size(self) -> int:

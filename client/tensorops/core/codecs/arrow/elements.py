@@ -64,9 +64,8 @@ def _bits(chunk: pa.Array, buffer: int, inverted: bool = False) -> Array:
     start, skipped = divmod(chunk.offset, 8)
     count = skipped + len(chunk)
     packed = np.frombuffer(chunk.buffers()[buffer], np.uint8, (count + 7) // 8, start)
-    return np.unpackbits(~packed if inverted else packed, None, count, "little").view(bool)[
-        skipped:
-    ]
+    bits = np.unpackbits(~packed if inverted else packed, None, count, "little")
+    return bits.view(bool)[skipped:]
 
 
 def view(chunk: pa.Array, dtype: str, buffer: int = 1, width: int = 1, more: int = 0) -> Array:

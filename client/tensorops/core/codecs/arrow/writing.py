@@ -91,7 +91,7 @@ def _elements(tensor: Tensor, pending: dict[int, Body] | None) -> tuple[pa.Array
     data, dtype, nulls = tensor.data, tensor.dtype, tensor.nulls
     if dtype in (dtypes.STRING, dtypes.BYTES):
         small, is_text = data.text.size <= _INT32_MAX, dtype == dtypes.STRING
-        offsets = data.offsets.astype(np.int32) if small else data.offsets
+        offsets = data.stored_offsets.astype(np.int32, copy=False) if small else data.offsets
         return _array(_STRINGS[is_text, small], data.size, nulls, offsets, data.text), is_text
     if dtype in dtypes.COMPLEX:
         pairs = None if nulls is None else nulls.repeat(2)

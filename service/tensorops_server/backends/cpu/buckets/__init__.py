@@ -105,7 +105,8 @@ def _hash(
     for a in range(start, stop, _BLOCK):
         b = min(a + _BLOCK, stop)
         if type(x.data) is Strings:
-            data, offsets, form = x.data.text, x.data.offsets[a : b + 1], kernel.TEXT
+            data, form = x.data.text, kernel.TEXT
+            offsets = x.data.stored_offsets[a : b + 1].astype(np.int64, copy=False)
         else:
             data, form = _words(x.data.reshape(-1)[a:b], x.dtype, nulls[a:b], function)
             offsets = _NO_OFFSETS
