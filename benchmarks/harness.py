@@ -7,7 +7,7 @@ import numpy as np
 
 ROUNDS = 9
 # A peer that takes seconds is steady enough to need fewer rounds.
-PATIENCE_SECONDS = 6
+PATIENCE_SECONDS = 3
 FEWEST_ROUNDS = 3
 
 

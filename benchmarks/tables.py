@@ -17,7 +17,7 @@ from tensorops import Client, Feature, HashBucket, Unique
 from tests.support.server import Server
 
 BUCKETS = 2**20
-ROUNDS = 101
+ROUNDS = 41
 
 
 def features_of(table, scheme="tensorflow"):
