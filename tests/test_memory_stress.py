@@ -88,13 +88,14 @@ def test_calls_that_use_less_than_the_budget_run_in_it(of_512, ten_million):
     assert_within(grown, 512 * MIB)
 
 
-def test_a_json_reply_of_long_texts_takes_what_it_reserved(threads, of_512):
+def test_a_json_reply_of_long_texts_takes_what_it_reserved(threads):
     texts = [f"{i:05}\N{GRINNING FACE}" + "x" * 10_000 for i in range(10_000)]
     body, waits = arrow_body(pa.table({"text": texts})), []
-    with growth(of_512) as grown, httpx.Client() as probe:
-        call = threads.submit(post, of_512, "/v1/unique", body, accept="application/json")
+    # On a server of its own, whose heap has no free pages left by other calls.
+    with Server(memory_budget="512MiB") as server, growth(server) as grown, httpx.Client() as probe:
+        call = threads.submit(post, server, "/v1/unique", body, accept="application/json")
         while not call.done():
-            waits.append(probe.get(f"{of_512.http}/health/ready").elapsed.total_seconds())
+            waits.append(probe.get(f"{server.http}/health/ready").elapsed.total_seconds())
             time.sleep(0.02)
     assert call.result().json()["values"]["data"] == texts
     assert_within(grown, 383 * MIB)
@@ -138,7 +139,7 @@ def test_beside_a_slow_upload_and_a_large_call(threads, of_1024, ten_million, tr
 
 
 def test_beside_six_json_calls(threads, ten_million):
-    body = json.dumps({"input": ten_million[:1_500_000].tolist()}).encode()
+    body = json.dumps({"input": ten_million[:1_750_000].tolist()}).encode()
     assert len(body) >= 18 * 10**6
     with Server() as server:
         calls = [threads.submit(post, server, "/v1/unique", body) for _ in range(6)]
