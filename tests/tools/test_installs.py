@@ -81,7 +81,8 @@ def test_the_embedded_extra_computes_and_is_named_when_missing(folder, wheel):
 def test_make_serve_in_a_fresh_clone(folder):
     output("git", "clone", ROOT, folder)
     # The server's flags come as the arguments after "serve". make passes on SIGTERM.
-    script = f'shift; export ARGS="$*"; cd {folder}; exec {snippet("serve")}'
+    # A make that runs this test would hand its own ARGS down in MAKEFLAGS.
+    script = f'unset MAKEFLAGS; shift; export ARGS="$*"; cd {folder}; exec {snippet("serve")}'
     with Server(command=["bash", "-c", script, "bash"], patience=900) as server:
         call_four_ops(folder / ".venv/bin", server, folder)
 
