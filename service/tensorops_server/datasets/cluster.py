@@ -58,7 +58,9 @@ class Dask(Runner):
         with self._bar(phase) as bar:
             client.subscribe_topic(topic, show)
             futures = [
-                client.submit(_perform, task, topic, i, key=f"{topic}-{i}", retries=_RETRIES)
+                client.submit(
+                    _perform, task, self.share, topic, i, key=f"{topic}-{i}", retries=_RETRIES
+                )
                 for i, task in enumerate(tasks)
             ]
             try:
@@ -84,7 +86,7 @@ class Dask(Runner):
                     client.unsubscribe_topic(topic)
 
 
-def _perform(task: Task[T], topic: str, index: int) -> T | TensorOpsError | Stopped:
+def _perform(task: Task[T], share: int, topic: str, index: int) -> T | TensorOpsError | Stopped:
     """An error that would only come again is returned, so that Dask does not retry it."""
     from tensorops_server.backends.cpu import pool
 
@@ -104,7 +106,7 @@ def _perform(task: Task[T], topic: str, index: int) -> T | TensorOpsError | Stop
     try:
         advance(0, now=True)
         pool.resize(1)  # Dask already runs a task on each of the worker's cores.
-        result = runners.perform(task, advance)
+        result = runners.perform(task, advance, share)
         advance(0, now=True)
         return result
     except (TensorOpsError, Stopped) as error:

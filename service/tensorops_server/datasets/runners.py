@@ -83,7 +83,7 @@ class Threads(Runner):
         with self._bar(phase) as bar:
             threads = ThreadPoolExecutor(self.slots, "task")
             try:
-                futures = [threads.submit(perform, task, advance) for task in tasks]
+                futures = [threads.submit(perform, task, advance, self.share) for task in tasks]
                 for future in as_completed(futures):
                     future.result()
                 return [future.result() for future in futures]
@@ -92,11 +92,22 @@ class Threads(Runner):
                 threads.shutdown(cancel_futures=True)
 
 
-def perform(task: Task[T], advance: Advance) -> T:
+def perform(task: Task[T], advance: Advance, share: int) -> T:
+    """Arrow's pool keeps freed memory for a time, so a faster machine would hold more of it."""
+    pool = pa.default_memory_pool()
+    released_at = pool.total_bytes_allocated()
+
+    def advance_and_release(amount: float) -> None:
+        nonlocal released_at
+        if (allocated := pool.total_bytes_allocated()) - released_at > share // 8:
+            pool.release_unused()
+            released_at = allocated
+        advance(amount)
+
     try:
-        return task(advance)
+        return task(advance_and_release)
     finally:
-        pa.default_memory_pool().release_unused()
+        pool.release_unused()
 
 
 def read_budget(given: int | str | None) -> int | None:
