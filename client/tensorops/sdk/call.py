@@ -35,7 +35,7 @@ class PreparedCall:
             raise error.within(op.name) from None
         # Widening positions here is faster than the wire.
         narrow = remote and sum([s[-1].x.size for _, s in planned.chains]) >= _NARROW_FROM
-        self.request = Request(op.narrowed() if narrow else op, tensors, planned)
+        self.request = Request(op.derived(_narrowed) if narrow else op, tensors, planned)
 
     def result(self, outputs: Outputs, blocking: Callable[[], Sender]) -> Any:
         """`blocking` gives the client that a backward pass is to call."""
@@ -43,9 +43,17 @@ class PreparedCall:
         return results.get(None, results)
 
 
-def _one_input(op: Op, x: Any) -> tables.Table:
+def _narrowed(op: Op) -> Op:
+    return op.narrowed().for_reuse()
+
+
+def _takes_pieces(op: Op) -> bool:
     (chain,) = op.chains([INPUT])
-    x = inputs.stacked(x) if isinstance(chain.steps[0], Stack) else x
+    return isinstance(chain.steps[0], Stack)
+
+
+def _one_input(op: Op, x: Any) -> tables.Table:
+    x = inputs.stacked(x) if op.derived(_takes_pieces) else x
     return tables.Table({INPUT: inputs.to_tensor(x)}, {INPUT: x})
 
 

@@ -1,7 +1,6 @@
 """The ops as methods, written once for `Client` and `AsyncClient`."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import Any, Literal, Never
 
 from tensorops.core.ops import (
@@ -24,25 +23,7 @@ from tensorops.core.ops import (
 from tensorops.core.ops.hashing import CrossScheme, Scheme
 from tensorops.core.ops.layout import Tail
 from tensorops.sdk import signatures as returns
-
-
-class _Absent:
-    """The default of a parameter that has other spellings, to tell which one was given."""
-
-    def __repr__(self) -> str:
-        return "..."
-
-
-_ABSENT: Any = _Absent()
-# Equal values of these types are the same parameter, which 0.0 and -0.0 are not.
-_PLAIN = frozenset({bool, int, str, type(None), _Absent})
-
-
-def _model(kind: type[Op], /, **params: object) -> Op:
-    return kind(**{name: value for name, value in params.items() if value is not _ABSENT})
-
-
-_remembered_model = lru_cache(maxsize=256, typed=True)(_model)
+from tensorops.sdk.models import ABSENT, model
 
 
 class Methods:
@@ -53,8 +34,7 @@ class Methods:
 
     @staticmethod
     def _op(kind: type[Op], params: dict[str, Any]) -> Op:
-        plain = _PLAIN.issuperset(map(type, params.values()))
-        return (_remembered_model if plain else _model)(kind, **params)
+        return model(kind, params)
 
     @returns.unique_result
     def unique(
@@ -66,7 +46,7 @@ class Methods:
         return_inverse: bool = False,
         return_counts: bool = False,
         return_index: bool = False,
-        axis: int | None = _ABSENT,
+        axis: int | None = ABSENT,
         equal_nan: bool = False,
         consecutive: bool = False,
         index_dtype: Literal["int32", "int64"] = "int64",
@@ -103,13 +83,13 @@ class Methods:
 
     @returns.dense_list
     def unstack(
-        self, x: Any, /, axis: int = _ABSENT, num: int | None = None, **spellings: int
+        self, x: Any, /, axis: int = ABSENT, num: int | None = None, **spellings: int
     ) -> Any:
         """The slices of `x` along `axis` (default 0), as a list. `num` must be their number."""
         return self._call(Unstack, x, axis=axis, num=num, **spellings)
 
     @returns.dense_tensor
-    def stack(self, pieces: Any, /, axis: int = _ABSENT, **spellings: int) -> Any:
+    def stack(self, pieces: Any, /, axis: int = ABSENT, **spellings: int) -> Any:
         """Join pieces along a new `axis` (default 0). A piece that is `None` stands for zeros."""
         return self._call(Stack, pieces, axis=axis, **spellings)
 
@@ -118,8 +98,8 @@ class Methods:
         self,
         x: Any,
         /,
-        axis: int = _ABSENT,
-        size: int = _ABSENT,
+        axis: int = ABSENT,
+        size: int = ABSENT,
         step: int = 1,
         *,
         pad_before: int = 0,
@@ -143,8 +123,8 @@ class Methods:
         self,
         windows: Any,
         /,
-        axis: int = _ABSENT,
-        length: int = _ABSENT,
+        axis: int = ABSENT,
+        length: int = ABSENT,
         step: int = 1,
         reduce: Literal["sum", "mean"] = "sum",
         *,
@@ -171,7 +151,7 @@ class Methods:
         self,
         x: Any,
         /,
-        length: int = _ABSENT,
+        length: int = ABSENT,
         *,
         keep: Literal["first", "last"] = "first",
         side: Literal["right", "left"] = "right",
@@ -188,7 +168,7 @@ class Methods:
         return self._call(Pad, x, length=length, keep=keep, **padding, **spellings)
 
     @returns.any_tensor
-    def hash(self, x: Any, /, mod_by: int = _ABSENT, num_hash: int = 1, **spellings: int) -> Any:
+    def hash(self, x: Any, /, mod_by: int = ABSENT, num_hash: int = 1, **spellings: int) -> Any:
         """XXH64 of each row with the seeds below `num_hash`, modulo `mod_by` (default 100000).
 
         Integers `[..., D]` give `[..., num_hash, 1]`, and `[N]` counts as `[N, 1]`. Their width
@@ -201,9 +181,9 @@ class Methods:
         self,
         x: Any,
         /,
-        mod_by: int = _ABSENT,
+        mod_by: int = ABSENT,
         *,
-        scheme: Scheme = _ABSENT,
+        scheme: Scheme = ABSENT,
         return_signs: bool = False,
         mask: bool = False,
         mask_value: int | str | None = None,
@@ -232,9 +212,9 @@ class Methods:
         self,
         columns: Any,
         /,
-        mod_by: int = _ABSENT,
+        mod_by: int = ABSENT,
         *,
-        scheme: CrossScheme = _ABSENT,
+        scheme: CrossScheme = ABSENT,
         mask: bool = False,
         **spellings: int,
     ) -> Any:
@@ -246,7 +226,7 @@ class Methods:
 
     @returns.any_tensor
     def lookup(
-        self, x: Any, /, vocabulary: str = _ABSENT, *, oov_buckets: int = 1, **unknown: Never
+        self, x: Any, /, vocabulary: str = ABSENT, *, oov_buckets: int = 1, **unknown: Never
     ) -> Any:
         """The id of each element in the server's `vocabulary`, which is `name` or `name@digest`.
 

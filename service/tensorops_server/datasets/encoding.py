@@ -46,6 +46,7 @@ class Encoder:
         self, targets: Sequence[Target], advance: Advance
     ) -> dict[str, tuple[Location, int]]:
         """By name, the file that was written and its rows."""
+        self.op.for_reuse()
         with closing(self.engine.open()) as transport:
             patience = Patience(self.engine.timeout, None)
             return {
@@ -87,7 +88,7 @@ class Encoder:
         planned = plan(self.op, inputs)
         stages = [stage for _, own in planned.chains for stage in own]
         size = sum(spec.nbytes for stage in stages for spec in stage.outputs.values())
-        size += max(stage.step.scratch(stage).cpu for stage in stages) // 4
+        size += max(stage.scratch.cpu for stage in stages) // 4
         count = len(next(iter(rows.values())))
         if count <= 1 or size <= 2 * self._batch_bytes:
             yield rows, inputs, planned

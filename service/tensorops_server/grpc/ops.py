@@ -51,7 +51,7 @@ async def _unary(name: str, exchange: Exchange) -> None:
         nonlocal as_arrow
         paths = _TO_TABLE_DATA if OPS[name].takes_table else _TO_TENSOR_DATA
         request = parse_with_tensors(request_type, message, paths, allowance)
-        op = OPS[name](**proto_ops.read_params(request.params))
+        op = proto_ops.op_of(name, request.params)
         if not request.HasField("input"):
             raise InvalidArgumentError("input is required")
         if op.takes_table:

@@ -124,7 +124,9 @@ def _op_with(kind: type[Op], query: bytes, texts: tuple[tuple[str, bytes], ...])
     return parameters.merged(kind, _read_query(kind, query).params, in_body)
 
 
-_remembered_op = lru_cache(maxsize=32)(_op_with)
+@lru_cache(maxsize=32)
+def _remembered_op(kind: type[Op], query: bytes, texts: tuple[tuple[str, bytes], ...]) -> Op:
+    return _op_with(kind, query, texts).for_reuse()
 
 
 def _request_format(named: str | None, body: Bytes) -> str:
@@ -158,4 +160,4 @@ def _read_query(kind: type[Op], query: bytes) -> _Query:
 
 @lru_cache(maxsize=256)
 def _op_in_query(kind: type[Op], query: bytes) -> Op:
-    return kind(**_read_query(kind, query).params)
+    return kind(**_read_query(kind, query).params).for_reuse()

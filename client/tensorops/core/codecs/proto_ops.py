@@ -1,6 +1,7 @@
 """Ops as the messages of tensorops.proto. A parameter converts by the type of its field."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
@@ -9,6 +10,8 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops.core.ops import OPS, Op
 from tensorops.v1 import tensorops_pb2 as pb
+
+_REMEMBERED_BYTES = 8 << 10
 
 
 class Rpc(NamedTuple):
@@ -47,10 +50,22 @@ def read_op(message: pb.Op) -> Op:
     name = message.WhichOneof("op")
     if name is None:
         raise InvalidArgumentError("the header names no op that this server knows")
-    return OPS[name](**read_params(getattr(message, name)))
+    return op_of(name, getattr(message, name))
 
 
-def read_params(message: Message) -> dict[str, Any]:
+def op_of(name: str, params: Message) -> Op:
+    """Callers repeat their parameters, and reading them can take longer than the op."""
+    if params.ByteSize() > _REMEMBERED_BYTES:
+        return OPS[name](**_read_params(params))
+    return _remembered_op(name, type(params), params.SerializeToString())
+
+
+@lru_cache(maxsize=64)
+def _remembered_op(name: str, kind: type[Message], params: bytes) -> Op:
+    return OPS[name](**_read_params(kind.FromString(params))).for_reuse()
+
+
+def _read_params(message: Message) -> dict[str, Any]:
     for unknown in UnknownFieldSet(message):  # type: ignore[attr-defined]
         raise InvalidArgumentError(f"unknown parameter: field {unknown.field_number}")
     return {
@@ -90,7 +105,7 @@ def _write_steps(steps: list[dict[str, Any]]) -> list[dict[str, object]]:
 def _read_steps(steps: Sequence[pb.Op]) -> list[dict[str, object]]:
     names = [step.WhichOneof("op") for step in steps]
     return [
-        {"op": name, **(read_params(getattr(step, name)) if name else {})}
+        {"op": name, **(_read_params(getattr(step, name)) if name else {})}
         for name, step in zip(names, steps, strict=True)
     ]
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self, TypeVar
 
 from tensorops.core import dtypes
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError
 from tensorops.core.ops.parameters import Parameters
 from tensorops.core.tensor import Spec
+
+T = TypeVar("T")
 
 INPUT = "input"
 """The name of the input of an op that takes one tensor."""
@@ -20,6 +22,8 @@ MAX_COLUMNS = 1024
 
 class Op(Parameters):
     """What a call asks for: one step, or chains of them."""
+
+    __slots__ = ("_derived",)  # So that no copy, pickle or comparison sees it.
 
     outputs: ClassVar[tuple[str, ...]]
     """Every output that the op can have, in order."""
@@ -47,6 +51,22 @@ class Op(Parameters):
     def narrowed(self) -> Self:
         """The op with the same values in narrower dtypes, for a caller who widens them again."""
         return self
+
+    def for_reuse(self) -> Self:
+        """For whoever keeps the op for many calls: have it keep what is `derived` from it.
+
+        That may refer back to it, so an op that is used once would outlive its call.
+        """
+        if not hasattr(self, "_derived"):
+            object.__setattr__(self, "_derived", {})
+        return self
+
+    def derived(self, derive: Callable[[Self], T]) -> T:
+        """`derive(self)`, which depends on the parameters alone."""
+        kept: dict[object, T] | None = getattr(self, "_derived", None)
+        if kept is None:
+            return derive(self)
+        return kept[derive] if derive in kept else kept.setdefault(derive, derive(self))
 
 
 class Scratch(NamedTuple):
@@ -113,6 +133,7 @@ class Stage:
     """The first input, and for most steps the only one."""
     nbytes: int = field(init=False)
     """Of all the outputs."""
+    _scratch: Scratch | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
         self.x, self.nbytes = self.inputs[0], 0
@@ -123,6 +144,11 @@ class Stage:
     def output(self) -> Spec:
         """The first output, which the next step takes."""
         return next(iter(self.outputs.values()))
+
+    @property
+    def scratch(self) -> Scratch:
+        self._scratch = self._scratch or self.step.scratch(self)
+        return self._scratch
 
 
 @dataclass(slots=True)

@@ -16,20 +16,44 @@ class Plan:
     """What the call returns, by name. Shapes that depend on the data are upper bounds."""
 
 
+class _Planner:
+    """Keeps each chain's last stages, since batch after batch has the same shapes."""
+
+    def __init__(self, op: Op) -> None:
+        self._op = op
+        self._last: tuple[tuple[str, ...], Sequence[tuple[Chain, Sequence[Stage]]]] = (), ()
+
+    def plan(self, inputs: Mapping[str, Tensor]) -> Plan:
+        names, chains = self._last
+        if not chains or names != tuple(inputs):
+            names = tuple(inputs)
+            chains = [(chain, ()) for chain in self._op.chains(names)]
+        specs, planned, kept = dict[str, Spec](), Plan(self._op, [], {}), []
+        for name, tensor in inputs.items():
+            specs[name] = tensor.spec
+        for chain, last in chains:
+            own, is_ragged = [], False
+            for name in chain.inputs:
+                own.append(spec := specs[name])
+                is_ragged |= bool(spec.lod)
+            stages = _stages(chain, own, last)
+            planned.chains.append((chain, stages))
+            kept.append((chain, () if is_ragged else stages))  # A lod is the caller's data.
+            for name, spec in stages[-1].outputs.items():
+                planned.outputs[chain.output_name(name)] = spec
+        self._last = names, kept
+        return planned
+
+
 def plan(op: Op, inputs: Mapping[str, Tensor]) -> Plan:
-    specs = {name: tensor.spec for name, tensor in inputs.items()}
-    planned = Plan(op, [], {})
-    for chain in op.chains(specs):
-        stages = _stages(chain, [specs[name] for name in chain.inputs])
-        planned.chains.append((chain, stages))
-        for name, spec in stages[-1].outputs.items():
-            planned.outputs[chain.output_name(name)] = spec
-    return planned
+    return op.derived(_Planner).plan(inputs)
 
 
-def _stages(chain: Chain, inputs: Sequence[Spec]) -> list[Stage]:
+def _stages(chain: Chain, inputs: Sequence[Spec], last: Sequence[Stage]) -> list[Stage]:
     stages: list[Stage] = []
     for position, step in enumerate(chain.steps):
+        if last and last[position].inputs == inputs:
+            return [*stages, *last[position:]]
         try:
             _check_inputs(step, inputs)
             outputs = step.plan(*inputs)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Annotated, Self
 
 from pydantic import PlainValidator, WithJsonSchema
@@ -43,15 +42,6 @@ class Feature:
     def __init__(self, columns: str | Sequence[str], *steps: Step) -> None:
         object.__setattr__(self, "columns", _columns(columns))
         object.__setattr__(self, "steps", read_steps(steps))
-
-    # A loader sends the same features with every batch.
-    @cached_property
-    def _written(self) -> dict[str, object]:
-        return {"columns": list(self.columns), "steps": write_steps(self.steps)}
-
-    @cached_property
-    def _narrowed(self) -> Feature:
-        return Feature(self.columns, *self.steps[:-1], self.steps[-1].narrowed())
 
 
 def _columns(columns: object) -> tuple[str, ...]:
@@ -129,7 +119,7 @@ class Transform(Op):
 
     @property
     def columns(self) -> Sequence[str]:
-        return list({name: None for each in self.features.values() for name in each.columns})
+        return self.derived(_columns_read)
 
     @property
     def shares_rows(self) -> bool:
@@ -139,8 +129,19 @@ class Transform(Op):
         return [Chain(each.steps, each.columns, True, name) for name, each in self.features.items()]
 
     def narrowed(self) -> Self:
-        features = {name: each._narrowed for name, each in self.features.items()}
+        features = {
+            name: Feature(each.columns, *each.steps[:-1], each.steps[-1].narrowed())
+            for name, each in self.features.items()
+        }
         return self.model_copy(update={"features": features})
 
     def given(self) -> dict[str, object]:
-        return {"features": {name: each._written for name, each in self.features.items()}}
+        features = {
+            name: {"columns": list(each.columns), "steps": write_steps(each.steps)}
+            for name, each in self.features.items()
+        }
+        return {"features": features}
+
+
+def _columns_read(op: Transform) -> Sequence[str]:
+    return list({name: None for each in op.features.values() for name in each.columns})

@@ -1,6 +1,7 @@
 """A call as gRPC messages, and its outputs out of those that come back."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from google.protobuf.message import Message
 
@@ -8,21 +9,27 @@ from tensorops.core.codecs import arrow, proto, proto_ops
 from tensorops.core.codecs.body import CHUNK_BYTES, Body
 from tensorops.core.codecs.reading import Allowance
 from tensorops.core.dtypes import Bytes
-from tensorops.core.ops import INPUT
+from tensorops.core.ops import INPUT, Op
 from tensorops.core.tensor import Outputs
 from tensorops.sdk.transports.base import Request
 from tensorops.v1 import tensorops_pb2 as pb
 
 
 def fits_one_message(request: Request) -> bool:
-    reply_bytes = sum(spec.nbytes for spec in request.plan.outputs.values())
-    return max(sum(x.spec.nbytes for x in request.inputs.values()), reply_bytes) <= CHUNK_BYTES // 2
+    reply_bytes = sum([spec.nbytes for spec in request.plan.outputs.values()])
+    most = CHUNK_BYTES // 2
+    return reply_bytes <= most and sum([x.spec.nbytes for x in request.inputs.values()]) <= most
+
+
+def _message_of(op: Op) -> pb.Op:
+    fields: dict[str, Any] = {op.name: proto_ops.write_params(op)}
+    return pb.Op(**fields)
 
 
 def write_unary(request: Request) -> tuple[str, Message]:
     """The name of the RPC to call, and its message."""
     rpc, request_type, _ = proto_ops.RPCS[request.op.name]
-    message = request_type(params=proto_ops.write_params(request.op))
+    message = request_type(params=getattr(request.op.derived(_message_of), request.op.name))
     if request.op.takes_table:
         message.input.arrow = arrow.encode_table(request.inputs).read()
     else:
@@ -44,8 +51,8 @@ def write_stream(request: Request) -> tuple[bytes, Body]:
         headers = [pb.TensorHeader(arrow={}, byte_size=body.nbytes)]
     else:
         headers, body = proto.write_stream(request.inputs)
-    op = {request.op.name: proto_ops.write_params(request.op)}
-    return pb.RunRequest(header={"op": op, "tensors": headers}).SerializeToString(), body
+    header = pb.RunRequest(header={"op": request.op.derived(_message_of), "tensors": headers})
+    return header.SerializeToString(), body
 
 
 def read_stream(headers: Sequence[pb.TensorHeader], data: Bytes) -> Outputs:

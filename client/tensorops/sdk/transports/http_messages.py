@@ -1,7 +1,6 @@
 """A call as an HTTP request, and its outputs out of the reply."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -9,7 +8,7 @@ from tensorops.core import codecs, dtypes
 from tensorops.core.codecs import arrow, npy, parameters
 from tensorops.core.codecs.body import Body
 from tensorops.core.dtypes import Bytes
-from tensorops.core.ops import INPUT
+from tensorops.core.ops import INPUT, Op
 from tensorops.core.tensor import Outputs, Spec
 from tensorops.sdk.transports.base import Request
 
@@ -21,16 +20,13 @@ class Post(NamedTuple):
 
 
 def write_request(request: Request) -> Post:
-    op = request.op
-    query = parameters.write(op)
-    if op.takes_table:  # Its parameters can outgrow a URL.
-        metadata = {arrow.PARAMETER_PREFIX + name: text for name, text in query.items()}
+    path, metadata = request.op.derived(_parameters)
+    if request.op.takes_table:
         media_type, body = codecs.ARROW_STREAM, arrow.encode_table(request.inputs, metadata)
-        query = {}
-    elif _is_plain((x := request.inputs[INPUT]).spec) and not x.lod:
-        media_type, body = codecs.NPY, npy.encode(request.inputs)
+    elif (x := request.inputs[INPUT]).dtype in dtypes.NUMPY and x.nulls is None and not x.lod:
+        media_type, body = codecs.NPY, npy.file(x)
         if x.dtype == "bfloat16":
-            query["dtype"] = x.dtype
+            path += f"{'&' * (not path.endswith('?'))}dtype={x.dtype}"
     else:
         media_type, body = codecs.ARROW_STREAM, arrow.encode(request.inputs)
     plain = all(map(_is_plain, request.plan.outputs.values()))
@@ -39,12 +35,15 @@ def write_request(request: Request) -> Post:
         "content-type": media_type,
         "content-length": str(body.nbytes),
     }
-    return Post(f"/v1/{op.name}?{_encoded(tuple(query.items()))}", headers, body)
+    return Post(path, headers, body)
 
 
-@lru_cache(maxsize=256)
-def _encoded(query: tuple[tuple[str, str], ...]) -> str:
-    return urlencode(query)
+def _parameters(op: Op) -> tuple[str, Mapping[str, str]]:
+    """The path with its query, and the metadata of a table, whose parameters can outgrow a URL."""
+    texts, path = parameters.write(op), f"/v1/{op.name}?"
+    if op.takes_table:
+        return path, {arrow.PARAMETER_PREFIX + name: text for name, text in texts.items()}
+    return path + urlencode(texts), {}
 
 
 def _is_plain(spec: Spec) -> bool:
@@ -61,5 +60,6 @@ def read_outputs(request: Request, headers: Mapping[str, str], body: Bytes) -> O
     arrays: dict[str, str | None] = {}
     for name, spec in request.plan.outputs.items():
         arrays[name] = spec.dtype if spec.dtype == "bfloat16" else None
-        arrays |= {f"{name}.lod{depth}": None for depth in range(len(spec.lod))}
+        for depth in range(len(spec.lod)):
+            arrays[f"{name}.lod{depth}"] = None
     return npy.decode_reply(body, list(arrays), list(arrays.values()))

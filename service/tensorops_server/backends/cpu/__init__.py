@@ -71,7 +71,7 @@ class CpuBackend(Backend):
         jit.compile_all()
 
     def scratch(self, stage: Stage) -> int:
-        return stage.step.scratch(stage).cpu
+        return stage.scratch.cpu
 
 
 def _row_major(x: Tensor) -> Tensor:

@@ -123,7 +123,7 @@ class TorchBackend(Backend):
         raise UnavailableError(f"{self.device} is out of memory")
 
     def scratch(self, stage: Stage) -> int:
-        scratch = stage.step.scratch(stage)
+        scratch = stage.scratch
         return scratch.cpu if _stay_on_host(stage.step, stage.inputs) else scratch.torch
 
 

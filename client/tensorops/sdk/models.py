@@ -1,0 +1,52 @@
+"""A method's arguments as the model of its op. A loader passes the same ones with every batch."""
+
+import pickle
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from tensorops.core.ops import Feature, Op, Pipeline, Transform
+
+
+class _Absent:
+    """The default of a parameter that has other spellings, to tell which one was given."""
+
+    def __repr__(self) -> str:
+        return "..."
+
+
+ABSENT: Any = _Absent()
+# Equal values of one of these types are the same parameter, which 0.0 and -0.0 are not.
+_PLAIN = frozenset({bool, int, str, type(None), _Absent})
+_MOST_KEPT = 256
+_kept: dict[Hashable, Op] = {}
+
+
+def model(kind: type[Op], params: Mapping[str, Any]) -> Op:
+    key = _key(kind, params)
+    if (op := _kept.get(key)) is not None:
+        return op
+    op = kind(**{name: value for name, value in params.items() if value is not ABSENT})
+    if key is not None:
+        if len(_kept) >= _MOST_KEPT:
+            _kept.clear()
+        _kept[key] = op.for_reuse()
+    return op
+
+
+def _key(kind: type[Op], params: Mapping[str, Any]) -> Hashable:
+    """Equal only for the same arguments, or None.
+
+    Steps and features are frozen and their op keeps them alive, so their addresses will do.
+    """
+    values = tuple(params.values())
+    if _PLAIN.issuperset(types := tuple(map(type, values))):
+        return kind, tuple(params), values, types
+    if kind is Pipeline and all(isinstance(step, Op) for step in params["steps"]):
+        return kind, *map(id, params["steps"])
+    if kind is Transform and type(features := params["features"]) is dict:
+        if set(map(type, features.values())) == {Feature}:
+            return kind, *features, *map(id, features.values())
+        with suppress(Exception):  # The model will say what is wrong with them.
+            return kind, pickle.dumps(features)
+    return None
