@@ -213,7 +213,7 @@ class Unique(Step):
         lod: Lod = () if lengths is None else (*x.lod[:-1], lengths)
         outputs = {"values": Tensor(values, x.dtype, lod)}
         if self.return_inverse:
-            shaped = inverse.reshape(x.shape) if self.axis is None else inverse
+            shaped = inverse.reshape(x.data.shape) if self.axis is None else inverse
             outputs["inverse"] = Tensor(shaped, self.index_dtype, x.lod)
         if self.return_counts:
             outputs["counts"] = Tensor(counts, self.index_dtype, lod)

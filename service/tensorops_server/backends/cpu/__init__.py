@@ -59,7 +59,10 @@ class CpuBackend(Backend):
         )
 
     def apply(self, op: Step, *inputs: Tensor) -> Outputs:
-        return self._ops[op.name](op, *map(_row_major, inputs))
+        x, *others = inputs
+        if type(x.data) is np.ndarray and not x.data.flags.c_contiguous:  # An earlier step's view.
+            x = replace(x, data=contiguous(x.data))
+        return self._ops[op.name](op, x, *others)
 
     def lanes(self, chains: int, elements: int) -> int:
         return len(pool.split(chains, elements / chains))
@@ -72,10 +75,3 @@ class CpuBackend(Backend):
 
     def scratch(self, stage: Stage) -> int:
         return stage.scratch.cpu
-
-
-def _row_major(x: Tensor) -> Tensor:
-    """An earlier step's output may be a strided view."""
-    if not isinstance(x.data, np.ndarray) or x.data.flags.c_contiguous:
-        return x
-    return replace(x, data=contiguous(x.data))

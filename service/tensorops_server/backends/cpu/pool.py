@@ -61,4 +61,6 @@ def run(task: Callable[..., T], arguments: Sequence[tuple[Any, ...]]) -> list[T]
 
 def over(count: int, task: Callable[[int, int], T], weight: float = 1) -> list[T]:
     """Call `task(start, stop)` on spans that cover `range(count)`."""
+    if count * weight < 2 * GRAIN:
+        return [task(0, count)]
     return run(task, split(count, weight))

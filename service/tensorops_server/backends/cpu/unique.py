@@ -12,7 +12,7 @@ from tensorops.core.strings import Strings
 from tensorops.core.tensor import Outputs, Tensor
 from tensorops_server.backends.cpu.grouping import histogram, records, rows, scalars
 from tensorops_server.backends.cpu.grouping.groups import Groups, Want, take
-from tensorops_server.backends.cpu.grouping.keys import keys_of
+from tensorops_server.backends.cpu.grouping.keys import FLIPS, keys_of
 from tensorops_server.backends.cpu.strided import contiguous
 from tensorops_server.backends.cpu.unique_sequences import unique_sequences
 
@@ -25,9 +25,11 @@ def unique(op: Unique, x: Tensor) -> Outputs:
         return unique_sequences(op, x, unique)
     if x.nulls is not None:
         return _skipping_nulls(op, x)
+    plain = op.axis is None and not (op.consecutive or op.per_sequence)
+    if plain and x.dtype in FLIPS:
+        return _of_ids(op, x)
     # An integer can be had back from its key. Any other value is copied from its first place,
     # which also keeps the first zero's sign and each NaN's bits.
-    plain = op.axis is None and not (op.consecutive or op.per_sequence)
     exact = x.dtype in ("bool", *dtypes.INTEGERS) or dtypes.kind(x.dtype) in dtypes.TEMPORAL
     from_keys = plain and (exact or _is_tallied(x.data, x.dtype))
     first = op.return_index or not from_keys
@@ -43,6 +45,16 @@ def unique(op: Unique, x: Tensor) -> Outputs:
     indices = groups.first.astype(op.index_dtype, copy=False) if op.return_index else None
     inverse = groups.inverse() if op.return_inverse else None
     return op.assemble(x, values, inverse, counts, indices, lengths)
+
+
+def _of_ids(op: Unique, x: Tensor) -> Outputs:
+    """Ids and buckets, in few calls: a batch's features queue for the GIL between kernels."""
+    index = op.index_dtype
+    want = Want(op.sorted, op.return_inverse, op.return_counts, op.return_index, index)
+    groups = scalars.group(x.data.ravel().view(np.uint64), FLIPS[x.dtype], want)
+    counts = groups.counts.astype(index, copy=False) if want.counts else None
+    indices = groups.first.astype(index, copy=False) if want.first else None
+    return op.assemble(x, groups.keys.view(x.data.dtype), groups.inverse(), counts, indices, None)
 
 
 def _skipping_nulls(op: Unique, x: Tensor) -> Outputs:

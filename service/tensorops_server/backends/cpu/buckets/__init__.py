@@ -26,7 +26,8 @@ _FUNCTIONS = {
 }
 _BLOCK = 1 << 16
 """The elements that are converted at a time, where a dtype needs that."""
-_NO_NULLS, _NO_OFFSETS, _NO_SIGNS = np.empty(0, bool), np.empty(0, np.int64), np.empty(0, np.int8)
+_NO_NULLS, _NO_SIGNS = np.empty(0, np.uint8), np.empty(0, np.int8)
+_NO_WIDE, _NO_NARROW = np.empty(0, np.int64), np.empty(0, np.int32)
 _NO_SALT = (u64(0), u64(0))
 
 
@@ -39,10 +40,10 @@ def hash_bucket(op: HashBucket, x: Tensor) -> Outputs:
         outputs["signs"] = Tensor(signs.reshape(buckets.shape), "int8", x.lod)
     nulls = x.nulls if op.mask_value is None else _any([x.nulls, _equal(x, op.mask_value)])
     function = _FUNCTIONS[op.scheme] if op.salt is None else kernel.SIP
-    salt = _NO_SALT if op.key is None else (u64(op.key[0]), u64(op.key[1]))
-    flags = kernel.FIRST | kernel.LAST | kernel.MASKED * op.masks
-    rule = (function, salt, flags, op.mod_by - op.masks)
-    pool.over(buckets.size, partial(_hash, x, nulls, *rule, buckets.reshape(-1), signs), weight=4)
+    salt = _NO_SALT if (key := op.key) is None else (u64(key[0]), u64(key[1]))
+    flags = kernel.FIRST | kernel.LAST | kernel.MASKED * (masks := op.masks)
+    rule = (function, salt, flags, op.mod_by - masks)
+    pool.over(buckets.size, partial(_hash, x, nulls, *rule, buckets.ravel(), signs), weight=2)
     return outputs
 
 
@@ -60,14 +61,14 @@ def cross(op: Cross, *columns: Tensor) -> Outputs:
             nulls = masked if op.mask else x.nulls
             _hash(x, nulls, *rule, buckets.reshape(-1), _NO_SIGNS, start, stop)
 
-    pool.over(buckets.size, fill, weight=4 * len(columns))
+    pool.over(buckets.size, fill, weight=2 * len(columns))
     return {"buckets": Tensor(buckets, "int64")}
 
 
 def fingerprint_buckets(text: Bytes, offsets: Array, count: int) -> Array:
     """Fingerprint64 of each string, modulo `count`."""
     out = np.empty(offsets.size - 1, np.int64)
-    column = (text, offsets, _NO_NULLS.view(np.uint8), kernel.TEXT)
+    column = (text, offsets, _NO_NARROW, _NO_NULLS, kernel.TEXT)
     rule = (kernel.FARM, *_NO_SALT, kernel.FIRST | kernel.LAST, count)
     kernel.hash_column(*column, *rule, out, _NO_SIGNS, np.empty(kernel.SCRATCH_WORDS, np.int64))
     return out
@@ -101,16 +102,16 @@ def _hash(
     stop: int,
 ) -> None:
     scratch = np.empty(kernel.SCRATCH_WORDS, np.int64)
-    nulls = _NO_NULLS if nulls is None else nulls.reshape(-1)
+    nulls = _NO_NULLS if nulls is None else nulls.ravel().view(np.uint8)
     for a in range(start, stop, _BLOCK):
         b = min(a + _BLOCK, stop)
         if type(x.data) is Strings:
-            data, form = x.data.text, kernel.TEXT
-            offsets = x.data.stored_offsets[a : b + 1].astype(np.int64, copy=False)
+            data, form, own = x.data.text, kernel.TEXT, x.data.stored_offsets[a : b + 1]
+            offsets = (own, _NO_NARROW) if own.itemsize == 8 else (_NO_WIDE, own)
         else:
-            data, form = _words(x.data.reshape(-1)[a:b], x.dtype, nulls[a:b], function)
-            offsets = _NO_OFFSETS
-        column = (data, offsets, nulls[a:b].view(np.uint8), form)
+            data, form = _words(x.data.ravel()[a:b], x.dtype, nulls[a:b], function)
+            offsets = _NO_WIDE, _NO_NARROW
+        column = (data, *offsets, nulls[a:b], form)
         kernel.hash_column(*column, function, *salt, flags, divisor, out[a:b], signs[a:b], scratch)
 
 

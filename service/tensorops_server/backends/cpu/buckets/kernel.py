@@ -23,6 +23,7 @@ from tensorops_server.backends.cpu.hash_functions import (
 )
 from tensorops_server.backends.cpu.jit import (
     I8,
+    I32,
     I64,
     U8,
     U64,
@@ -176,11 +177,16 @@ def _to_buckets(
 
 
 @kernel(
-    (read(U8), read(I64), read(U8), I64, I64, U64, U64, I64, I64, write(I64), write(I8), write(I64))
+    (
+        *(read(U8), read(I64), read(I32), read(U8), I64),
+        *(I64, U64, U64, I64, I64),
+        *(write(I64), write(I8), write(I64)),
+    )
 )
 def hash_column(
     data: Array,
     offsets: Array,
+    narrow_offsets: Array,
     nulls: Array,
     form: int,
     function: int,
@@ -194,7 +200,7 @@ def hash_column(
 ) -> None:
     """`out` carries the hashes from a row's first column to its last, which leaves the buckets.
 
-    `offsets` is for the form TEXT. `nulls` and `signs` may be empty.
+    The form TEXT has one kind of offsets or the other. `nulls` and `signs` may be empty.
     """
     starts, ends = scratch[:_BLOCK], scratch[_BLOCK : 2 * _BLOCK]
     spare = scratch[2 * _BLOCK : 7 * _BLOCK].view(np.uint64)
@@ -215,6 +221,10 @@ def hash_column(
             spelling.decimal_fingerprints(words, form == SIGNED_DIGITS, absent, hashes, spare)
         else:
             text, own_starts, own_ends = data, offsets[base:], offsets[base + 1 :]
+            if narrow_offsets.size:
+                for i in range(u64(hashes.size + 1)):
+                    scratch[i] = narrow_offsets[u64(base) + i]
+                own_starts, own_ends = scratch, scratch[1:]
             if form == SHORTEST:
                 spelling.shortest(words, cells, starts[: hashes.size])
             elif form != TEXT:

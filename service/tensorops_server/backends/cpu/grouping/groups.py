@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,7 @@ from tensorops_server.backends.cpu import pool
 from tensorops_server.backends.cpu.jit import I32, INDEXES, U8, U16, kernel, read, u64, write
 
 
-@dataclass(frozen=True, slots=True)
-class Want:
+class Want(NamedTuple):
     """Which order the groups are to have, and which arrays must be filled."""
 
     sorted: bool

@@ -10,7 +10,8 @@ from tensorops_server.backends.base import INFINITY_BITS
 from tensorops_server.backends.cpu import pool
 from tensorops_server.backends.cpu.jit import U16, U32, U64, inline, kernel, read, u64, write
 
-_TOP_BIT = u64(1 << 63)
+FLIPS = {"int64": u64(1 << 63), "uint64": u64(0)}
+"""For the dtypes that are their own keys, the bits to flip in each for them to sort."""
 
 
 def layout(dtype: str) -> tuple[np.uint64, np.uint64]:
@@ -30,11 +31,10 @@ def key_of(bits: np.uint64, sign: np.uint64, infinity: np.uint64) -> Any:
 
 
 def keys_of(flat: Array, dtype: str, equal_nan: bool) -> tuple[Array, np.uint64]:
-    """The keys, and the bits to flip in each for them to sort. int64 then needs no copy."""
+    """The keys, and the bits to flip in each for them to sort."""
+    if dtype in FLIPS:
+        return flat.view(np.uint64), FLIPS[dtype]
     signed = dtype.startswith("int")
-    flip = _TOP_BIT if signed else u64(0)
-    if flat.itemsize == 8 and dtype in dtypes.INTEGERS:
-        return flat.view(np.uint64), flip
     keys = np.empty(flat.size, np.uint64)
     if dtype in dtypes.FLOATS:
         bits, (sign, infinity), apart = dtypes.bits(flat), layout(dtype), u64(not equal_nan)
@@ -44,7 +44,7 @@ def keys_of(flat: Array, dtype: str, equal_nan: bool) -> tuple[Array, np.uint64]
     else:
         wide = keys.view(np.int64) if signed else keys
         pool.over(flat.size, lambda a, b: np.copyto(wide[a:b], flat[a:b]))
-    return keys, flip
+    return keys, FLIPS["int64" if signed else "uint64"]
 
 
 @kernel(*[(read(bits), U64, U64, U64, U64, U64, write(U64)) for bits in (U16, U32, U64)])

@@ -5,7 +5,6 @@ Only the distinct ones are sorted, seven bytes at a time.
 """
 
 import secrets
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -40,8 +39,8 @@ _GOES_ON = 8
 
 def group(records: Strings, want: Want) -> Groups:
     """The groups' `first` is always filled, and their keys mean nothing."""
-    want = replace(want, inverse=True, first=True)
-    groups = scalars.group(digests(records), u64(0), replace(want, sorted=False))
+    want = want._replace(inverse=True, first=True)
+    groups = scalars.group(digests(records), u64(0), want._replace(sorted=False))
     everything_differs = groups.first.size == records.size
     distinct = records if everything_differs else records.take(groups.first)
     if everything_differs or _all_match(records, groups.inverse(), distinct):

@@ -1,6 +1,5 @@
 """Grouping rows. Each is packed into as few bits as its columns' ranges allow, in sort order."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ _MOST_RANGES = 64
 
 def group(rows: Array, dtype: str, equal_nan: bool, want: Want) -> Groups:
     """The groups' `first` is always filled, and their keys mean nothing."""
-    want = replace(want, first=True)
+    want = want._replace(first=True)
     count, columns = rows.shape
     if not rows.size:
         return scalars.group(np.zeros(count, np.uint64), u64(0), want)
