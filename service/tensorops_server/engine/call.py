@@ -21,6 +21,7 @@ from typing import Any, Self, TypeVar
 
 from tensorops.core.codecs import json
 from tensorops.core.codecs.body import CHUNK_BYTES, Body, Chunk
+from tensorops.core.codecs.inbox import Inbox
 from tensorops.core.codecs.reading import Allowance
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import TooLargeError, UnavailableError
@@ -41,8 +42,8 @@ from tensorops_server.engine.work import (
 )
 
 T = TypeVar("T")
-Reader = Callable[[], Awaitable[tuple[Chunk, bool]]]
-"""Gives the next chunk of a body, and whether more may follow."""
+Reader = Callable[[Inbox], Awaitable[tuple[Chunk, bool]]]
+"""Gives the next chunk of a body, or fills the inbox itself, and tells whether more may follow."""
 
 _OWN_BYTES = 32 << 10
 # Guesses from a body's size, for as long as the op's needs are unknown.
@@ -142,9 +143,10 @@ class Call:
         self.waiting.expect("upload")
         more = True
         while more:
-            chunk, more = await read()
-            self.report.received += len(chunk)
-            self.waiting.moved(len(chunk))
+            before = upload.filled
+            chunk, more = await read(upload)
+            self.report.received += (count := upload.filled - before + len(chunk))
+            self.waiting.moved(count)
             needed = upload.peak_for(len(chunk))
             if declared is None:
                 self.check_size(upload.filled + len(chunk))

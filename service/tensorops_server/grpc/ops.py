@@ -92,7 +92,7 @@ async def _stream(exchange: Exchange) -> None:
     as_arrow = not op.takes_table and tensors[0].HasField("arrow")
     reply_header = b""
 
-    async def read() -> tuple[Chunk, bool]:
+    async def read(_: object) -> tuple[Chunk, bool]:
         if (message := await exchange.next_message()) is None:
             return b"", False
         if (chunk := proto.read_chunk(message)) is not None:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tensorops.core.errors import UnavailableError
+from tensorops_server.rest.direct import DirectBody
 
 _MOST_STRANGERS, _FEWEST_STRANGERS = 1024, 16
 _HEAD_BYTES = 16 << 20
@@ -20,6 +21,8 @@ _HEAD_BYTES = 16 << 20
 class Connection:
     among: Connections
     transport: asyncio.Transport
+    take_over: Callable[[int], DirectBody] | None
+    """Given the bytes that a body still lacks, has them go past the parser. None under TLS."""
     head_bytes: int = 0
     lost: bool = False
     on_lost: Callable[[], None] | None = None
@@ -34,8 +37,10 @@ class Connections:
         self._heads: dict[Connection, None] = {}
         self._head_bytes = 0
 
-    def add(self, transport: asyncio.Transport) -> Connection:
-        connection = Connection(self, transport)
+    def add(
+        self, transport: asyncio.Transport, take_over: Callable[[int], DirectBody] | None
+    ) -> Connection:
+        connection = Connection(self, transport, take_over)
         self._strangers[connection] = None
         room = max(min(self._most - len(self._known), _MOST_STRANGERS), _FEWEST_STRANGERS)
         if len(self._strangers) > room:
@@ -64,7 +69,7 @@ class Connections:
         self._strangers.pop(connection, None)
         self._known.discard(connection)
         self.weigh_head(connection, 0)
-        connection.lost = True
+        connection.lost, connection.take_over = True, None
         if connection.on_lost:
             connection.on_lost()
 

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from starlette.types import Receive, Scope, Send
 
 from tensorops.core.codecs.body import Body, Chunk
+from tensorops.core.codecs.inbox import Inbox
 from tensorops.core.errors import (
     InvalidArgumentError,
     TensorOpsError,
@@ -14,7 +15,7 @@ from tensorops.core.errors import (
 from tensorops_server.engine.call import Call
 from tensorops_server.engine.engine import Engine
 from tensorops_server.engine.waiting import CallerGone
-from tensorops_server.rest import problems, tags
+from tensorops_server.rest import direct, problems, tags
 from tensorops_server.rest.connections import Connection
 from tensorops_server.rest.problems import Headers, Rendered
 
@@ -85,9 +86,13 @@ class Exchange:
         declared = None if length is None else int(length)
         received, json = 0, is_json(b"")
         self.call.check_size(declared or 0, is_json=json)
+        rest: direct.DirectBody | None = None
 
-        async def read() -> tuple[bytes, bool]:
-            nonlocal received, json
+        async def read(inbox: Inbox) -> tuple[bytes, bool]:
+            nonlocal received, json, rest
+            if rest:
+                await rest.read_into(inbox)
+                return b"", bool(rest.missing)
             message = await self._receive()
             if message["type"] != "http.request":
                 raise CallerGone
@@ -96,6 +101,9 @@ class Exchange:
             received += len(chunk)
             if json:
                 self.call.check_size(declared or received, is_json=True)
+            missing, take_over = (declared or 0) - received, self._connection.take_over
+            if missing >= direct.LEAST_BYTES and take_over and chunk and message["more_body"]:
+                rest = take_over(missing)
             return chunk, message["more_body"]
 
         await self.call.receive(read, declared)

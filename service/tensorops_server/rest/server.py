@@ -14,6 +14,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 
 from tensorops_server.rest.app import App
 from tensorops_server.rest.connections import Connections
+from tensorops_server.rest.direct import DirectBody
 from tensorops_server.settings import Settings
 
 _MAX_HEAD_BYTES = 512 << 10
@@ -35,10 +36,12 @@ class _Protocol(HttpToolsProtocol):
     _unix = False
     _unread: asyncio.TimerHandle | None = None
     _head_bytes: int | None = None
+    _direct: DirectBody | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(cast(asyncio.Transport, transport))
-        self._connection = self.open_connections.add(self.transport)
+        take_over = self._take_over if self.scheme == "http" else None
+        self._connection = self.open_connections.add(self.transport, take_over)
         self.app_state = {"connection": self._connection}
         self._close_in(self.timeout_keep_alive)
         self._unix = transport.get_extra_info("socket").family == socket.AF_UNIX
@@ -58,6 +61,7 @@ class _Protocol(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._unset_keepalive_if_required()
+        self._direct = None
         self.open_connections.remove(self._connection)
 
     def on_message_complete(self) -> None:
@@ -109,6 +113,10 @@ class _Protocol(HttpToolsProtocol):
         given the head again without the offer, and then the rest.
         """
         rest = memoryview(data)
+        if self._direct and self._direct.missing:  # The body of a call that ended without it.
+            unwanted = min(self._direct.missing, len(rest))
+            self._direct.missing -= unwanted
+            rest = rest[unwanted:]
         while True:
             try:
                 return self.parser.feed_data(rest)
@@ -118,11 +126,19 @@ class _Protocol(HttpToolsProtocol):
             if method == b"CONNECT":
                 raise httptools.HttpParserInvalidMethodError
             fields = [b"%b: %b\r\n" % field for field in self.headers if field[0] != b"upgrade"]
-            self.parser = httptools.HttpRequestParser(self)
-            self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn's.
+            self._renew_parser()
             self.parser.feed_data(
                 b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, b"".join(fields))
             )
+
+    def _take_over(self, missing: int) -> DirectBody:
+        self._renew_parser()  # The next thing that it sees is the next request.
+        self._direct = DirectBody(self.transport, self.flow, missing)
+        return self._direct
+
+    def _renew_parser(self) -> None:
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn's.
 
     def _close_in(self, seconds: float) -> None:
         self._unset_keepalive_if_required()

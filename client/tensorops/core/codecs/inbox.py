@@ -41,6 +41,10 @@ class Inbox:
         self._view[self.filled : end] = chunk
         self.filled = end
 
+    def space(self) -> memoryview:
+        """What is still to be filled. Whoever writes to it adds to `filled`."""
+        return self._view[self.filled :]
+
     def contents(self) -> Bytes:
         if self._declared not in (None, self.filled):
             raise InvalidArgumentError(
