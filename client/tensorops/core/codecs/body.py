@@ -14,7 +14,9 @@ from tensorops.core.dtypes import Array
 from tensorops.core.tensor import Tensor
 
 CHUNK_BYTES = 1 << 20
-_GATHER_BYTES = 1 << 16
+_COPIED_BYTES = 1 << 16
+# Copying less than this takes less time than a write, or a gRPC message, of its own.
+_GATHER_BYTES = CHUNK_BYTES // 2
 
 Chunk: TypeAlias = bytes | memoryview
 
@@ -41,7 +43,7 @@ class Body:
     def of_array(cls, array: Array, header: bytes = b"") -> Body:
         """The row-major bytes of an array. A strided one is copied a chunk at a time."""
         size = array.nbytes
-        if size <= _GATHER_BYTES:
+        if size <= _COPIED_BYTES:
             return cls((header, array.tobytes()), len(header) + size)
         pieces = chain((header,), _array_pieces(array))
         return cls(pieces, len(header) + size, not array.flags.c_contiguous)

@@ -70,20 +70,21 @@ def _send(
     sock: socket.socket, chunks: Iterable[Chunk], reply: IncomingReply, deadline: float
 ) -> Waits[bool]:
     """Whether all was sent. A server may refuse a call without reading it."""
-    first = True
+    unchecked = 0
     for chunk in chunks:
         rest = memoryview(chunk)
         while rest:
-            if not first:
+            if unchecked >= CHUNK_BYTES:
                 yield sock, READ | WRITE, deadline
                 _receive(sock, reply)
                 if reply.status >= 300 or reply.complete:
                     return False
-            first = False
+                unchecked = 0
             try:
-                rest = rest[sock.send(rest) :]
+                rest = rest[(sent := sock.send(rest)) :]
+                unchecked += CHUNK_BYTES if rest else sent
             except BlockingIOError:
-                continue
+                unchecked = CHUNK_BYTES
             except OSError:
                 return False  # What can still be read tells why.
     return True

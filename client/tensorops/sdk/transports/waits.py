@@ -6,8 +6,9 @@ a cancellation is an exception at a `yield`, and between calls a socket belongs 
 
 import asyncio
 import math
-import selectors
+import select
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable, Generator
@@ -16,13 +17,11 @@ from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
 
-READ, WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
+READ, WRITE = getattr(select, "POLLIN", 1), getattr(select, "POLLOUT", 4)
 Wait: TypeAlias = tuple[socket.socket, int, float]
 """Until the socket is ready for any of the events, or else `TimeoutError` at this deadline."""
 Waits: TypeAlias = Generator[Wait, None, T]
 
-# epoll would take a descriptor for each wait, and Windows has no poll.
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _LONGEST_POLL = 86400.0
 
 
@@ -75,12 +74,20 @@ async def suspend(waits: Waits[T]) -> T:
 
 
 def _ready(sock: socket.socket, events: int, deadline: float) -> bool:
-    selector = _Selector()
-    selector.register(sock, events)
     while (left := deadline - time.monotonic()) > 0:
-        if selector.select(min(left, _LONGEST_POLL)):
+        if _poll(sock, events, min(left, _LONGEST_POLL)):
             return True
     return False
+
+
+def _poll(sock: socket.socket, events: int, seconds: float) -> bool:
+    """A selector takes three times as long, and `select` takes no high descriptor."""
+    if sys.platform == "win32":
+        reading, writing = [sock] * bool(events & READ), [sock] * bool(events & WRITE)
+        return any(select.select(reading, writing, writing, seconds))
+    poll = select.poll()
+    poll.register(sock, events)
+    return bool(poll.poll(1000 * seconds))
 
 
 async def _ready_async(sock: socket.socket, events: int, deadline: float) -> bool:
