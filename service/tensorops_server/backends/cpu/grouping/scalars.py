@@ -18,7 +18,8 @@ def group(keys: Array, flip: np.uint64, want: Want) -> Groups:
         return compact.group(keys, flip, want)
     expected = _estimate(keys)
     # Until the keys are several times that many, two threads do not make up for their merge.
-    few_threads = keys.size <= 4 * compact.MOST_KEYS and len(pool.split(keys.size)) <= 2
+    most = compact.MOST_KEYS * (2 if want.sorted else 4)
+    few_threads = keys.size <= most and len(pool.split(keys.size)) <= 2
     if few_threads and keys.size // 32 < expected <= (keys.size // 2 if want.sorted else math.inf):
         return compact.group(keys, flip, want)
     if expected <= keys.size // (8 if want.sorted else 5):
