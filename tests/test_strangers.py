@@ -92,7 +92,7 @@ def test_unfinished_heads_share_a_little_memory():
     connections, transports = Connections(1000), [mock.Mock() for _ in range(100)]
     for transport in transports:
         connections.weigh_head(connections.add(transport, None), MIB // 2)
-    connections.weigh_head(connections.add(ordinary := mock.Mock()), 300)
+    connections.weigh_head(connections.add(ordinary := mock.Mock(), None), 300)
     assert sum(not transport.abort.called for transport in transports) == 31
     assert not ordinary.abort.called
 

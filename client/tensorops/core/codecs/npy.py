@@ -24,8 +24,6 @@ from tensorops.core.tensor import (
     Tensor,
     check_shape,
     check_size,
-    is_level,
-    join_lod,
     split_lod,
 )
 
@@ -36,8 +34,8 @@ _UNTYPED = {np.dtype("V2"): "bfloat16", np.dtype("V16"): dtypes.UUID}
 _DESCRIPTIONS = {name: dtype.str for name, dtype in dtypes.NUMPY.items()} | {"bfloat16": "|V2"}
 # What NumPy and we write for a row-major array, which NumPy's reader takes 40 µs to evaluate.
 _USUAL_HEADER = re.compile(
-    rb"\x93NUMPY\x01\0..\{'descr': '([<|][iufc]\d+)', 'fortran_order': False, "
-    rb"'shape': \((|%b,|%b(?:, %b){1,31})\), \} *\n" % ((rb"(?:0|[1-9]\d{0,14})",) * 3),
+    rb"\x93NUMPY\x01\0(..)\{'descr': '([<|][iufc]\d+)', 'fortran_order': False, "
+    rb"'shape': \((|%b,|%b(?:, %b){1,31})\), \} {0,200}\n" % ((rb"(?:0|[1-9]\d{0,14})",) * 3),
     re.DOTALL,
 )
 _NUMBERS = {text.encode(): name for name, text in _DESCRIPTIONS.items()}
@@ -45,34 +43,47 @@ _NUMBERS = {text.encode(): name for name, text in _DESCRIPTIONS.items()}
 
 def decode(body: Bytes, options: ReadOptions, allowance: Allowance) -> Tensor:
     options.refuse_arrow_only()
+    if options.dtype is None and (usual := _read_usual(body, 0)) and usual[1] == body.size:
+        return usual[0]
     return _read(body, options.dtype, allowance, whole=True)[0]
 
 
 def decode_reply(body: Bytes, names: Sequence[str], dtype_names: Sequence[str | None]) -> Outputs:
     """Read files that lie back to back."""
     flat: Outputs = {}
-    allowance = Allowance()
+    at = 0
     for name, dtype in zip(names, dtype_names, strict=True):
-        flat[name], end = _read(body, dtype, allowance, whole=len(flat) == len(names) - 1)
-        body = body[end:]
-    return join_lod(flat) if any(map(is_level, names)) else flat
+        if dtype is None and (usual := _read_usual(body, at)):
+            flat[name], at = usual
+        else:
+            flat[name], size = _read(body[at:], dtype, Allowance(), whole=False)
+            at += size
+    if at != body.size:
+        raise InvalidArgumentError("the reply is padded: bytes follow its last array")
+    return flat
+
+
+def _read_usual(body: Bytes, at: int) -> tuple[Tensor, int] | None:
+    """The file that starts there and where it ends, unless anything about it needs more care."""
+    if not (usual := _USUAL_HEADER.match(body.data, at)):
+        return None
+    size, description, lengths = usual.groups()
+    start, name = usual.end(), _NUMBERS.get(description)
+    if not name or start != at + 10 + int.from_bytes(size, "little"):
+        return None
+    shape = check_shape([*map(int, lengths.replace(b",", b" ").split())])
+    end = start + math.prod(shape) * (dtype := dtypes.NUMPY[name]).itemsize
+    if end > body.size:
+        return None
+    array = np.ndarray(shape, dtype, body, start)
+    return (Tensor(array, name), end) if array.flags.aligned else None
 
 
 def _read(body: Bytes, name: str | None, allowance: Allowance, whole: bool) -> tuple[Tensor, int]:
     start = _header_size(body[:12].tobytes())
     if start > body.size:
         raise InvalidArgumentError("the .npy is truncated inside its header")
-    header = body[:start].tobytes()
-    if (usual := _USUAL_HEADER.fullmatch(header)) and (found := _NUMBERS.get(usual[1])):
-        shape = check_shape([int(length) for length in usual[2].split(b",") if length])
-        fortran, dtype = False, dtypes.NUMPY[found]
-        end = start + math.prod(shape) * dtype.itemsize
-        if name is None and (end == body.size or (end < body.size and not whole)):
-            array = np.ndarray(shape, dtype, body, start)
-            if array.flags.aligned:
-                return Tensor(array, found), end
-    else:
-        shape, fortran, dtype = _parse_header(header)
+    shape, fortran, dtype = _parse_header(body[:start].tobytes())
     if dtype.kind == "V":
         if name != (meant := _UNTYPED[dtype]):
             raise InvalidTypeError(

@@ -9,7 +9,7 @@ from tensorops.core.codecs import arrow, npy, parameters
 from tensorops.core.codecs.body import Body
 from tensorops.core.dtypes import Bytes
 from tensorops.core.ops import INPUT, Op
-from tensorops.core.tensor import Outputs, Spec
+from tensorops.core.tensor import Outputs, Spec, join_lod
 from tensorops.sdk.transports.base import Request
 
 
@@ -62,4 +62,5 @@ def read_outputs(request: Request, headers: Mapping[str, str], body: Bytes) -> O
         arrays[name] = spec.dtype if spec.dtype == "bfloat16" else None
         for depth in range(len(spec.lod)):
             arrays[f"{name}.lod{depth}"] = None
-    return npy.decode_reply(body, list(arrays), list(arrays.values()))
+    flat = npy.decode_reply(body, list(arrays), list(arrays.values()))
+    return flat if len(flat) == len(request.plan.outputs) else join_lod(flat)
