@@ -151,7 +151,7 @@ class Strings:
         """Whether they go from 0 to the size of the text, and never fall."""
         offsets = self.stored_offsets
         ends = offsets.item(0), offsets.item(-1)
-        return ends == (0, self.text.size) and not (offsets[1:] < offsets[:-1]).any()
+        return ends == (0, self.text.size) and not np.count_nonzero(offsets[1:] < offsets[:-1])
 
     def is_ascii(self) -> bool:
         return bool(self.text.max(initial=0) < 0x80)

@@ -137,7 +137,7 @@ class Tensor:
         if nulls is None:
             return Spec(self.dtype, shape, self.lod, text_bytes)
         first = int(nulls.argmax())
-        only = not first and bool(nulls.all())
+        only = not first and bool(nulls.flat[nulls.argmin()])
         return Spec(
             self.dtype, shape, self.lod, text_bytes, True, True, only, first, self.null_form
         )

@@ -72,7 +72,7 @@ def cost(backend: Backend, plan: Plan, max_reply_bytes: int) -> Cost:
             kept += size
             passing.append(held + scratch)
     least = sum([each.nbytes for each in plan.outputs.values() if each.exact])
-    at_once = sum(sorted(passing)[-_lanes(backend, plan) :])
+    at_once = sum(passing if len(passing) <= 1 else sorted(passing)[-_lanes(backend, plan) :])
     return Cost(reply, least, kept + at_once, kept, len(passing) < len(plan.chains), effort)
 
 
@@ -82,8 +82,6 @@ def _rows(empty: Spec) -> int:
 
 
 def _lanes(backend: Backend, plan: Plan) -> int:
-    if len(plan.chains) == 1:
-        return 1
     elements = sum([stage.x.size for _, stages in plan.chains for stage in stages])
     return backend.lanes(len(plan.chains), elements)
 

@@ -242,6 +242,9 @@ class Ledger:
         self._book(account, pool, nbytes)
 
     def _book(self, account: Account, pool: Pool | None, nbytes: int) -> None:
+        if pool and pool is account.pool and nbytes:
+            pool.used, account.held = pool.used + nbytes - account.held, nbytes
+            return
         if account.pool:
             account.pool.used -= account.held
             account.pool.accounts.discard(account)

@@ -16,7 +16,7 @@ from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import TooLargeError
 from tensorops.core.ops import Op
 from tensorops.core.ops.plan import Plan, plan
-from tensorops.core.tensor import Inputs, Outputs
+from tensorops.core.tensor import Inputs, Outputs, Spec
 from tensorops_server.engine import compute
 from tensorops_server.engine.engine import Engine
 from tensorops_server.engine.ledger import Account
@@ -90,18 +90,21 @@ class Work:
         self._admit(decoded)
         self.decoded, start = None, perf_counter()
         outputs = compute.run(self.engine.backend, decoded.plan, decoded.inputs)
-        self.report.outputs = specs = {name: tensor.spec for name, tensor in outputs.items()}
+        specs: dict[str, Spec] = {}
+        size = text = 0
+        for name, tensor in outputs.items():
+            spec = specs[name] = tensor.spec
+            size, text = size + spec.nbytes, text + spec.text_bytes
+        self.report.outputs = specs
         seconds["compute"] += (computed := perf_counter()) - start
 
         self.waiting.check()
-        size = sum([spec.nbytes for spec in specs.values()])
         self._check_message(size)
         reply = self._encode(decoded.plan.op, outputs)
         seconds["encode"] += perf_counter() - computed
         if self.one_message:  # gRPC keeps a copy of what it is writing.
             return reply, 2 * (reply.nbytes or 0)
         # Some formats copy the text of strings.
-        text = sum([spec.text_bytes for spec in specs.values()])
         kept = decoded.cost.kept + decoded.nbytes if decoded.cost.has_views else size + text
         return reply, kept + _chunks(size)
 
@@ -112,13 +115,18 @@ class Work:
         self.report.plan = planned = plan(op, inputs)
         cost = compute.cost(self.engine.backend, planned, settings.max_reply_bytes)
         self._check_message(cost.least_reply)
-        size = sum([tensor.spec.nbytes for tensor in inputs.values()])
-        return _Decoded(inputs, planned, cost, min(allowance.spent, max(size, self.upload.filled)))
+        if (kept := allowance.spent) > self.upload.filled:
+            size = sum([tensor.spec.nbytes for tensor in inputs.values()])
+            kept = min(kept, max(size, self.upload.filled))
+        return _Decoded(inputs, planned, cost, kept)
 
     def _spend(self, spent: int) -> None:
         self._check_tier(spent)
-        if self.base + spent > self.account.held:
-            self._take(self.base + spent)
+        if (needed := self.base + spent) > self.account.held:
+            # Some more if it is there, since a table's decoder asks for every column.
+            ample = min(needed + min(spent, CHUNK_BYTES), self.engine.ledger.small)
+            if ample < needed or not self.engine.ledger.take(self.account, ample):
+                self._take(needed)
 
     def _admit(self, decoded: _Decoded) -> None:
         self.waiting.check()
