@@ -21,7 +21,7 @@ from tensorops.core.ops import OPS
 from tensorops_server.engine.engine import Engine
 from tensorops_server.engine.report import request_id
 from tensorops_server.rest import openapi, ops, problems, tags
-from tensorops_server.rest.exchange import Exchange, Handler, read_headers
+from tensorops_server.rest.exchange import Exchange, Handler, encoded, read_headers
 from tensorops_server.rest.problems import Rendered
 
 Renderer = Callable[..., Rendered]
@@ -87,8 +87,8 @@ class App:
 
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":
-                own = (b"x-request-id", request_id(headers).encode())
-                message["headers"] = [*message["headers"], own, *tags.echoed(headers)]
+                own = [("x-request-id", request_id(headers)), *tags.echoed(headers)]
+                message["headers"] = [*message["headers"], *encoded(own)]
             await send(message)
 
         respond: Any = self.api

@@ -15,7 +15,7 @@ from tensorops.core.errors import (
 from tensorops_server.engine.call import Call
 from tensorops_server.engine.engine import Engine
 from tensorops_server.engine.waiting import CallerGone
-from tensorops_server.rest import direct, problems, tags
+from tensorops_server.rest import direct, one_write, problems, tags
 from tensorops_server.rest.connections import Connection
 from tensorops_server.rest.problems import Headers, Rendered
 
@@ -34,6 +34,10 @@ def read_headers(scope: Scope) -> dict[str, str]:
     for name, value in dict.fromkeys(lines):
         lists[name.decode("latin-1")].append(value.decode("latin-1"))
     return {name: ", ".join(values) for name, values in lists.items()}
+
+
+def encoded(headers: Headers) -> list[tuple[bytes, bytes]]:
+    return [(name.encode(), value.encode()) for name, value in headers]
 
 
 class Exchange:
@@ -71,8 +75,9 @@ class Exchange:
             status, headers, whole = render(error)
         finally:
             connection.on_lost = None
-        await self._start(status, headers, len(whole))
-        await self._send({"type": "http.response.body", "body": whole})
+        if status != 200 or not one_write.answered(self._send, self._with_own(headers), whole):
+            await self._start(status, headers, len(whole))
+            await self._send({"type": "http.response.body", "body": whole})
 
     async def receive(self, is_json: Callable[[bytes], bool]) -> None:
         """`is_json` tells from the first bytes whether the lower limit on JSON applies."""
@@ -117,10 +122,12 @@ class Exchange:
             pass
         raise InvalidArgumentError(f"Tensorops-Timeout: {quoted(text)} must be a number of seconds")
 
+    def _with_own(self, headers: Headers) -> Headers:
+        return headers + self.call.report.headers() + tags.echoed(self.headers)
+
     async def _start(self, status: int, headers: Headers, length: int | None) -> None:
         self._started = True
-        raw = [(k.encode(), v.encode()) for k, v in headers + self.call.report.headers()]
-        raw += tags.echoed(self.headers)
+        raw = encoded(self._with_own(headers))
         if length is not None:
             raw.append((b"content-length", b"%d" % length))
         await self._send({"type": "http.response.start", "status": status, "headers": raw})

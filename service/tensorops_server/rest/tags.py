@@ -9,6 +9,6 @@ from collections.abc import Mapping
 _TAG = re.compile(r"[A-Za-z0-9._:=-]{1,128}")
 
 
-def echoed(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
+def echoed(headers: Mapping[str, str]) -> list[tuple[str, str]]:
     tag = headers.get("tensorops-tag")
-    return [(b"tensorops-tag", tag.encode())] if tag and _TAG.fullmatch(tag) else []
+    return [("tensorops-tag", tag)] if tag and _TAG.fullmatch(tag) else []
