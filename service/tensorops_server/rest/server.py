@@ -37,6 +37,7 @@ class _Protocol(HttpToolsProtocol):
     _unread: asyncio.TimerHandle | None = None
     _head_bytes: int | None = None
     _direct: DirectBody | None = None
+    _past_last_request = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(cast(asyncio.Transport, transport))
@@ -112,6 +113,8 @@ class _Protocol(HttpToolsProtocol):
         The parser takes all that follows such a head for the new protocol. So a new parser is
         given the head again without the offer, and then the rest.
         """
+        if self._past_last_request:
+            return None
         rest = memoryview(data)
         if self._direct and self._direct.missing:  # The body of a call that ended without it.
             unwanted = min(self._direct.missing, len(rest))
@@ -132,6 +135,7 @@ class _Protocol(HttpToolsProtocol):
             )
 
     def _take_over(self, missing: int) -> DirectBody:
+        self._past_last_request = not self.cycle.keep_alive
         self._renew_parser()  # The next thing that it sees is the next request.
         self._direct = DirectBody(self.transport, self.flow, missing)
         return self._direct
