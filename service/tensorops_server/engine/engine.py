@@ -40,6 +40,8 @@ class Engine:
     def __init__(self, settings: Settings, backend: Backend) -> None:
         self.settings = settings
         self.backend = backend
+        self.key = object()
+        """Stands for the engine where a reference would keep it alive."""
         self.tokens = Tokens(settings)
         self.metrics = Metrics()
         exporter = tracing.exporter_name()

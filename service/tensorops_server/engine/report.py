@@ -11,7 +11,6 @@ from time import perf_counter
 
 from tensorops.core.errors import InternalError, TensorOpsError, UnavailableError
 from tensorops.core.ops.plan import Plan
-from tensorops.core.tensor import Spec
 from tensorops_server.engine import outline
 from tensorops_server.engine.engine import Engine
 from tensorops_server.engine.metrics import STAGES, Usage
@@ -41,14 +40,15 @@ class Report:
         self.reserved = 0
         """The most memory that the call had reserved."""
         self.plan: Plan | None = None
-        self.outputs: Mapping[str, Spec] = {}
+        self.outputs: dict[str, outline.Outline] = {}
         self._engine = engine
         self._transport = transport
         self._headers = headers
         self._start = perf_counter()
 
     def headers(self) -> list[tuple[str, str]]:
-        timing = _TIMING % tuple([1000 * spent for spent in self.seconds.values()])
+        queue, decode, compute, encode = self.seconds.values()
+        timing = _TIMING % (1000 * queue, 1000 * decode, 1000 * compute, 1000 * encode)
         return [("x-request-id", self.request_id), ("server-timing", timing)]
 
     def finish(self, exception: BaseException | None) -> TensorOpsError | None:
@@ -76,7 +76,7 @@ class Report:
                 facts["exception"] = type(exception).__name__
                 facts["traceback"] = "".join(traceback.format_tb(exception.__traceback__))
             log.log(level, "call", extra=facts)
-        self.plan, self.outputs = None, {}  # A spec holds its lod, which may be a view of the body.
+        self.plan = None  # A spec holds its lod, which may be a view of the body.
         while exception:  # Their frames would keep the call's tensors until a garbage collection.
             traceback.clear_frames(exception.__traceback__)
             exception = exception.__context__

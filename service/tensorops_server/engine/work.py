@@ -16,8 +16,9 @@ from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import TooLargeError
 from tensorops.core.ops import Op
 from tensorops.core.ops.plan import Plan, plan
-from tensorops.core.tensor import Inputs, Outputs, Spec
-from tensorops_server.engine import compute
+from tensorops.core.strings import Strings
+from tensorops.core.tensor import Inputs, Outputs
+from tensorops_server.engine import compute, outline
 from tensorops_server.engine.engine import Engine
 from tensorops_server.engine.ledger import Account
 from tensorops_server.engine.report import Report
@@ -90,12 +91,13 @@ class Work:
         self._admit(decoded)
         self.decoded, start = None, perf_counter()
         outputs = compute.run(self.engine.backend, decoded.plan, decoded.inputs)
-        specs: dict[str, Spec] = {}
         size = text = 0
         for name, tensor in outputs.items():
-            spec = specs[name] = tensor.spec
-            size, text = size + spec.nbytes, text + spec.text_bytes
-        self.report.outputs = specs
+            self.report.outputs[name] = outline.of_tensor(tensor)
+            if tensor.lod or tensor.nulls is not None or type(tensor.data) is Strings:
+                size, text = size + (spec := tensor.spec).nbytes, text + spec.text_bytes
+            else:
+                size += tensor.data.nbytes
         seconds["compute"] += (computed := perf_counter()) - start
 
         self.waiting.check()
@@ -113,10 +115,12 @@ class Work:
         allowance = _Metered(settings.max_request_bytes, self._spend)
         op, inputs = self.decode(self.upload.contents(), allowance)
         self.report.plan = planned = plan(op, inputs)
-        cost = compute.cost(self.engine.backend, planned, settings.max_reply_bytes)
+        if (cost := planned.costs.get(self.engine.key)) is None:
+            cost = compute.cost(self.engine.backend, planned, settings.max_reply_bytes)
+            planned.costs[self.engine.key] = cost
         self._check_message(cost.least_reply)
         if (kept := allowance.spent) > self.upload.filled:
-            size = sum([tensor.spec.nbytes for tensor in inputs.values()])
+            size = sum([spec.nbytes for spec in planned.inputs.values()])
             kept = min(kept, max(size, self.upload.filled))
         return _Decoded(inputs, planned, cost, kept)
 
