@@ -221,7 +221,7 @@ class Call:
         wanted = 0
         while True:
             try:
-                return await self._in(work.tier, work.run)
+                return await self._in(work.tier, work.run) if work.tier.threads else work.run()
             except WrongTier as wrong:
                 work.tier = wrong.tier
                 continue

@@ -147,7 +147,12 @@ class Ledger:
 
     def take(self, account: Account, nbytes: int, expected: int = 0) -> bool:
         """Hold `nbytes` in all, if they can be had now."""
+        pool = self._reserved
         with self._lock:
+            is_quiet = not (pool.queue or self._common.queue)
+            if is_quiet and nbytes <= self.small >= expected and pool.used <= pool.capacity // 2:
+                self._grant(account, pool, nbytes, expected)  # As the rules would have it.
+                return True
             return self._take(account, nbytes, expected)
 
     def ask(
@@ -237,7 +242,8 @@ class Ledger:
     def _grant(self, account: Account, pool: Pool, nbytes: int, expected: int) -> None:
         if nbytes > account.held or account.pool is not pool:
             account.granted = next(self._events)
-        account.lent = max(account.lent - max(nbytes - account.held, 0), 0) if expected else 0
+        if account.lent:
+            account.lent = max(account.lent - max(nbytes - account.held, 0), 0) if expected else 0
         account.expected, account.peak = expected, max(account.peak, nbytes)
         self._book(account, pool, nbytes)
 

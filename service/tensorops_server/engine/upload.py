@@ -11,6 +11,8 @@ from tensorops.core.codecs.inbox import Inbox
 from tensorops.core.dtypes import Bytes
 from tensorops_server.engine.ledger import overloaded
 
+_NOTHING = np.empty(0, np.uint8)
+
 
 class Upload(Inbox):
     _file: IO[bytes] | None = None
@@ -59,7 +61,7 @@ class Upload(Inbox):
         if self._file:
             self._file.close()
         buffer = weakref.ref(self._buffer)
-        self._replace(0)
+        self._buffer, self._view = _NOTHING, _NOTHING.data
         return 0 if buffer() is None else self.filled
 
     def _replace(self, size: int) -> None:

@@ -1,6 +1,6 @@
 """Which format a request has, and which its reply gets."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from tensorops.core import codecs
@@ -57,13 +57,11 @@ def _weighted(item: str) -> tuple[str, float]:
     return kind, weight if weight > 0 else 0.0
 
 
-def of_reply(choices: Choices, request_format: str, arrays: int) -> Iterator[str]:
+@lru_cache(maxsize=256)
+def of_reply(choices: Choices, request_format: str, several: bool) -> tuple[str, ...]:
     """The formats to try, in turn. Among equals, the request's own goes first."""
-    default = codecs.NPZ if request_format == codecs.NPY and arrays > 1 else request_format
-    for equals in choices:
-        if default in equals:
-            yield default
-        yield from (kind for kind in equals if kind != default)
+    default = codecs.NPZ if request_format == codecs.NPY and several else request_format
+    return tuple(kind for equals in choices for kind in sorted(equals, key=default.__ne__))
 
 
 def first_that_holds(candidates: Iterable[str], encode: Callable[[str], Body]) -> tuple[str, Body]:

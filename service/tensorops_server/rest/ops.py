@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote
 
@@ -29,6 +30,7 @@ _MAX_QUERY_BYTES = 8192
 _MAX_METADATA_BYTES = 1 << 20
 _REMEMBERED_BYTES = 32 << 10
 _MAX_LISTING_BYTES = 2048
+_DTYPE = attrgetter("dtype")
 
 
 class _Query(NamedTuple):
@@ -73,7 +75,7 @@ async def handle(kind: type[Op], exchange: Exchange) -> tuple[Headers, Body]:
     def encode(op: Op, outputs: Outputs) -> Body:
         arrays = split_lod(outputs)
         reply_format, reply = formats.first_that_holds(
-            formats.of_reply(choices, request_format, len(arrays)),
+            formats.of_reply(choices, request_format, len(arrays) > 1),
             lambda media_type: call.check_reply(
                 codecs.encode(media_type, op, outputs, int64_as_string)
             ),
@@ -86,13 +88,15 @@ async def handle(kind: type[Op], exchange: Exchange) -> tuple[Headers, Body]:
 
 def _listing(arrays: Outputs) -> Headers:
     """The names and dtypes of a reply's arrays, unless they are more than a proxy lets through."""
-    names = ",".join(
-        [
-            name if name.isidentifier() and name.isascii() else quote(name, safe="")
-            for name in arrays
-        ]
-    )
-    dtypes = ",".join([array.dtype.replace(",", "%2C") for array in arrays.values()])
+    if sum(map(len, arrays)) > _MAX_LISTING_BYTES:
+        return []
+    return _listed(tuple(arrays), tuple(map(_DTYPE, arrays.values())))
+
+
+@lru_cache(maxsize=64)
+def _listed(of_names: tuple[str, ...], of_dtypes: tuple[str, ...]) -> Headers:
+    names = ",".join([quote(name, safe="") for name in of_names])
+    dtypes = ",".join([dtype.replace(",", "%2C") for dtype in of_dtypes])
     if len(names) + len(dtypes) > _MAX_LISTING_BYTES:
         return []
     return [("tensorops-outputs", names), ("tensorops-dtypes", dtypes)]

@@ -14,7 +14,7 @@ from tensorops.core.dtypes import Array
 from tensorops.core.tensor import Tensor
 
 CHUNK_BYTES = 1 << 20
-_COPIED_BYTES = 1 << 16
+COPIED_BYTES = 1 << 16
 # Copying less than this takes less time than a write, or a gRPC message, of its own.
 _GATHER_BYTES = CHUNK_BYTES // 2
 
@@ -43,7 +43,7 @@ class Body:
     def of_array(cls, array: Array, header: bytes = b"") -> Body:
         """The row-major bytes of an array. A strided one is copied a chunk at a time."""
         size = array.nbytes
-        if size <= _COPIED_BYTES:
+        if size <= COPIED_BYTES:
             return cls((header, array.tobytes()), len(header) + size)
         pieces = chain((header,), _array_pieces(array))
         return cls(pieces, len(header) + size, not array.flags.c_contiguous)

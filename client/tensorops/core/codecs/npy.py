@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.lib import format as npy_format
 
 from tensorops.core import dtypes
-from tensorops.core.codecs.body import CHUNK_BYTES, Body, Chunk
+from tensorops.core.codecs.body import CHUNK_BYTES, COPIED_BYTES, Body, Chunk
 from tensorops.core.codecs.reading import Allowance, ReadOptions, named
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, UnsupportedFormatError
@@ -147,7 +147,13 @@ def _parse_header(header: bytes) -> tuple[Shape, bool, np.dtype[Any]]:
 
 def encode(outputs: Mapping[str, Tensor]) -> Body:
     """One file per tensor and per level of lod, back to back."""
-    return Body.join([file(tensor) for tensor in split_lod(outputs).values()])
+    pieces: list[bytes] = []
+    for tensor in outputs.values():
+        data, description = tensor.data, _DESCRIPTIONS.get(tensor.dtype)
+        if not description or tensor.lod or tensor.nulls is not None or data.nbytes > COPIED_BYTES:
+            return Body.join([file(tensor) for tensor in split_lod(outputs).values()])
+        pieces += (_header(description, data.shape), data.tobytes())
+    return Body(pieces, sum(map(len, pieces)))
 
 
 def file(tensor: Tensor) -> Body:
