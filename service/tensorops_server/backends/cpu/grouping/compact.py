@@ -37,6 +37,7 @@ _FREE = np.int32(2**31 - 1)
 _ROOMY_SLOTS = 1 << 17
 _MULTIPLIER = u64(6364136223846793005)  # Knuth's, which goes through all 2**64 seeds.
 _AHEAD = 24
+_MANY_KEYS = 1 << 14
 _NO_IDS = np.empty(0, np.int32)
 
 
@@ -61,10 +62,12 @@ def group(keys: Array, flip: np.uint64, want: Want) -> Groups:
     except IndexError:
         space = _Workspace(_KEPT_KEYS)
     words, numbers = space.words, space.numbers
-    ids = buffers.empty(size, want.index) if want.inverse else _NO_IDS
+    ids = buffers.empty(size, want.index_dtype) if want.inverse else _NO_IDS
     found = _group(keys, flip, want.sorted, want.counts, words, numbers, ids)
-    first = numbers[:found].astype(want.index) if want.first else _NO_IDS
-    counts = numbers[size + 1 : size + 1 + found].astype(want.index) if want.counts else _NO_IDS
+    first = numbers[:found].astype(want.index_dtype) if want.first else _NO_IDS
+    counts = (
+        numbers[size + 1 : size + 1 + found].astype(want.index_dtype) if want.counts else _NO_IDS
+    )
     groups = Groups(buffers.converted(words[1 : found + 1], "uint64"), first, counts, ids)
     if is_kept and len(_idle) < _MOST_IDLE:
         _idle.append(space)
@@ -112,10 +115,13 @@ def _find_first_places(keys: Array, salt: np.uint64, slots: Array, places: Array
     shift, mask = u64(64) - bits, (u64(1) << bits) - u64(1)
     for at in range(mask + u64(1)):
         slots[at] = _FREE
-    for i in range(size):
+    # Vector multiplication slows some processors' clocks, for longer than a small call takes.
+    hashed_ahead = size >= _MANY_KEYS
+    for i in range(size * u64(hashed_ahead)):
         places[i] = scattered(keys[i], salt) >> shift
     for i in range(size):
-        key, at = keys[i], u64(places[i])
+        key = keys[i]
+        at = u64(places[i]) if hashed_ahead else scattered(key, salt) >> shift
         if mask >= _ROOMY_SLOTS:
             prefetch(slots, u64(places[i + u64(_AHEAD)]))  # Past the end, any address will do.
         place = min(u64(slots[at]), i)
