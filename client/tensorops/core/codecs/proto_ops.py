@@ -57,12 +57,13 @@ def op_of(name: str, params: Message) -> Op:
     """Callers repeat their parameters, and reading them can take longer than the op."""
     if params.ByteSize() > _REMEMBERED_BYTES:
         return OPS[name](**_read_params(params))
-    return _remembered_op(name, type(params), params.SerializeToString())
+    return _remembered_op(name, params.SerializeToString())
 
 
 @lru_cache(maxsize=64)
-def _remembered_op(name: str, kind: type[Message], params: bytes) -> Op:
-    return OPS[name](**_read_params(kind.FromString(params))).for_reuse()
+def _remembered_op(name: str, serialised: bytes) -> Op:
+    params = getattr(pb.Op(), name).FromString(serialised)
+    return OPS[name](**_read_params(params)).for_reuse()
 
 
 def _read_params(message: Message) -> dict[str, Any]:

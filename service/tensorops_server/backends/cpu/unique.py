@@ -131,6 +131,6 @@ def _neighbours(items: Array, dtype: str, equal_nan: bool, want: Want) -> Groups
     starts = np.ones(len(items), bool)
     starts[1:] = differs if items.ndim == 1 else differs.any(axis=1)
     first = np.flatnonzero(starts)
-    ids = np.cumsum(starts if want.inverse else starts[:0], dtype=want.index)
+    ids = np.cumsum(starts if want.inverse else starts[:0], dtype=want.index_dtype)
     ids -= 1
     return Groups(first[:0], first, np.diff(first, append=len(items)), ids)

@@ -19,7 +19,7 @@ class Want(NamedTuple):
     inverse: bool = True
     counts: bool = True
     first: bool = True
-    index: str = "int32"
+    index_dtype: str = "int32"
 
 
 @dataclass(slots=True)

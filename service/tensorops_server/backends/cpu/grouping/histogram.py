@@ -52,7 +52,7 @@ def group(flat: Array, dtype: str, equal_nan: bool, want: Want) -> Groups:
     if want.inverse:
         table = np.zeros(totals.size, np.int32)
         table[present] = rank[value_of]
-        groups.ids = np.empty(bits.size, want.index)
+        groups.ids = np.empty(bits.size, want.index_dtype)
         look_up(table, bits, groups.ids)
         groups.ids[nans] = rank[found:]
     return groups

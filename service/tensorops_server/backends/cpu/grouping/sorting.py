@@ -51,9 +51,9 @@ def _in_sorted_order(keys: Array, flip: np.uint64, want: Want) -> Groups:
     found = bases[-1]
     groups = Groups(
         keys=ordered if found == keys.size else np.empty(found, np.uint64),
-        first=np.empty(found * (want.first or not want.sorted), want.index),
-        counts=np.empty(found * want.counts, want.index),
-        ids=np.empty(keys.size * want.inverse, want.index),
+        first=np.empty(found * (want.first or not want.sorted), want.index_dtype),
+        counts=np.empty(found * want.counts, want.index_dtype),
+        ids=np.empty(keys.size * want.inverse, want.index_dtype),
     )
     arrays = (groups.keys, groups.first, groups.counts, groups.ids)
     pool.run(

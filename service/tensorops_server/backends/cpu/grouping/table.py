@@ -82,7 +82,7 @@ def group(keys: Array, flip: np.uint64, want: Want, expected: int) -> Groups | N
 
 
 def _in_order_seen(keys: Array, want: Want, expected: int) -> Groups | None:
-    ids = np.empty(keys.size * want.inverse, want.index)
+    ids = np.empty(keys.size * want.inverse, want.index_dtype)
     spans = pool.split(keys.size)
 
     def number(start: int, stop: int) -> tuple[_Table, Array] | None:
