@@ -43,7 +43,7 @@ def fit(
     with _advising():
         from tensorops_server.datasets import fitting, formats, locations, runners
 
-    dialect = formats.Dialect.of(format, types, names, delimiter, encoding, quoting)
+    dialect = formats.read_dialect(format, types, names, delimiter, encoding, quoting)
     budget = runners.read_budget(memory_budget)
     listing = locations.list_files(source)
     with _runner(cluster, budget, progress, runners.LEAST_SHARE, 0) as runner:
@@ -91,7 +91,7 @@ def transform(
     from tensorops_server.datasets import engines, formats, locations, runners, transforming
 
     op = transforming.read_features(features)
-    dialect = formats.Dialect.of(format, types, names, delimiter, encoding, quoting)
+    dialect = formats.read_dialect(format, types, names, delimiter, encoding, quoting)
     budget = runners.read_budget(memory_budget)
     listing = locations.list_files(source)
     kept = [keep] if isinstance(keep, str) else keep

@@ -17,7 +17,8 @@ import pyarrow.compute as pc
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
 from tensorops_server.datasets import columns, formats
 from tensorops_server.datasets.columns import FieldPath
-from tensorops_server.datasets.formats import Dialect, Format, Wanted
+from tensorops_server.datasets.formats.base import Dialect, Format, Wanted
+from tensorops_server.datasets.formats.text import Csv, JsonLines
 from tensorops_server.datasets.locations import Found, Listing, Location
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -186,7 +187,7 @@ def _inspect(names: Sequence[str], dialect: Dialect, entry: Found) -> File:
 
 def _with_unseen(file: File, paths: Mapping[str, FieldPath]) -> File:
     """A JSON object may leave out what is null, so a column may be in none of the first lines."""
-    if not isinstance(file.reader, formats.JsonLines):
+    if not isinstance(file.reader, JsonLines):
         return file
     in_folders = file.partitions
     unseen = {name: (path, pa.null()) for name, path in paths.items() if name not in in_folders}
@@ -212,9 +213,9 @@ def _type(name: str, files: Sequence[File], dialect: Dialect) -> pa.DataType:
 def _missing(name: str, file: File) -> InvalidArgumentError:
     header = ", ".join(map(quoted, file.header[:50])) + ", ..." * (len(file.header) > 50)
     advice = ""
-    if isinstance(file.reader, formats.Csv):
+    if isinstance(file.reader, Csv):
         advice = ". --names is for a file with no header, and --delimiter for another separator"
-    elif isinstance(file.reader, formats.JsonLines):
+    elif isinstance(file.reader, JsonLines):
         advice = " in its first lines. If it comes later, give it in --types"
     return InvalidArgumentError(
         f"{file.location} has no column {quoted(name)}, but {header}{advice}"

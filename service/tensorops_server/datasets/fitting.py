@@ -11,7 +11,7 @@ from tensorops.sdk.transports.base import FilePath
 from tensorops_server.datasets import columns, counting, counts, ordering, staging
 from tensorops_server.datasets.counting import Spill
 from tensorops_server.datasets.data_set import DataSet
-from tensorops_server.datasets.formats import Dialect
+from tensorops_server.datasets.formats.base import Dialect
 from tensorops_server.datasets.job import Job
 from tensorops_server.datasets.locations import Listing, Location
 from tensorops_server.datasets.ordering import Run

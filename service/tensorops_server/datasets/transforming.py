@@ -16,7 +16,7 @@ from tensorops_server.datasets import encoding, formats, staging
 from tensorops_server.datasets.data_set import DataSet, File, blaming
 from tensorops_server.datasets.encoding import Encoder, Target
 from tensorops_server.datasets.engines import Engine
-from tensorops_server.datasets.formats import Dialect
+from tensorops_server.datasets.formats.base import Dialect
 from tensorops_server.datasets.locations import Listing, Location
 from tensorops_server.datasets.runners import LEAST_SHARE, Phase, Runner
 
