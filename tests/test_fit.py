@@ -1,6 +1,7 @@
 """fit: its rows, on every kind of column and of data set."""
 
 import datetime as dt
+import gzip
 import os
 import signal
 import uuid
@@ -290,3 +291,13 @@ def test_a_failed_fit_makes_no_folder_and_a_good_one_spares_other_files(files):
     assert fit("x.parquet", ["x"], Path("vocab")) == {"x": 1}
     assert sorted(os.listdir("vocab")) == ["other.txt", "x.parquet"]
     assert rows("vocab/x.parquet") == [(1, 1)]
+
+
+def test_text_parts_with_no_rows_do_no_harm():
+    write({"x": ["a"]}, Path("in/a.csv"))
+    Path("in/b.csv").write_text("x,y")
+    assert fitted("in") == [("a", 1)]
+    Path("bare").mkdir()
+    Path("bare/a.tsv").write_text("a\t1")
+    Path("bare/b.tsv.gz").write_bytes(gzip.compress(b""))
+    assert fitted("bare", names=["x", "y"]) == [("a", 1)]

@@ -39,19 +39,20 @@ class Csv(_Text):
     _delimiter = ","
 
     def inspect(self, names: Sequence[str]) -> Contents:
-        header = self.dialect.names
+        with self._open() as raw:
+            head = self._decoded(raw).read(1 << 20).removeprefix(codecs.BOM_UTF8)
+        header, has_rows = self.dialect.names, bool(head)
         if header is None:
-            with self._open() as raw:
-                head = self._decoded(raw).read(1 << 20)
-            if not head.removeprefix(codecs.BOM_UTF8).strip():
+            if not head.strip():
                 return Contents(pa.schema([]), [])
+            has_rows = b"\n" in head or b"\r" in head
             reading = csv.ReadOptions(
                 use_threads=False, block_size=2 << 20, skip_rows_after_names=1 << 20
             )
             header = csv.read_csv(
                 pa.BufferReader(head + b"\n"), reading, self._parsing()
             ).column_names
-        return Contents(pa.schema([(name, pa.string()) for name in header]))
+        return Contents(pa.schema([(name, pa.string()) for name in header]), [1.0] * has_rows)
 
     def batches(self, wanted: Wanted) -> Batches:
         header = self.inspect(()).schema
