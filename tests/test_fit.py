@@ -149,6 +149,7 @@ def test_a_file_with_no_header_takes_names_and_types():
     [
         ("in.csv", "x,y\r\né,1\r\n\r\nb,2\r\né,3", "utf-8-sig", {}),
         ("in.csv", '"x","y"\n"é","1"\n"",""\n"b","2"\n"é","3"\n', "utf-8", {}),
+        ("in.csv", 'x,y\né,1\nb,2\né,"two\nlines\n"\n', "utf-8", {}),
         ("in.csv", "x;y\né;1\nb;2\né;3\n", "cp1252", {"delimiter": ";", "encoding": "cp1252"}),
         ("in.tsv", 'x\ty\né\t"open\nb\t"\né\t\n', "utf-8", {"quoting": False}),
         ("in.tsv", 'y\tx\n5" disk\té\n\tb\n\té\n', "utf-16", {"encoding": "utf-16"}),
@@ -233,6 +234,7 @@ def files():
     Path("notes/README.md").write_text("About the data")
     Path("semi.csv").write_text("x;y\n1;2\n")
     Path("short.csv").write_text("x,y\n1,2\n3\n")
+    Path("open.csv").write_text('x,y\n1,ok\n2,"12 inch\n3,hat\n')
     Path("twice.csv").write_text("x,x\n1,2\n")
     Path("latin.csv").write_bytes("x\né\n".encode("latin-1"))
     Path("array.json").write_text('[{"x": 1}]')
@@ -259,6 +261,8 @@ def files():
         ("semi.csv", "no column 'x', but 'x;y'.*--delimiter"),
         ("semi.csv --names x --types x=int64", "semi.csv: .*'x;y'"),
         ("short.csv", "short.csv: .*Row #3: Expected 2 columns"),
+        ("open.csv", "open.csv: the quote before '12 inch.* is never closed.*--no-quoting"),
+        ("open.csv --columns y", "never closed"),
         ("twice.csv", "several columns"),
         ("latin.csv", "latin.csv: .*--encoding"),
         ("array.json", "line 1 is not a JSON object"),

@@ -20,6 +20,7 @@ from tensorops_server.datasets.formats.base import Batches, Contents, Format, Wa
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _SAMPLED_LINES = 10_000
 _LONGEST_LINE = 8 << 20
+_TEXTS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 class _Text(Format):
@@ -56,7 +57,9 @@ class Csv(_Text):
 
     def batches(self, wanted: Wanted) -> Batches:
         header = self.inspect(()).schema
-        schema = wanted.schema if len(wanted.schema) else pa.schema([header[0]])
+        schema, last = wanted.schema, header.names[-1]
+        if last not in schema.names:
+            schema = schema.append(pa.field(last, pa.binary()))
         reading = csv.ReadOptions(
             use_threads=False,
             block_size=self._block_bytes(wanted.batch_bytes),
@@ -72,8 +75,26 @@ class Csv(_Text):
         )
         raw = self._open()
         size, stream = raw.size(), self._decoded(raw)
+        final = None
         for batch in csv.open_csv(stream, reading, parsing, converting):
+            final = batch[last][-1] if len(batch) else final
             yield batch, raw.tell() / size
+        if final is not None and final.type in _TEXTS and final.is_valid:
+            self._check_closed(final.as_buffer().to_pybytes())
+
+    def _check_closed(self, field: bytes) -> None:
+        """pyarrow takes all that follows a quote that is never closed for the last field."""
+        if b"\n" not in field and b"\r" not in field:
+            return
+        with self._open() as raw:
+            stream, end = self._decoded(raw), b""
+            while block := stream.read(1 << 20):
+                end = block.rstrip(b"\r\n")[-1:] or end
+        if end != b'"':
+            raise InvalidArgumentError(
+                f"the quote before {quoted(field.decode(errors='replace'))} is never closed; "
+                'with --no-quoting, a " is a character like any other'
+            )
 
     def _parsing(self, *, ignore_empty_lines: bool = True) -> csv.ParseOptions:
         delimiter = self.dialect.delimiter or self._delimiter
