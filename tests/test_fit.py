@@ -305,3 +305,22 @@ def test_text_parts_with_no_rows_do_no_harm():
     Path("bare/a.tsv").write_text("a\t1")
     Path("bare/b.tsv.gz").write_bytes(gzip.compress(b""))
     assert fitted("bare", names=["x", "y"]) == [("a", 1)]
+
+
+def test_an_id_is_spelt_alike_from_a_float_and_from_an_integer():
+    write({"x": [12345678901.0, None]}, Path("in/a.parquet"))
+    write({"x": [12345678901]}, Path("in/b.parquet"))
+    assert fitted("in", types={"x": "string"}) == [("12345678901", 2)]
+
+
+@pytest.mark.parametrize(
+    ("kept", "changed", "kind", "value"),
+    [
+        (1, 2, "bool", True),
+        (dt.datetime(2025, 3, 9), dt.datetime(2025, 3, 9, 3), "date32", dt.date(2025, 3, 9)),
+    ],
+)
+def test_a_type_never_changes_a_value(kept, changed, kind, value):
+    assert fitted(write({"x": [kept, None]}, Path("a.parquet")), types={"x": kind}) == [(value, 1)]
+    with pytest.raises(TensorOpsError, match="would change"):
+        fitted(write({"x": [kept, changed]}, Path("b.parquet")), types={"x": kind})

@@ -16,6 +16,8 @@ from tensorops.core.tensor import Tensor
 FieldPath: TypeAlias = tuple[str, ...]
 """A column's name, and then those of fields in structs."""
 
+_TEXTS = (pa.string(), pa.binary())
+
 
 def find(schema: pa.Schema, name: str) -> tuple[FieldPath, pa.DataType] | None:
     """The column or struct field that a server would read by this name."""
@@ -94,13 +96,29 @@ def to_tensor(column: pa.Array) -> Tensor:
 
 def converted(column: pa.Array, kind: pa.DataType) -> pa.Array:
     """A cast that fails where it would change a value, or where a float already may have."""
-    source = element(plain(column.type))
-    if pa.types.is_floating(source) and pa.types.is_integer(element(kind)):
-        numbers = to_tensor(column)
-        present = numbers.data if numbers.nulls is None else numbers.data[~numbers.nulls]
+    types, source, target = pa.types, element(plain(column.type)), element(plain(kind))
+    if types.is_floating(source) and target in _TEXTS:  # Or an id could be spelt 1.2e+10.
+        return converted(column, _of_integers(kind)).cast(kind)
+    if types.is_floating(source) and types.is_integer(target):
+        present = _present(column)
         if (abs(present) >= 2.0 ** (np.finfo(present.dtype).nmant + 1)).any():
             raise InvalidArgumentError(f"it has numbers too large for a {source} to hold exactly")
-    return column.cast(kind)
+    result = column.cast(kind)
+    unchecked = types.is_boolean(target) or types.is_floating(target) or types.is_date(target)
+    if unchecked and source not in (*_TEXTS, pa.null()) and not types.is_decimal(source):
+        back = result.cast(plain(column.type))
+        if not np.array_equal(_present(back), _present(column), equal_nan=True):
+            raise InvalidArgumentError(f"it has a {source} that would change as a {target}")
+    return result
+
+
+def _of_integers(kind: pa.DataType) -> pa.DataType:
+    return pa.list_(_of_integers(kind.value_type)) if _is_list(kind) else pa.int64()
+
+
+def _present(column: pa.Array) -> dtypes.Array:
+    numbers = to_tensor(column)
+    return np.asarray(numbers.data if numbers.nulls is None else numbers.data[~numbers.nulls])
 
 
 def agreed(name: str, by_file: Mapping[str, pa.DataType]) -> pa.DataType:
