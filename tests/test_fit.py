@@ -277,6 +277,8 @@ def files():
         ("x.parquet -o link", "is an input"),
         ("x.parquet -o semi.csv", "is a file"),
         ("vocab -o vocab/inner", "part of the data set"),
+        ("in/**/a*.parquet --types x=int64 -o in/a.parquet.d", "part of the data set"),
+        ("vocab/**/*.parquet -o vocab/inner", "part of the data set"),
     ],
 )
 def test_an_error_is_one_line_and_changes_nothing(line, mentions, files, folder):
@@ -324,3 +326,10 @@ def test_a_type_never_changes_a_value(kept, changed, kind, value):
     assert fitted(write({"x": [kept, None]}, Path("a.parquet")), types={"x": kind}) == [(value, 1)]
     with pytest.raises(TensorOpsError, match="would change"):
         fitted(write({"x": [kept, changed]}, Path("b.parquet")), types={"x": kind})
+
+
+def test_a_shells_star_skips_what_a_glob_does():
+    write({"x": ["a"]}, Path("in/a.csv"))
+    write({"x": ["failed attempt"]}, Path("in/_temporary/a.csv"))
+    Path("in/_committed_1").write_text("{}")
+    assert fitted(list(Path("in").iterdir())) == fitted("in/*") == [("a", 1)]

@@ -105,6 +105,7 @@ class Listing(NamedTuple):
     """In the order of their paths."""
     folders: list[Location]
     """The folders that were read whole."""
+    globs: list[Location]
     base: Location | None
     """The folder that outputs are named from. None if the data set was given as one file."""
 
@@ -130,23 +131,26 @@ def list_files(sources: FilePath | Sequence[FilePath]) -> Listing:
         if not matches:
             raise InvalidArgumentError(f"{source}: no such file or folder")
         for match in matches:
+            if len(given) > 1 and match == source and is_hidden(match.name):  # From a shell's `*`.
+                continue
             info = match.system.get_file_info(match.path)
             if info.type == fs.FileType.Directory:
                 folders.append(match)
                 files.update(match.files())
-            elif not (len(given) > 1 and match.name == "_SUCCESS"):  # From a shell's `*`.
+            else:
                 files.update([_found(match, info)])
     if not files:
         raise InvalidArgumentError(f"{given[0]} has no files")
+    globs = [source for source in given if _WILDCARD.search(source.path) and not source.exists]
     ordered = [Found(each, files[each]) for each in sorted(files, key=str)]
     if given == list(files) and len(given) == 1:
-        return Listing(ordered, folders, None)
+        return Listing(ordered, folders, globs, None)
     if given == folders and len(given) == 1:
-        return Listing(ordered, folders, given[0])
+        return Listing(ordered, folders, globs, given[0])
     base = given[0].at(posixpath.commonpath([each.parent.path for each in files]))
     while "=" in base.name:  # Partitions keep their folders, even if only one matched.
         base = base.parent
-    return Listing(ordered, folders, base)
+    return Listing(ordered, folders, globs, base)
 
 
 def _found(location: Location, info: fs.FileInfo) -> Found:
@@ -158,9 +162,35 @@ def _found(location: Location, info: fs.FileInfo) -> Found:
 def _matches(pattern: Location) -> Iterator[Location]:
     if pattern.exists:
         yield pattern
-    elif wildcard := _WILDCARD.search(pattern.path):
-        cut = pattern.path.rfind("/", 0, wildcard.start())
-        yield from _walk(pattern.at(pattern.path[:cut] or "/"), pattern.path[cut + 1 :].split("/"))
+    elif _WILDCARD.search(pattern.path):
+        yield from _walk(*_split(pattern))
+
+
+def _split(glob: Location) -> tuple[Location, list[str]]:
+    """The folder before the first wildcard, and the pattern of each name below it."""
+    cut = _WILDCARD.split(glob.path)[0].rfind("/")
+    return glob.at(glob.path[:cut] or "/"), glob.path[cut + 1 :].split("/")
+
+
+def would_read(glob: Location, file: Location) -> bool:
+    """Whether a file that is yet to be written would be part of this data set."""
+    folder, patterns = _split(glob)
+    path = file.resolved().under(folder.resolved())
+    return path is not None and _reaches(path.split("/"), patterns)
+
+
+def _reaches(names: list[str], patterns: list[str]) -> bool:
+    if not (names and patterns):
+        return not patterns and not is_hidden("/".join(names))
+    pattern, *rest = patterns
+    is_deep = pattern == "**" and bool(rest)
+    if is_deep and _reaches(names, rest):
+        return True
+    return _fits(names[0], pattern) and _reaches(names[1:], patterns if is_deep else rest)
+
+
+def _fits(name: str, pattern: str) -> bool:
+    return fnmatchcase(name, pattern) and (not is_hidden(name) or name[0] == pattern[0])
 
 
 def _walk(folder: Location, patterns: list[str]) -> Iterator[Location]:
@@ -169,7 +199,7 @@ def _walk(folder: Location, patterns: list[str]) -> Iterator[Location]:
         yield from _walk(folder, rest)
     for info in folder.system.get_file_info(fs.FileSelector(folder.path, allow_not_found=True)):
         name = info.base_name
-        if not fnmatchcase(name, pattern) or (is_hidden(name) and name[0] != pattern[0]):
+        if not _fits(name, pattern):
             continue
         if not rest:
             yield folder / name

@@ -12,7 +12,7 @@ from pyarrow import fs
 
 from tensorops.core.errors import InvalidArgumentError
 from tensorops.sdk.transports.base import FilePath
-from tensorops_server.datasets.locations import Listing, Location, is_hidden
+from tensorops_server.datasets.locations import Listing, Location, is_hidden, would_read
 from tensorops_server.datasets.runners import Advance, Phase, Runner
 
 _MARK = "job"
@@ -28,6 +28,11 @@ def check_spares_inputs(
             raise InvalidArgumentError(f"{target} is an input, and would be replaced")
         if target.is_local and target.is_folder:
             raise InvalidArgumentError(f"{target} is a folder, where a file is to be written")
+        for glob in listing.globs:
+            if would_read(glob, target):
+                raise InvalidArgumentError(
+                    f"{target} would become part of the data set {glob}; write somewhere else"
+                )
     for folder in listing.folders:
         inside = output.resolved().under(folder.resolved())
         if output.resolved() == folder.resolved() or (inside and not is_hidden(inside)):
