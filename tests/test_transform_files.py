@@ -255,3 +255,14 @@ def test_cross_takes_columns_of_a_file_in_the_order_given(name):
     assert np.load("out.npy").tolist() == [856, 203]  # As Keras gives.
     with pytest.raises(SystemExit, match="column 'nobody': the table has no such column"):
         run(f"cross {name} --columns user,nobody {mod_by} --scheme tensorflow")
+
+
+def test_a_kept_column_is_whole_or_refused():
+    Path("a.jsonl").write_text('{"x": "cart", "m": {"a": 1}}\n')
+    with pytest.raises(TensorOpsError, match=r"'m' holds objects.*'m\.key'"):
+        transform("a.jsonl", FEATURES, "out.parquet", keep="m")
+    transform("a.jsonl", FEATURES, "out.parquet", keep="m.a")
+    assert read("out.parquet") == {"bucket": [CART], "m.a": [1]}
+    write({"x": ["cart"], "m": pa.array([{}], pa.struct([]))}, Path("b.arrow"))
+    with pytest.raises(TensorOpsError, match=r"b\.arrow: a kept column cannot be written"):
+        transform("b.arrow", FEATURES, "out.parquet", keep="m")

@@ -18,7 +18,7 @@ from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
 from tensorops_server.datasets import columns, formats
 from tensorops_server.datasets.columns import FieldPath
 from tensorops_server.datasets.formats.base import Dialect, Format, Wanted
-from tensorops_server.datasets.formats.text import Csv, JsonLines
+from tensorops_server.datasets.formats.text import ONE_KIND, Csv, JsonLines
 from tensorops_server.datasets.locations import Found, Listing, Location
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -27,6 +27,7 @@ _ADVICE = {
     "straddl": "a line is too long for the memory budget, or a quote is never closed",
     "utf8|utf-8|codec": "if it is not UTF-8, give --encoding",
     "changed from null|Expected null": "--types can give the column's type",
+    "changed from (string to number|number to string)": ONE_KIND,
 }
 
 
@@ -182,6 +183,12 @@ def _inspect(names: Sequence[str], dialect: Dialect, entry: Found) -> File:
         reader = formats.reader(file.location, dialect)
         schema, sections = reader.inspect(names)
         found = {name: place for name in names if (place := columns.find(schema, name))}
+        for name, (_, kind) in found.items() if isinstance(reader, JsonLines) else ():
+            if pa.types.is_struct(columns.element(kind)) and name not in dialect.types:
+                raise InvalidArgumentError(
+                    f"column {quoted(name)} holds objects, which may have more keys further on; "
+                    f"name each one, as in {quoted(f'{name}.key')}"
+                )
     return replace(file, reader=reader, sections=sections, found=found, header=schema.names)
 
 
@@ -216,7 +223,8 @@ def _missing(name: str, file: File) -> InvalidArgumentError:
     if isinstance(file.reader, Csv):
         advice = ". --names is for a file with no header, and --delimiter for another separator"
     elif isinstance(file.reader, JsonLines):
-        advice = " in its first lines. If it comes later, give it in --types"
+        advice = " in its first lines"
+        advice += ". If it comes later, give it in --types" * ("." not in name)
     return InvalidArgumentError(
         f"{file.location} has no column {quoted(name)}, but {header}{advice}"
     )

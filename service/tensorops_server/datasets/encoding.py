@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from tensorops.core.codecs import arrow
-from tensorops.core.errors import TensorOpsError, quoted
+from tensorops.core.errors import InvalidTypeError, TensorOpsError, quoted
 from tensorops.core.ops import Transform
 from tensorops.core.ops.plan import Plan, plan
 from tensorops.core.tensor import Inputs, Tensor
@@ -49,10 +49,18 @@ class Encoder:
         self.op.for_reuse()
         with closing(self.engine.open()) as transport:
             patience = Patience(self.engine.timeout, None)
-            return {
-                target.name: self._write(self._encoded(target, transport, patience, advance))
-                for target in targets
-            }
+            written = {}
+            for target in targets:
+                try:
+                    written[target.name] = self._write(
+                        self._encoded(target, transport, patience, advance)
+                    )
+                except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
+                    raise InvalidTypeError(
+                        f"{target.part.pieces[0].file.location}: "
+                        f"a kept column cannot be written as Parquet ({error})"
+                    ) from None
+            return written
 
     @property
     def _batch_bytes(self) -> int:

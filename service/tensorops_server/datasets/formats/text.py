@@ -18,6 +18,7 @@ from tensorops_server.datasets import columns
 from tensorops_server.datasets.formats.base import Batches, Contents, Format, Wanted
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+ONE_KIND = "in one file, a key must be all numbers or all strings"
 _SAMPLED_LINES = 10_000
 _LONGEST_LINE = 8 << 20
 _TEXTS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
@@ -154,8 +155,9 @@ class JsonLines(_Text):
         except (pa.ArrowException, OverflowError) as error:
             if key in self.dialect.types:
                 return pa.null()
+            advice = "--types can give it" if isinstance(error, OverflowError) else ONE_KIND
             raise InvalidArgumentError(
-                f"column {quoted(key)} has no one type ({error}); --types can give it"
+                f"column {quoted(key)} has no one type ({error}); {advice}"
             ) from None
 
 
