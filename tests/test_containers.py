@@ -442,3 +442,10 @@ ops.hash_bucket([7], 8, scheme="tensorflow")
 assert "pandas" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_cells_of_a_pandas_column_keep_their_rows_and_their_width():
+    histories = pd.Series([np.array([[1.0, 2, 3]]), np.arange(9.0).reshape(3, 3)])
+    assert ops.pad(histories, 2).tolist() == [[[1, 2, 3], [0, 0, 0]], [[0, 1, 2], [3, 4, 5]]]
+    with pytest.raises(InvalidTypeError, match=r"mix rows of int32 .* and int64"):
+        ops.hash(pd.Series([np.array([1], "i4"), np.array([3, 4], "i8")]))
