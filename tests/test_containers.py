@@ -18,7 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensorops_server
-from tensorops import InvalidArgumentError, InvalidTypeError, Ragged
+from tensorops import Feature, InvalidArgumentError, InvalidTypeError, Pad, Ragged, Unique
 
 ops = tensorops_server.embedded()
 PARIS = ZoneInfo("Europe/Paris")
@@ -449,3 +449,32 @@ def test_the_cells_of_a_pandas_column_keep_their_rows_and_their_width():
     assert ops.pad(histories, 2).tolist() == [[[1, 2, 3], [0, 0, 0]], [[0, 1, 2], [3, 4, 5]]]
     with pytest.raises(InvalidTypeError, match=r"mix rows of int32 .* and int64"):
         ops.hash(pd.Series([np.array([1], "i4"), np.array([3, 4], "i8")]))
+
+
+def through(table, column, step):
+    return ops.transform(table, {"f": Feature(column, step)})["f"]
+
+
+@pytest.mark.parametrize("convert", [pa.table, lambda table: table.to_pandas(), pl.from_arrow])
+def test_the_fields_of_a_struct_are_alike_in_every_library(convert):
+    table = pa.table({"u": [{"id": "a", "clicks": [1, 2]}, {"id": "b", "clicks": [3, 4]}, None]})
+    step = Unique(per_sequence=True)
+    assert through(convert(table[:2]), "u.clicks", step).values.lod[0].tolist() == [2, 2]
+    assert through(convert(table), "u.clicks", Pad(length=1)).tolist() == [[1], [3], [0]]
+    step = Unique(skip_nulls=True, return_inverse=True)
+    assert through(convert(table), "u.id", step).inverse.tolist() == [0, 1, -1]
+    assert through(convert(table[2:]), "u.id", step).inverse.tolist() == [-1]
+
+
+def test_a_struct_that_a_join_left_out_is_null():
+    users = pd.DataFrame({"k": [1], "u": [{"c": 7}]})
+    joined = pd.DataFrame({"k": [1, 2]}).merge(users, how="left")
+    found = through(joined, "u.c", Unique(skip_nulls=True, return_inverse=True))
+    assert (found.values.tolist(), found.inverse.tolist()) == ([7], [0, -1])
+
+
+def test_only_the_field_in_use_must_be_readable():
+    schema = {"c": pl.Struct({"x": pl.Int128, "y": pl.Int64})}
+    assert through(pl.DataFrame({"c": [{"x": 1, "y": 2}]}, schema), "c.y", Unique()).values == [2]
+    with pytest.raises(InvalidArgumentError, match="no such column"):
+        through(pd.DataFrame({"c": [1j]}), "c.y", Unique())

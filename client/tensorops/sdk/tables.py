@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,17 +42,17 @@ def _columns(table: Any) -> _Columns | None:
     if isinstance(table, Mapping):
         keys = list(table)
         return _Columns(list(map(str, keys)), lambda position: table[keys[position]])
-    if _is_frame(table, "pandas"):
+    if _is_a(table, "pandas", "DataFrame"):
         return _Columns(list(map(str, table.columns)), lambda position: table.iloc[:, position])
-    if _is_frame(table, "polars"):
+    if _is_a(table, "polars", "DataFrame"):
         return _Columns(table.columns, table.to_series)
     if isinstance(table, np.ndarray) and (names := table.dtype.names):
         return _Columns(names, lambda position: table[names[position]])
     return None
 
 
-def _is_frame(table: object, library: str) -> bool:
-    return library in sys.modules and isinstance(table, sys.modules[library].DataFrame)
+def _is_a(x: object, library: str, kind: str) -> bool:
+    return library in sys.modules and isinstance(x, getattr(sys.modules[library], kind))
 
 
 def _positions(columns: _Columns) -> dict[str, int | None]:
@@ -69,26 +70,42 @@ def _find(columns: _Columns, positions: Mapping[str, int | None], name: str) -> 
             raise tables.ambiguous()
         return columns.get(position)
     for struct, field in tables.splits(name, positions):
-        if (fields := _fields(_find(columns, positions, struct))) is not None:
+        if (fields := _fields(_find(columns, positions, struct), field)) is not None:
             return _find(fields, _positions(fields), field)
     raise tables.absent(positions)
 
 
-def _fields(column: Any) -> _Columns | None:
+def _fields(column: Any, wanted: str) -> _Columns | None:
     """Those of a column that is a struct, in whichever library's way."""
     if (fields := _columns(column)) is not None:
         return fields
+    if _is_a(column, "polars", "Series"):
+        is_struct = column.dtype == sys.modules["polars"].Struct
+        return _columns(column.struct.unnest()) if is_struct else None
     if isinstance(column, list) or getattr(column, "dtype", None) == np.dtype(object):
-        rows: list[Any] = [{} if row is None else row for row in column]
-        if not all(isinstance(row, Mapping) for row in rows):
-            return None
-        keys = list({key: None for row in rows for key in row})
-        return _Columns(list(map(str, keys)), lambda at: [row.get(keys[at]) for row in rows])
+        return _fields_of_mappings(column, wanted)
     if isinstance(column, pa.Array) or hasattr(column, "__arrow_c_stream__"):
-        structs = pa.chunked_array([column] if isinstance(column, pa.Array) else column)
-        if pa.types.is_struct(structs.type):
-            return _Columns(structs.type.names, structs.flatten().__getitem__)
+        with suppress(pa.ArrowException):  # Then it is of a type that is no struct.
+            structs = pa.chunked_array([column] if isinstance(column, pa.Array) else column)
+            if pa.types.is_struct(structs.type):
+                return _Columns(structs.type.names, structs.flatten().__getitem__)
     return None
+
+
+def _fields_of_mappings(column: Any, wanted: str) -> _Columns | None:
+    """A field is read by the rules of its column. Where all rows are null, so is any field."""
+    in_pandas = _is_a(column, "pandas", "Series")
+    given = column.where(column.notna(), None) if in_pandas else column
+    rows: list[Any] = [{} if row is None else row for row in given]
+    if not all(isinstance(row, Mapping) for row in rows):
+        return None
+    keys = list({key: None for row in rows for key in row}) or [wanted]
+
+    def field(position: int) -> object:
+        cells = [row.get(keys[position]) for row in rows]
+        return sys.modules["pandas"].Series(cells, dtype=object) if in_pandas else cells
+
+    return _Columns(list(map(str, keys)), field)
 
 
 def _to_arrow(table: Any) -> pa.Table:
