@@ -178,3 +178,37 @@ def test_the_docs_page_works_behind_a_prefix(server, start):
         fetched = [httpx.get(urljoin(str(page.url), link)).raise_for_status() for link in links]
         (base,) = fetched[-1].json()["servers"]
         assert urljoin(str(fetched[-1].url), base["url"]) == root
+
+
+LARGE = formats.npy(np.arange(400_000) % 3)
+
+
+def in_pieces(connection, *pieces):
+    for piece in pieces:
+        connection.sendall(piece)
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize("cut", [1, 1000, 300_000, -1])
+def test_requests_follow_a_large_body_at_once(server, cut):
+    large = head("/v1/unique?return_counts=true", len(LARGE), accept=JSON)
+    last = head("/v1/unique", len(BODY), connection="close") + BODY
+    with raw_http(server, large) as connection:
+        in_pieces(connection, LARGE[:cut], LARGE[cut:] + large + LARGE + last)
+        replies = connection.makefile("rb").read()
+    assert (replies.count(b"[133334,133333,133333]"), replies.count(b"[4,9]")) == (2, 1)
+
+
+def test_the_rest_of_a_large_body_is_dropped_when_its_call_has_ended(server):
+    late = head("/v1/unique", len(LARGE), **{"tensorops-timeout": 0.3})
+    with raw_http(server, late) as connection:
+        in_pieces(connection, LARGE[:1000], LARGE[1000:500_000])
+        assert reply(connection)[0] == 504
+        connection.sendall(LARGE[500_000:] + head("/v1/unique", len(BODY)) + BODY)
+        assert values(connection) == [4, 9]
+
+
+def test_what_follows_the_last_request_is_ignored(server):
+    with raw_http(server, head("/v1/unique", len(LARGE), accept=JSON, connection="close")) as last:
+        in_pieces(last, LARGE[:1000], LARGE[1000:] + b"junk\r\n")
+        assert values(last) == [0, 1, 2]

@@ -1,0 +1,65 @@
+"""Ops and plans are kept between calls. Each call must still get its own answer."""
+
+import weakref
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import tensorops_server
+from tensorops import Client, Cross, Feature, InvalidArgumentError, Ragged, Unique
+from tensorops.core.ops.plan import plan
+from tensorops.core.tensor import Tensor
+
+
+@pytest.fixture(params=["rest", "grpc", "embedded"])
+def ops(request, server):
+    embedded = request.param == "embedded"
+    with tensorops_server.embedded() if embedded else Client(server.url(request.param)) as client:
+        yield client
+
+
+def test_the_same_features_on_batches_of_other_types_shapes_and_nulls(ops):
+    features = {"f": Feature("x", Unique(return_inverse=True))}
+    for column in ([5, 3, 5], [1, 2, 2], np.array([7, 7, 1], "i1"), ["b", "a", "b"], [4] * 9) * 2:
+        values, inverse = ops.transform(pa.table({"x": column}), features)["f"]
+        expected = np.unique(column, return_inverse=True)
+        assert (values.tolist(), inverse.tolist()) == tuple(each.tolist() for each in expected)
+        for position in (0, 2):
+            with pytest.raises(InvalidArgumentError, match=f"null at position {position}"):
+                ops.transform({"x": pa.array([1, 2, 3], mask=np.arange(3) == position)}, features)
+
+
+def test_features_that_are_changed_in_place_take_effect(ops):
+    step = {"op": "unique", "sorted": True}
+    features = {"f": {"columns": ["x"], "steps": [step]}}
+    assert ops.transform({"x": [9, 4]}, features)["f"].values.tolist() == [4, 9]
+    step["sorted"] = False
+    assert ops.transform({"x": [9, 4]}, features)["f"].values.tolist() == [9, 4]
+    for ordered in (True, False) * 3:  # A new feature may take the address of the last.
+        features["f"] = Feature("x", Unique(sorted=ordered))
+        assert ops.transform({"x": [9, 4]}, features)["f"].values[0] == (4 if ordered else 9)
+
+
+def test_sequences_of_other_lengths_over_the_same_values(ops):
+    for lengths, expected in (([1, 3], [[1], [2]]), ([3, 1], [[1], [4]]), ([4], [[1]])):
+        assert ops.pad(Ragged(np.array([1, 2, 3, 4]), [lengths]), 1).tolist() == expected
+
+
+def test_a_kept_op_holds_nothing_of_a_call():
+    class Name(str):
+        pass
+
+    ids, lengths, name = Tensor(np.arange(3), "int64"), np.array([3]), Name("a")
+    unique, cross = Unique().for_reuse(), Cross(mod_by=9, scheme="tensorflow").for_reuse()
+    assert plan(unique, {"input": ids}) is plan(unique, {"input": ids})
+    plan(unique, {"input": ids.with_lod([lengths])})
+    plan(cross, {name: ids, "b": ids})
+    held = weakref.ref(lengths), weakref.ref(name)
+    del lengths, name
+    assert [each() for each in held] == [None, None]
+
+
+def test_cross_names_the_column_that_has_a_null(ops):
+    with pytest.raises(InvalidArgumentError, match=r"column 1: .*null at position 1"):
+        ops.cross(pa.table({"a": ["x", "y"], "b": ["p", None]}), 9, scheme="tensorflow")
