@@ -67,17 +67,17 @@ class Body:
     def __iter__(self) -> Iterator[Chunk]:
         """The pieces, with small ones gathered so that each chunk is worth a write."""
         gathered: list[Chunk] = []
-        size = 0
+        size, enough = 0, COPIED_BYTES if self.computed else _GATHER_BYTES
         for piece in self.pieces:
-            if len(piece) < _GATHER_BYTES:
+            if len(piece) < enough:
                 gathered.append(piece)
                 size += len(piece)
-                if size < _GATHER_BYTES:
+                if size < enough:
                     continue
             if size:
                 yield b"".join(gathered)
                 gathered, size = [], 0
-            if len(piece) >= _GATHER_BYTES:
+            if len(piece) >= enough:
                 yield piece
         if size:
             yield b"".join(gathered)
