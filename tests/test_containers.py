@@ -459,7 +459,7 @@ def through(table, column, step):
 def test_the_fields_of_a_struct_are_alike_in_every_library(convert):
     table = pa.table({"u": [{"id": "a", "clicks": [1, 2]}, {"id": "b", "clicks": [3, 4]}, None]})
     step = Unique(per_sequence=True)
-    assert through(convert(table[:2]), "u.clicks", step).values.lod[0].tolist() == [2, 2]
+    assert through(convert(table[:2]), "u.clicks", step).values.lod == [[2, 2]]
     assert through(convert(table), "u.clicks", Pad(length=1)).tolist() == [[1], [3], [0]]
     step = Unique(skip_nulls=True, return_inverse=True)
     assert through(convert(table), "u.id", step).inverse.tolist() == [0, 1, -1]

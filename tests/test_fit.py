@@ -278,7 +278,7 @@ def files():
         ("x.parquet -o link", "is an input"),
         ("x.parquet -o semi.csv", "is a file"),
         ("vocab -o vocab/inner", "part of the data set"),
-        ("in/**/a*.parquet --types x=int64 -o in/a.parquet.d", "part of the data set"),
+        ("in/**/a*.parquet --types x=int64 -o in/all.parquet", "part of the data set"),
         ("vocab/**/*.parquet -o vocab/inner", "part of the data set"),
     ],
 )

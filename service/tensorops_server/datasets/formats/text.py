@@ -52,7 +52,7 @@ class Csv(_Text):
                 use_threads=False, block_size=2 << 20, skip_rows_after_names=1 << 20
             )
             header = csv.read_csv(
-                pa.BufferReader(head + b"\n"), reading, self._parsing()
+                pa.BufferReader(head + b"\n\n"), reading, self._parsing()
             ).column_names
         return Contents(pa.schema([(name, pa.string()) for name in header]), [1.0] * has_rows)
 
