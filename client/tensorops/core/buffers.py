@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from tensorops.core.dtypes import NUMPY, Array
 
-_LEAST, _MOST = 1 << 12, 1 << 20
+_LEAST, _MOST = 1 << 13, 1 << 20
 
 
 def empty(size: int, dtype: str) -> Array:

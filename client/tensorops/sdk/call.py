@@ -39,8 +39,9 @@ class PreparedCall:
 
     def result(self, outputs: Outputs, blocking: Callable[[], Sender]) -> Any:
         """`blocking` gives the client that a backward pass is to call."""
-        results = {each.feature: each.build(outputs, blocking) for each in self._chains}
-        return results.get(None, results)
+        if (first := self._chains[0]).feature is None:
+            return first.build(outputs, blocking)
+        return {each.feature: each.build(outputs, blocking) for each in self._chains}
 
 
 def _narrowed(op: Op) -> Op:
@@ -65,7 +66,8 @@ class _ChainResult:
         self._chain, self._steps, self._stages = chain, chain.steps, stages
         x = given.get(chain.inputs[0])
         values = x.values if isinstance(x, Ragged) else x
-        self._torch: Any = values if inputs.is_torch(values) else None
+        is_plain = values is None or type(values) is np.ndarray
+        self._torch: Any = values if not is_plain and inputs.is_torch(values) else None
         try:
             self._differentiable = self._torch is not None and self._wants_gradient()
         except TensorOpsError as error:
@@ -77,18 +79,15 @@ class _ChainResult:
         return autograd.is_wanted(self._torch, self._stages)
 
     def build(self, of_call: Outputs, blocking: Callable[[], Sender]) -> Any:
-        planned = self._stages[-1].outputs
-        outputs = {name: of_call[self._chain.output_name(name)] for name in planned}
-        arrays = {name: self._array(outputs[name], spec.dtype) for name, spec in planned.items()}
-        if self._differentiable:
-            from tensorops.sdk import autograd
+        results: dict[str, Any] = {}
+        for name, spec in self._stages[-1].outputs.items():
+            tensor = of_call[self._chain.prefix + name]
+            array = self._array(tensor, spec.dtype)
+            if self._differentiable and not results:
+                from tensorops.sdk import autograd
 
-            name = next(iter(arrays))
-            arrays[name] = autograd.attach(self._torch, arrays[name], self._stages, blocking)
-        results: dict[str, Any] = {
-            name: Ragged(array, outputs[name].lod) if outputs[name].lod else array
-            for name, array in arrays.items()
-        }
+                array = autograd.attach(self._torch, array, self._stages, blocking)
+            results[name] = Ragged(array, tensor.lod) if tensor.lod else array
         last = self._steps[-1]
         if isinstance(last, Unique):
             return UniqueResult(results)

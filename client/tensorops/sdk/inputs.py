@@ -38,6 +38,8 @@ def is_torch(x: object) -> bool:
 
 def to_tensor(x: Any) -> Tensor:
     """Each kind of container is read by its own storage, or is refused by name."""
+    if type(x) is np.ndarray and x.dtype.kind in "iuf":
+        return Tensor.from_numpy(x)
     if isinstance(x, pa.Array | pa.ChunkedArray):
         return _from_column(x)
     if isinstance(x, np.ndarray | np.generic):

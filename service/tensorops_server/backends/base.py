@@ -29,6 +29,8 @@ class Backend:
     """The device's own memory in bytes, if it has any."""
     quick_when_small = False
     """Whether a call on a few kilobytes is sure to take microseconds."""
+    fresh_outputs: ClassVar[frozenset[str]] = frozenset()
+    """The steps whose outputs' data is always row-major, and never a view of an input."""
     vocabularies: Vocabularies = NONE
 
     def accept(self, stage: Stage) -> None:
@@ -72,7 +74,7 @@ class Backend:
 
 
 def implementations(functions: Mapping[type[Step], Implementation]) -> dict[str, Implementation]:
-    """A backend's functions by the name of their step. A missing one fails the backend's import."""
+    """A backend's functions by the name of their step. A missing one fails the backend's start."""
     if missing := [name for name, kind in STEPS.items() if kind not in functions]:
         raise TypeError(f"the backend has no function for {', '.join(missing)}")
     return {kind.name: function for kind, function in functions.items()}

@@ -148,7 +148,7 @@ def read_inputs(op: Transform, rows: Mapping[str, pa.Array]) -> Inputs:
 def column_names(planned: Plan) -> dict[str, str]:
     """By output of the call, its column: a feature's first output takes the feature's name."""
     return {
-        chain.output_name(output): chain.output_name(output) if at else str(chain.feature)
+        chain.prefix + output: chain.prefix + output if at else str(chain.feature)
         for chain, stages in planned.chains
         for at, output in enumerate(stages[-1].outputs)
     }

@@ -131,7 +131,7 @@ def _run_steps(
         except TensorOpsError as error:
             raise chain.blame(error, position) from None
         inputs = list(outputs.values())
-    return {chain.output_name(name): backend.to_host(each) for name, each in outputs.items()}
+    return {chain.prefix + name: backend.to_host(each) for name, each in outputs.items()}
 
 
 def describe(backend: Backend, limits: dict[str, int]) -> Info:

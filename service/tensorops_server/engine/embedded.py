@@ -56,12 +56,13 @@ class EmbeddedTransport:
         try:
             compute.check(self._backend, request.plan, self._max_reply_bytes)
             outputs = compute.run(self._backend, request.plan, inputs)
-            detached = {}
             for chain, stages in request.plan.chains:
-                own = [inputs[name] for name in chain.inputs]
-                for name in map(chain.output_name, stages[-1].outputs):
-                    detached[name] = _detached(outputs[name], own)
-            return detached
+                is_fresh = chain.steps[-1].name in self._backend.fresh_outputs
+                for name in stages[-1].outputs:
+                    output = outputs[key := chain.prefix + name]
+                    if output.lod or not is_fresh:
+                        outputs[key] = _detached(output, [inputs[each] for each in chain.inputs])
+            return outputs
         except TensorOpsError as error:
             raise error.within(op.name) from None
         except MemoryError:

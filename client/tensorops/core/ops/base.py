@@ -162,9 +162,11 @@ class Chain:
     """Whether an error says which step it came from."""
     feature: str | None = None
     """The chain's name, where a call has several."""
+    prefix: str = field(init=False)
+    """What the call's name for each of its outputs starts with."""
 
-    def output_name(self, output: str) -> str:
-        return output if self.feature is None else f"{self.feature}.{output}"
+    def __post_init__(self) -> None:
+        self.prefix = "" if self.feature is None else f"{self.feature}."
 
     def blame(self, error: TensorOpsError, position: int) -> TensorOpsError:
         """Name the feature, and its step at this position, in `error`."""

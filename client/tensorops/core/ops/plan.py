@@ -38,7 +38,7 @@ def plan(op: Op, inputs: Mapping[str, Tensor]) -> Plan:
         stages = _stages(chain, [specs[name] for name in chain.inputs], known)
         planned.chains.append((chain, stages))
         for name, spec in stages[-1].outputs.items():
-            planned.outputs[chain.output_name(name)] = spec
+            planned.outputs[chain.prefix + name] = spec
     # A lod is the caller's data, and so are the names of columns that the op does not list.
     if not is_ragged and (op.columns is not None or not op.takes_table):
         kept[0] = planned

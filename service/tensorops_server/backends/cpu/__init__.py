@@ -40,6 +40,7 @@ class CpuBackend(Backend):
     name = "cpu"
     device = "cpu"
     quick_when_small = True
+    fresh_outputs = frozenset({Unique.name, HashBucket.name, Cross.name, Lookup.name})
 
     def __init__(self, vocabularies: Vocabularies = NONE) -> None:
         self.vocabularies = vocabularies
