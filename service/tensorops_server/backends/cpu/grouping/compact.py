@@ -110,7 +110,7 @@ def _group(
 def _find_first_places(keys: Array, salt: np.uint64, slots: Array, places: Array) -> None:
     """A slot holds the first place of a key, or a number past all places while it is free."""
     size = u64(keys.size)
-    least = max(u64(2) * size, min(u64(8) * size, u64(_ROOMY_SLOTS)), u64(2))
+    least = max(u64(2) * size, min(u64(4) * size, u64(_ROOMY_SLOTS)), u64(2))
     bits = bits_over(least - u64(1), u64(0))
     shift, mask = u64(64) - bits, (u64(1) << bits) - u64(1)
     for at in range(mask + u64(1)):
