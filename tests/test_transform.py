@@ -318,3 +318,45 @@ def test_what_is_no_table_or_is_ambiguous(ops, http):
         ({"json": {"input": [1], "features": FEATURES}}, "input is no table"),
     ):
         assert says in http.post("/v1/transform", **request).json()["detail"]
+
+
+@pytest.mark.parametrize("rows", [0, 1, 700])
+def test_buckets_and_their_unique_are_the_same_in_a_batch_as_alone(rows, client):
+    ids = np.random.default_rng(0).integers(-40, 40, rows) * 10**17
+    words = pa.array(ids, mask=ids == 0).cast(pa.string())
+    columns = {
+        "ids": pa.array(ids, mask=ids == 0),
+        "words": words,
+        "sliced": pa.concat_arrays([pa.array(["a"]), words]).cast(pa.large_string())[1:],
+        "grid": np.stack([ids, -ids], 1),
+        "lists": Ragged(ids, [[rows // 2, rows - rows // 2]]),
+    }
+    hashes = [
+        HashBucket(mod_by=50, scheme="tensorflow", mask=True),
+        HashBucket(mod_by=2**40, scheme="tensorflow", mask=True, salt=7),
+        HashBucket(mod_by=50, scheme="spark_hash"),
+    ]
+    every = {"return_inverse": True, "return_counts": True, "return_index": True}
+    endings = [
+        [],
+        [Unique()],
+        [Unique(**every)],
+        [Unique(sorted=False, index_dtype="int32", **every)],
+    ]
+    features = {
+        f"{name} {i} {j}": Feature(name, first, *rest)
+        for name in columns
+        for i, first in enumerate(hashes)
+        for j, rest in enumerate(endings)
+    }
+
+    def plain(result):
+        if isinstance(result, Ragged):
+            return result.lod, plain(result.values)
+        if isinstance(result, np.ndarray):
+            return result.dtype, result.shape, result.tolist()
+        return list(map(plain, result))
+
+    for name, found in client.transform(columns, features).items():
+        alone = client.pipeline(columns[name.split()[0]], *features[name].steps)
+        assert plain(found) == plain(alone), name

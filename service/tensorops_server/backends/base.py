@@ -1,7 +1,7 @@
 """What the engine asks of a backend."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 from tensorops.core.ops import STEPS, Lookup, Step
 from tensorops.core.ops.base import Stage
@@ -18,6 +18,13 @@ INFINITY_BITS = {
     "float32": 0x7F80_0000,
     "float64": 0x7FF0_0000_0000_0000,
 }
+
+
+class Prepared(Protocol):
+    """A chain that cannot fail, and that holds no memory before it runs."""
+
+    def run(self) -> None: ...
+    def outputs(self) -> Outputs: ...
 
 
 class Backend:
@@ -41,6 +48,10 @@ class Backend:
     def apply(self, op: Step, *inputs: Tensor) -> Outputs:
         """An input is on the host or is an earlier output. The outputs stay on the device."""
         raise NotImplementedError
+
+    def prepare(self, stages: Sequence[Stage], x: Tensor) -> Prepared | None:
+        """For one of several chains, a faster way than `apply`. `x` is its first input."""
+        return None
 
     def to_host(self, tensor: Tensor) -> Tensor:
         """An output as NumPy data, which may be strided and may be a view of the input."""

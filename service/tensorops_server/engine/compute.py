@@ -89,19 +89,25 @@ def _lanes(backend: Backend, plan: Plan) -> int:
 def run(backend: Backend, plan: Plan, inputs: Inputs) -> Outputs:
     """Each lane takes the next chain as it comes free, so one hand-off serves any number."""
     if len(plan.chains) == 1:
-        return _run_chain(backend, *plan.chains[0], inputs)
-    waiting = deque(enumerate(plan.chains))
+        chain, stages = plan.chains[0]
+        own = _run_chain(backend, chain, stages, inputs)
+        return {chain.prefix + name: each for name, each in own.items()} if chain.prefix else own
+    prepared = [backend.prepare(stages, inputs[chain.inputs[0]]) for chain, stages in plan.chains]
+    waiting = deque(enumerate(prepared))
     done: dict[int, Outputs] = {}
     failed: dict[int, TensorOpsError] = {}
 
     def work() -> None:
         while not failed:
             try:
-                position, (chain, stages) = waiting.popleft()
+                position, job = waiting.popleft()
             except IndexError:
                 return
             try:
-                done[position] = _run_chain(backend, chain, stages, inputs)
+                if job:
+                    job.run()
+                else:
+                    done[position] = _run_chain(backend, *plan.chains[position], inputs)
             except TensorOpsError as error:
                 failed[position] = error
 
@@ -111,7 +117,11 @@ def run(backend: Backend, plan: Plan, inputs: Inputs) -> Outputs:
             raise failed[min(failed)]  # The same one, however the lanes were timed.
         finally:
             failed.clear()  # Or the error and this frame would keep each other alive.
-    return {name: each for at in range(len(done)) for name, each in done[at].items()}
+    outputs: Outputs = {}
+    for position, ((chain, _), job) in enumerate(zip(plan.chains, prepared, strict=True)):
+        for name, tensor in (job.outputs() if job else done[position]).items():
+            outputs[chain.prefix + name] = tensor
+    return outputs
 
 
 def _run_chain(backend: Backend, chain: Chain, stages: Sequence[Stage], inputs: Inputs) -> Outputs:
@@ -131,7 +141,7 @@ def _run_steps(
         except TensorOpsError as error:
             raise chain.blame(error, position) from None
         inputs = list(outputs.values())
-    return {chain.prefix + name: backend.to_host(each) for name, each in outputs.items()}
+    return {name: backend.to_host(each) for name, each in outputs.items()}
 
 
 def describe(backend: Backend, limits: dict[str, int]) -> Info:

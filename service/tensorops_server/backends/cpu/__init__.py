@@ -1,6 +1,6 @@
 """The tuned backend: numba kernels on all cores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -21,9 +21,10 @@ from tensorops.core.ops import (
 )
 from tensorops.core.ops.base import Stage
 from tensorops.core.tensor import Outputs, Tensor
-from tensorops_server.backends.base import Backend, implementations
+from tensorops_server.backends.base import Backend, Prepared, implementations
 from tensorops_server.backends.cpu import (
     buckets,
+    features,
     hashing,
     jit,
     layout,
@@ -64,6 +65,9 @@ class CpuBackend(Backend):
         if type(x.data) is np.ndarray and not x.data.flags.c_contiguous:  # An earlier step's view.
             x = replace(x, data=contiguous(x.data))
         return self._ops[op.name](op, x, *others)
+
+    def prepare(self, stages: Sequence[Stage], x: Tensor) -> Prepared | None:
+        return features.prepare(stages, x)
 
     def lanes(self, chains: int, elements: int) -> int:
         return len(pool.split(chains, elements / chains))

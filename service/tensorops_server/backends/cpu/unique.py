@@ -25,9 +25,9 @@ def unique(op: Unique, x: Tensor) -> Outputs:
         return unique_sequences(op, x, unique)
     if x.nulls is not None:
         return _skipping_nulls(op, x)
-    plain = op.axis is None and not (op.consecutive or op.per_sequence)
-    if plain and x.dtype in FLIPS:
-        return _of_ids(op, x)
+    if (plain := is_plain(op)) and x.dtype in FLIPS:
+        keys = x.data.ravel().view(np.uint64)
+        return assemble_ids(op, x, scalars.group(keys, FLIPS[x.dtype], want_of_ids(op)))
     # An integer can be had back from its key. Any other value is copied from its first place,
     # which also keeps the first zero's sign and each NaN's bits.
     exact = x.dtype in ("bool", *dtypes.INTEGERS) or dtypes.kind(x.dtype) in dtypes.TEMPORAL
@@ -47,14 +47,21 @@ def unique(op: Unique, x: Tensor) -> Outputs:
     return op.assemble(x, values, inverse, counts, indices, lengths)
 
 
-def _of_ids(op: Unique, x: Tensor) -> Outputs:
-    """Ids and buckets, in few calls: a batch's features queue for the GIL between kernels."""
-    index = op.index_dtype
-    want = Want(op.sorted, op.return_inverse, op.return_counts, op.return_index, index)
-    groups = scalars.group(x.data.ravel().view(np.uint64), FLIPS[x.dtype], want)
-    counts = groups.counts.astype(index, copy=False) if want.counts else None
-    indices = groups.first.astype(index, copy=False) if want.first else None
-    return op.assemble(x, groups.keys.view(x.data.dtype), groups.inverse(), counts, indices, None)
+def is_plain(op: Unique) -> bool:
+    """Whether it compares every element with every other."""
+    return op.axis is None and not (op.consecutive or op.per_sequence or op.of_sequences)
+
+
+def want_of_ids(op: Unique) -> Want:
+    return Want(op.sorted, op.return_inverse, op.return_counts, op.return_index, op.index_dtype)
+
+
+def assemble_ids(op: Unique, x: Tensor, groups: Groups) -> Outputs:
+    """For the dtypes that are their own keys."""
+    counts = groups.counts.astype(op.index_dtype, copy=False) if op.return_counts else None
+    indices = groups.first.astype(op.index_dtype, copy=False) if op.return_index else None
+    values = groups.keys.view(dtypes.NUMPY[x.dtype])
+    return op.assemble(x, values, groups.inverse(), counts, indices, None)
 
 
 def _skipping_nulls(op: Unique, x: Tensor) -> Outputs:
@@ -90,7 +97,7 @@ def _slices(array: Array, positions: Array, axis: int) -> Array:
 def _groups(op: Unique, x: Tensor, want: Want) -> tuple[Groups, Array | None]:
     items, dtype = x.data, dtypes.storage(x.dtype)
     if dtypes.is_strings(x.dtype):
-        if op.axis is None and not (op.consecutive or op.per_sequence):
+        if is_plain(op):
             return records.group(items, want), None
         items, dtype = records.group(items, _RANKS).inverse().reshape(x.shape), "int32"
     if op.axis is None:

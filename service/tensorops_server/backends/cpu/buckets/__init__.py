@@ -1,5 +1,6 @@
 """hash_bucket and cross: which bytes each scheme hashes for each dtype, and with what."""
 
+from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
@@ -15,6 +16,9 @@ from tensorops_server.backends.cpu import pool, times
 from tensorops_server.backends.cpu.buckets import kernel
 from tensorops_server.backends.cpu.jit import u64
 from tensorops_server.backends.hash_constants import SPARK_NAN
+
+Filler = Callable[[Array], None]
+"""Writes a column's buckets to a vector."""
 
 _FUNCTIONS = {
     "tensorflow": kernel.FARM,
@@ -39,12 +43,31 @@ def hash_bucket(op: HashBucket, x: Tensor) -> Outputs:
         signs = np.empty(buckets.size, np.int8)
         outputs["signs"] = Tensor(signs.reshape(buckets.shape), "int8", x.lod)
     nulls = x.nulls if op.mask_value is None else _any([x.nulls, _equal(x, op.mask_value)])
+    pool.over(buckets.size, partial(_hash, x, nulls, *_rule(op), buckets.ravel(), signs), weight=2)
+    return outputs
+
+
+def filler(op: HashBucket, x: Tensor) -> Filler | None:
+    """`hash_bucket` as one call of the kernel, if that takes the column as it lies."""
+    as_it_lies = type(x.data) is Strings or x.dtype in ("int64", "uint64")
+    if not as_it_lies or op.return_signs or op.mask_value is not None:
+        return None
+    function, salt, flags, divisor = _rule(op)
+    arguments = (*_column(x, _flat(x.nulls), function, 0, x.data.size), function, *salt)
+
+    def fill(out: Array) -> None:
+        scratch = np.empty(kernel.SCRATCH_WORDS, np.int64)
+        kernel.hash_column(*arguments, flags, divisor, out, _NO_SIGNS, scratch)
+
+    return fill
+
+
+def _rule(op: HashBucket) -> tuple[int, tuple[np.uint64, np.uint64], int, int]:
+    """The function, its salt, the flags and the divisor."""
     function = _FUNCTIONS[op.scheme] if op.salt is None else kernel.SIP
     salt = _NO_SALT if (key := op.key) is None else (u64(key[0]), u64(key[1]))
     flags = kernel.FIRST | kernel.LAST | kernel.MASKED * (masks := op.masks)
-    rule = (function, salt, flags, op.mod_by - masks)
-    pool.over(buckets.size, partial(_hash, x, nulls, *rule, buckets.ravel(), signs), weight=2)
-    return outputs
+    return function, salt, flags, op.mod_by - masks
 
 
 def cross(op: Cross, *columns: Tensor) -> Outputs:
@@ -102,17 +125,27 @@ def _hash(
     stop: int,
 ) -> None:
     scratch = np.empty(kernel.SCRATCH_WORDS, np.int64)
-    nulls = _NO_NULLS if nulls is None else nulls.ravel().view(np.uint8)
+    nulls = _flat(nulls)
     for a in range(start, stop, _BLOCK):
         b = min(a + _BLOCK, stop)
-        if type(x.data) is Strings:
-            data, form, own = x.data.text, kernel.TEXT, x.data.stored_offsets[a : b + 1]
-            offsets = (own, _NO_NARROW) if own.itemsize == 8 else (_NO_WIDE, own)
-        else:
-            data, form = _words(x.data.ravel()[a:b], x.dtype, nulls[a:b], function)
-            offsets = _NO_WIDE, _NO_NARROW
-        column = (data, *offsets, nulls[a:b], form)
+        column = _column(x, nulls, function, a, b)
         kernel.hash_column(*column, function, *salt, flags, divisor, out[a:b], signs[a:b], scratch)
+
+
+def _flat(nulls: Array | None) -> Bytes:
+    return _NO_NULLS if nulls is None else nulls.ravel().view(np.uint8)
+
+
+def _column(
+    x: Tensor, nulls: Bytes, function: int, a: int, b: int
+) -> tuple[Bytes, Array, Array, Bytes, int]:
+    """A span of the elements as the kernel takes it."""
+    if type(x.data) is not Strings:
+        data, form = _words(x.data.ravel()[a:b], x.dtype, nulls[a:b], function)
+        return data, _NO_WIDE, _NO_NARROW, nulls[a:b], form
+    own = x.data.stored_offsets[a : b + 1]
+    wide, narrow = (own, _NO_NARROW) if own.itemsize == 8 else (_NO_WIDE, own)
+    return x.data.text, wide, narrow, nulls[a:b], kernel.TEXT
 
 
 def _words(numbers: Array, dtype: str, nulls: Array, function: int) -> tuple[Bytes, int]:
