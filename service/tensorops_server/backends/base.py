@@ -21,7 +21,7 @@ INFINITY_BITS = {
 
 
 class Prepared(Protocol):
-    """A chain that cannot fail, and that holds no memory before it runs."""
+    """A chain that cannot fail, and that holds no more than its outputs before it runs."""
 
     def run(self) -> None: ...
     def outputs(self) -> Outputs: ...

@@ -38,10 +38,11 @@ class Grouped:
     def __init__(self, x: Tensor, fill: buckets.Filler, op: Unique) -> None:
         self._x, self._fill, self._size = x, fill, x.data.size
         self._op, self._want = op, unique.want_of_ids(op)
+        self._ids = compact.ids_for(self._size, self._want)
 
     def run(self) -> None:
         self._fill(out := np.empty(self._size, np.int64))
-        self._groups = compact.group(out.view(np.uint64), FLIPS["int64"], self._want)
+        self._groups = compact.group(out.view(np.uint64), FLIPS["int64"], self._want, self._ids)
 
     def outputs(self) -> Outputs:
         like = Tensor(self._x.data, "int64", self._x.lod)  # Only its shape is read.

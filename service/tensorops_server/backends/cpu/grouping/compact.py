@@ -55,20 +55,24 @@ _idle: list[_Workspace] = []
 _MOST_IDLE = machine.cores()
 
 
-def group(keys: Array, flip: np.uint64, want: Want) -> Groups:
+def ids_for(size: int, want: Want) -> Array:
+    return buffers.empty(size, want.index_dtype) if want.inverse else _NO_IDS
+
+
+def group(keys: Array, flip: np.uint64, want: Want, ids: Array | None = None) -> Groups:
     size, is_kept = keys.size, keys.size <= _KEPT_KEYS
     try:
         space = _idle.pop() if is_kept else _Workspace(size)
     except IndexError:
         space = _Workspace(_KEPT_KEYS)
     words, numbers = space.words, space.numbers
-    ids = buffers.empty(size, want.index_dtype) if want.inverse else _NO_IDS
+    ids = ids_for(size, want) if ids is None else ids
     found = _group(keys, flip, want.sorted, want.counts, words, numbers, ids)
     first = numbers[:found].astype(want.index_dtype) if want.first else _NO_IDS
     counts = (
         numbers[size + 1 : size + 1 + found].astype(want.index_dtype) if want.counts else _NO_IDS
     )
-    groups = Groups(buffers.converted(words[1 : found + 1], "uint64"), first, counts, ids)
+    groups = Groups(words[1 : found + 1].copy(), first, counts, ids)
     if is_kept and len(_idle) < _MOST_IDLE:
         _idle.append(space)
     return groups
