@@ -145,13 +145,14 @@ def against_triton():
         for size in (1000, 10_000):
             x = inputs.skewed(size)
             peers = {name: partial(call, x) for name, call in theirs.items()}
+            # One peer, so that each side follows a call of the other, and neither is warmer.
+            times = medians(peers, rounds=301)
+            best = {(name := min(times, key=times.get)): peers[name]}
             for name, ops in each.items():
                 ours, faster = partial(ops.unique, x, **BOTH), 2 if name == "REST" else None
                 for call in (ours, *peers.values()):
                     check(call(), torch_unique(x, **BOTH))
-                compare(
-                    f"one caller, {size:,} ids, {name}", ours, peers, faster=faster, rounds=1001
-                )
+                compare(f"one caller, {size:,} ids, {name}", ours, best, faster=faster, rounds=1001)
 
     x = inputs.skewed(1000)
     with Server(workers=2) as server, triton.serving() as peer:
