@@ -4,12 +4,10 @@ A kernel is a serial loop over arrays that its caller allocated. It is compiled 
 signatures and no others, so that once all are warm no input can set the compiler off.
 """
 
-import hashlib
 import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -19,6 +17,8 @@ from numba import types
 from numba.core import cgutils
 from numba.core.runtime import rtsys
 from numba.extending import intrinsic
+
+from tensorops_server.backends.cpu import kernel_cache
 
 U8, U16, U32, U64 = types.uint8, types.uint16, types.uint32, types.uint64
 I8, I32, I64 = types.int8, types.int32, types.int64
@@ -46,17 +46,6 @@ def read(dtype: Any, rank: int = 1, layout: str = "C") -> Any:
 
 def write(dtype: Any, rank: int = 1, layout: str = "C") -> Any:
     return types.Array(dtype, rank, layout)
-
-
-def _cache_folder() -> str:
-    """Named after all the sources, since numba misses an edit to a helper in another file."""
-    sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return os.path.join(os.environ.get("NUMBA_CACHE_DIR") or f"{caches}/tensorops", digest)
-
-
-_CACHE = _cache_folder()
 
 
 class _LoadingContext:
@@ -91,7 +80,7 @@ class Kernel:
             if self._compiled is None:
                 dispatcher = numba.njit(**_OPTIONS)(self._function)
                 dispatcher.targetctx = _LoadingContext(dispatcher.targetctx)
-                theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE
+                theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, kernel_cache.FOLDER
                 with suppress(RuntimeError):  # No folder is writable: compile at every start.
                     dispatcher.enable_caching()
                 numba.config.CACHE_DIR = theirs
