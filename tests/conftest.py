@@ -58,12 +58,9 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session", autouse=True)
 def _share_out_the_compiling():
-    """With a cold kernel cache, each of xdist's workers starts at another place in the list."""
-    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
-        kernels = importlib.import_module("tensorops_server.backends.cpu").jit._kernels
-        start = len(kernels) * int(worker[2:]) // int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
-        for kernel in kernels[start:] + kernels[:start]:
-            kernel.compile()
+    """With a cold kernel cache, xdist's workers then compile different kernels."""
+    if os.environ.get("PYTEST_XDIST_WORKER"):
+        importlib.import_module("tensorops_server.backends.cpu").jit.compile_all()
 
 
 @pytest.fixture(scope="session")

@@ -76,7 +76,7 @@ class CpuBackend(Backend):
         pool.run(task, [()] * lanes)
 
     def warm(self) -> None:
-        jit.compile_all()
+        jit.compile_all_on_two_cores()
 
     def scratch(self, stage: Stage) -> int:
         return stage.scratch.cpu

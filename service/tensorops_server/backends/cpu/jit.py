@@ -5,6 +5,8 @@ signatures and no others, so that once all are warm no input can set the compile
 """
 
 import os
+import subprocess
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +20,7 @@ from numba.core import cgutils
 from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
+from tensorops_server import machine
 from tensorops_server.backends.cpu import kernel_cache
 
 U8, U16, U32, U64 = types.uint8, types.uint16, types.uint32, types.uint64
@@ -75,9 +78,11 @@ class Kernel:
     def __call__(self, *arguments: Any) -> Any:
         return (self._compiled or self.compile())(*arguments)
 
-    def compile(self) -> Any:
-        with _compiling:
-            if self._compiled is None:
+    def compile(self, *, wait: bool = True) -> Any:
+        """Without `wait`, a kernel that another process is compiling is left for later."""
+        name = f"{self._function.__module__}.{self._function.__name__}"
+        with _compiling, kernel_cache.claim(name, wait=wait) as is_ours:
+            if is_ours and self._compiled is None:
                 dispatcher = numba.njit(**_OPTIONS)(self._function)
                 dispatcher.targetctx = _LoadingContext(dispatcher.targetctx)
                 theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, kernel_cache.FOLDER
@@ -99,8 +104,24 @@ def kernel(*signatures: tuple[Any, ...]) -> Callable[[Callable[..., Any]], Kerne
 
 
 def compile_all() -> None:
-    for each in _kernels:
-        each.compile()
+    """Processes that do this at the same time share the work."""
+    for wait in (False, True):
+        for each in _kernels:
+            each.compile(wait=wait)
+
+
+def compile_all_on_two_cores() -> None:
+    """With an empty cache a second process helps, since numba compiles on one thread."""
+    if machine.cores() == 1 or not kernel_cache.create():
+        compile_all()
+        return
+    command = [sys.executable, "-P", "-c", f"import {__name__} as jit; jit.compile_all()"]
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet) as second:
+        try:
+            compile_all()
+        finally:
+            second.kill()
 
 
 def helper(function: Callable[..., Any]) -> Any:

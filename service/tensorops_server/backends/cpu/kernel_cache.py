@@ -1,7 +1,10 @@
 """Where compiled kernels are kept on disk, for all processes to share."""
 
+import fcntl
 import hashlib
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 
@@ -14,3 +17,27 @@ def _folder() -> str:
 
 
 FOLDER = _folder()
+
+
+def create() -> bool:
+    """Whether this made the folder, which is then known to be empty and writable."""
+    try:
+        os.makedirs(FOLDER)
+    except OSError:
+        return False
+    return True
+
+
+@contextmanager
+def claim(name: str, *, wait: bool) -> Iterator[bool]:
+    """Be the only process that compiles this kernel. False if another is, and `wait` is off."""
+    with ExitStack() as held:
+        is_ours = True
+        with suppress(OSError):  # With no cache to share, each process compiles for itself.
+            os.makedirs(FOLDER, exist_ok=True)
+            file = held.enter_context(open(os.path.join(FOLDER, f"{name}.lock"), "a"))
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            except BlockingIOError:
+                is_ours = False
+        yield is_ours
