@@ -444,11 +444,11 @@ assert "pandas" not in sys.modules
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-def test_the_cells_of_a_pandas_column_keep_their_rows_and_their_width():
-    histories = pd.Series([np.array([[1.0, 2, 3]]), np.arange(9.0).reshape(3, 3)])
-    assert ops.pad(histories, 2).tolist() == [[[1, 2, 3], [0, 0, 0]], [[0, 1, 2], [3, 4, 5]]]
-    with pytest.raises(InvalidTypeError, match=r"mix rows of int32 .* and int64"):
-        ops.hash(pd.Series([np.array([1], "i4"), np.array([3, 4], "i8")]))
+def test_the_arrays_in_a_pandas_column_are_read_as_lists_are():
+    matrices = pd.Series([np.array([[1, 2]]), np.array([[3, 4], [5, 6]])])
+    assert ops.unique(matrices, return_inverse=True).inverse.lod == [[1, 2], [2, 2, 2]]
+    values = ops.unique(pd.Series([np.array([1], "i4"), np.array([3, 4], "i8")])).values
+    assert (values.dtype, values.tolist()) == (np.int64, [1, 3, 4])
 
 
 def through(table, column, step):

@@ -11,7 +11,7 @@ from tensorops.core import dtypes, lists
 from tensorops.core.dtypes import Array
 from tensorops.core.errors import InvalidTypeError, quoted
 from tensorops.core.tensor import check_levels
-from tensorops.sdk import inputs, joining
+from tensorops.sdk import inputs
 
 
 def flatten(sequences: Iterable[object]) -> tuple[object, list[Array]]:
@@ -60,8 +60,16 @@ def _joined(sequences: list[Any]) -> object:
     if any(map(inputs.is_torch, filled)):
         if not all(map(inputs.is_torch, filled)):
             raise InvalidTypeError("the sequences must all be torch tensors, or none be")
-        joining.require_alike(
-            {f"{each.dtype} {list(each.shape[1:])} on {each.device}" for each in filled}
-        )
+        _require_alike({f"{each.dtype} {list(each.shape[1:])} on {each.device}" for each in filled})
         return sys.modules["torch"].cat(filled)
-    return joining.joined(filled)
+    if not filled or not all(isinstance(a, np.ndarray) and a.dtype != object for a in filled):
+        return None
+    forms = {(a.dtype.kind if a.dtype.kind in "SU" else a.dtype, a.shape[1:]) for a in filled}
+    _require_alike({f"{dtype} {list(row)}" for dtype, row in forms})
+    masked = any(isinstance(each, np.ma.MaskedArray) for each in filled)
+    return (np.ma.concatenate if masked else np.concatenate)(filled)
+
+
+def _require_alike(rows: set[str]) -> None:
+    if len(rows) > 1:
+        raise InvalidTypeError(f"the sequences mix rows of {' and '.join(sorted(rows)[:2])}")

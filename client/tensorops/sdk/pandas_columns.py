@@ -17,7 +17,6 @@ from tensorops.core.codecs.reading import IN_PROCESS, Allowance
 from tensorops.core.dtypes import Array, Described
 from tensorops.core.errors import InvalidTypeError, quoted
 from tensorops.core.tensor import Tensor
-from tensorops.sdk import joining
 
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
 
@@ -110,8 +109,9 @@ def _from_cells(cells: list[Any]) -> Tensor:
     # An empty cell says nothing of the dtype, unless all are empty.
     filled = [cell for cell, length in zip(cells, lengths.tolist(), strict=True) if length]
     filled = filled or [next(cell for cell in cells if type(cell) not in absent)]
-    if (joined := joining.joined(filled)) is not None:
-        values = lists.from_array(joined)
+    forms = {type(cell) is np.ndarray and cell.ndim == 1 and cell.dtype for cell in filled}
+    if len(forms) == 1 and isinstance(form := forms.pop(), np.dtype) and form.kind != "O":
+        values = lists.from_array(np.concatenate(filled))
     else:
         values = _from_cells(list(chain.from_iterable(filled)))
     return values.with_lod([lengths, *values.lod])
