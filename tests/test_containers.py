@@ -478,3 +478,5 @@ def test_only_the_field_in_use_must_be_readable():
     assert through(pl.DataFrame({"c": [{"x": 1, "y": 2}]}, schema), "c.y", Unique()).values == [2]
     with pytest.raises(InvalidArgumentError, match="no such column"):
         through(pd.DataFrame({"c": [1j]}), "c.y", Unique())
+    with pytest.raises(InvalidArgumentError, match="no such column"):
+        through({"c": [{}, None]}, "c.typo", Unique(skip_nulls=True))

@@ -97,9 +97,10 @@ def _fields_of_mappings(column: Any, wanted: str) -> _Columns | None:
     in_pandas = _is_a(column, "pandas", "Series")
     given = column.where(column.notna(), None) if in_pandas else column
     rows: list[Any] = [{} if row is None else row for row in given]
+    unknown = [wanted] * all(row is None for row in given)
     if not all(isinstance(row, Mapping) for row in rows):
         return None
-    keys = list({key: None for row in rows for key in row}) or [wanted]
+    keys = list({key: None for row in rows for key in row}) or unknown
 
     def field(position: int) -> object:
         cells = [row.get(keys[position]) for row in rows]
