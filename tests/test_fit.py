@@ -150,6 +150,8 @@ def test_a_file_with_no_header_takes_names_and_types():
         ("in.csv", "x,y\r\né,1\r\n\r\nb,2\r\né,3", "utf-8-sig", {}),
         ("in.csv", '"x","y"\n"é","1"\n"",""\n"b","2"\n"é","3"\n', "utf-8", {}),
         ("in.csv", 'x,y\né,1\nb,2\né,"two\nlines\n"\n', "utf-8", {}),
+        ("in.csv", 'x,y,y\né,1,1\nb,2,2\né,"a\nb","c\nd" \n', "utf-8", {}),
+        ("in.csv", 'x,y\né,1\nb,2\né,"\n"\n', "utf-8", {}),
         ("in.csv", "x;y\né;1\nb;2\né;3\n", "cp1252", {"delimiter": ";", "encoding": "cp1252"}),
         ("in.tsv", 'x\ty\né\t"open\nb\t"\né\t\n', "utf-8", {"quoting": False}),
         ("in.tsv", 'y\tx\n5" disk\té\n\tb\n\té\n', "utf-16", {"encoding": "utf-16"}),
@@ -235,6 +237,7 @@ def files():
     Path("semi.csv").write_text("x;y\n1;2\n")
     Path("short.csv").write_text("x,y\n1,2\n3\n")
     Path("open.csv").write_text('x,y\n1,ok\n2,"12 inch\n3,hat\n')
+    Path("unnamed.csv").write_text('x,,\n0,,\n1,,"a\n2,,""\n')
     Path("twice.csv").write_text("x,x\n1,2\n")
     Path("latin.csv").write_bytes("x\né\n".encode("latin-1"))
     Path("array.json").write_text('[{"x": 1}]')
@@ -263,6 +266,7 @@ def files():
         ("short.csv", "short.csv: .*Row #3: Expected 2 columns"),
         ("open.csv", "open.csv: the quote before '12 inch.* is never closed.*--no-quoting"),
         ("open.csv --columns y", "never closed"),
+        ("unnamed.csv", "never closed"),
         ("twice.csv", "several columns"),
         ("latin.csv", "latin.csv: .*--encoding"),
         ("array.json", "line 1 is not a JSON object"),
@@ -334,3 +338,10 @@ def test_a_shells_star_skips_what_a_glob_does():
     write({"x": ["failed attempt"]}, Path("in/_temporary/a.csv"))
     Path("in/_committed_1").write_text("{}")
     assert fitted(list(Path("in").iterdir())) == fitted("in/*") == [("a", 1)]
+    assert fitted(["in/a.csv", write({"x": ["a"]}, Path("_named.csv"))]) == [("a", 2)]
+
+
+def test_midnight_in_a_zone_is_that_day():
+    midnight = pa.array([dt.datetime(2025, 3, 8, 23)], pa.timestamp("us", "Europe/Paris"))
+    path = write({"x": midnight}, Path("a.parquet"))
+    assert fitted(path, types={"x": "date32"}) == [(dt.date(2025, 3, 9), 1)]

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tensorops.core import dtypes
 from tensorops.core.codecs.arrow import read_column
@@ -103,6 +104,8 @@ def converted(column: pa.Array, kind: pa.DataType) -> pa.Array:
         present = _present(column)
         if (abs(present) >= 2.0 ** (np.finfo(present.dtype).nmant + 1)).any():
             raise InvalidArgumentError(f"it has numbers too large for a {source} to hold exactly")
+    if types.is_date(target) and getattr(column.type, "tz", None):  # The cast back would use UTC.
+        column = pc.local_timestamp(column)
     result = column.cast(kind)
     unchecked = types.is_boolean(target) or types.is_floating(target) or types.is_date(target)
     if unchecked and source not in (*_TEXTS, pa.null()) and not types.is_decimal(source):

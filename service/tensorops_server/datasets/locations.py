@@ -18,6 +18,8 @@ from tensorops.core.errors import InvalidArgumentError
 from tensorops.sdk.transports.base import FilePath
 
 _WILDCARD = re.compile(r"[*?\[]")
+# What Spark, Hadoop and Dask leave beside the data. Any other path that is given is read.
+_MARKER = re.compile(r"_(SUCCESS|temporary|(common_|spark_)?metadata|(started|committed)_\w+)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +133,7 @@ def list_files(sources: FilePath | Sequence[FilePath]) -> Listing:
         if not matches:
             raise InvalidArgumentError(f"{source}: no such file or folder")
         for match in matches:
-            if len(given) > 1 and match == source and is_hidden(match.name):  # From a shell's `*`.
+            if len(given) > 1 and _MARKER.fullmatch(match.name):  # From a shell's `*`.
                 continue
             info = match.system.get_file_info(match.path)
             if info.type == fs.FileType.Directory:

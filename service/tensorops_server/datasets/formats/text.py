@@ -59,8 +59,10 @@ class Csv(_Text):
     def batches(self, wanted: Wanted) -> Batches:
         header = self.inspect(()).schema
         schema, last = wanted.schema, header.names[-1]
-        if last not in schema.names:
-            schema = schema.append(pa.field(last, pa.binary()))
+        # The last column is read too. Where its name is not its own, that takes all of them.
+        repeated = header.names.count(last) > 1
+        for name in dict.fromkeys(header.names) if repeated else [last]:
+            schema = schema if name in schema.names else schema.append(pa.field(name, pa.binary()))
         reading = csv.ReadOptions(
             use_threads=False,
             block_size=self._block_bytes(wanted.batch_bytes),
@@ -70,7 +72,7 @@ class Csv(_Text):
         parsing = self._parsing(ignore_empty_lines=len(header) > 1)
         converting = csv.ConvertOptions(
             column_types=schema,
-            include_columns=schema.names,
+            include_columns=[] if repeated else schema.names,
             null_values=[""],
             strings_can_be_null=True,
         )
@@ -78,20 +80,21 @@ class Csv(_Text):
         size, stream = raw.size(), self._decoded(raw)
         final = None
         for batch in csv.open_csv(stream, reading, parsing, converting):
-            final = batch[last][-1] if len(batch) else final
+            final = batch.column(-1 if repeated else last)[-1] if len(batch) else final
             yield batch, raw.tell() / size
         if final is not None and final.type in _TEXTS and final.is_valid:
             self._check_closed(final.as_buffer().to_pybytes())
 
     def _check_closed(self, field: bytes) -> None:
         """pyarrow takes all that follows a quote that is never closed for the last field."""
-        if b"\n" not in field and b"\r" not in field:
+        if not (field.strip(b"\r\n") and (b"\n" in field or b"\r" in field)):
             return
+        unclosed = b'"' + field.replace(b'"', b'""')
         with self._open() as raw:
             stream, end = self._decoded(raw), b""
             while block := stream.read(1 << 20):
-                end = block.rstrip(b"\r\n")[-1:] or end
-        if end != b'"':
+                end = (end + block)[-len(unclosed) :]
+        if end == unclosed:
             raise InvalidArgumentError(
                 f"the quote before {quoted(field.decode(errors='replace'))} is never closed; "
                 'with --no-quoting, a " is a character like any other'
@@ -143,10 +146,11 @@ class JsonLines(_Text):
             yield batch, raw.tell() / size
 
     def parsed_type(self, seen: pa.DataType, wanted: pa.DataType) -> pa.DataType:
-        """The parser converts only integers, and only to other numbers."""
+        """The parser converts only numbers, and a float only to a float."""
         leaves = [columns.element(columns.plain(kind)) for kind in (seen, wanted)]
         numbers = pa.types.is_integer(leaves[1]) or pa.types.is_floating(leaves[1])
         as_wanted = leaves[0] == pa.null() or (leaves[0] == pa.int64() and numbers)
+        as_wanted |= leaves[0] == pa.float64() and leaves[1] == pa.float32()
         return wanted if as_wanted else seen
 
     def _type(self, key: str, values: list[object]) -> pa.DataType:
