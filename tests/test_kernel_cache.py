@@ -7,7 +7,7 @@ def twice(x):
     return 2 * x
 
 
-def test_a_kernel_that_is_being_compiled_elsewhere_is_left_for_later(tmp_path, monkeypatch):
+def test_a_kernel_that_another_compiles_is_put_off_but_not_for_ever(tmp_path, monkeypatch):
     monkeypatch.setattr(kernel_cache, "FOLDER", str(tmp_path / "cache"))
     monkeypatch.setattr(jit, "_kernels", [])
     assert (kernel_cache.create(), kernel_cache.create()) == (True, False)
@@ -15,7 +15,8 @@ def test_a_kernel_that_is_being_compiled_elsewhere_is_left_for_later(tmp_path, m
     with kernel_cache.claim(f"{__name__}.twice", wait=False) as is_ours:
         assert is_ours
         assert kernel.compile(wait=False) is None
-    assert kernel.compile(wait=False)(21) == 42
+        monkeypatch.setattr(kernel_cache, "_PATIENCE_SECONDS", 0.1)
+        assert kernel(21) == 42
 
 
 def test_a_cache_that_cannot_be_written_holds_nobody_up(tmp_path, monkeypatch):

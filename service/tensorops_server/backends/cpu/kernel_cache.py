@@ -3,9 +3,14 @@
 import fcntl
 import hashlib
 import os
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
+
+# Longer than any kernel takes. After that, whoever holds its lock is taken to be suspended.
+_PATIENCE_SECONDS = 30
 
 
 def _folder() -> str:
@@ -36,8 +41,16 @@ def claim(name: str, *, wait: bool) -> Iterator[bool]:
         with suppress(OSError):  # With no cache to share, each process compiles for itself.
             os.makedirs(FOLDER, exist_ok=True)
             file = held.enter_context(open(os.path.join(FOLDER, f"{name}.lock"), "a"))
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            except BlockingIOError:
-                is_ours = False
+            is_ours = _lock(file, _PATIENCE_SECONDS * wait) or wait
         yield is_ours
+
+
+def _lock(file: IO[str], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while True:
+        with suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.05)
