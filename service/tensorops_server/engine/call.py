@@ -164,6 +164,7 @@ class Call:
         self.report.received += upload.filled
         self.check_size(upload.filled)
         nbytes, expected = self._own_bytes + upload.filled, _MEMORY_PER_BYTE * upload.filled
+        self.engine.heap.make_room(expected)  # The pieces that it came in are free, but scattered.
         if not self.engine.ledger.take(self._account, nbytes, expected) and nbytes > 2 * _OWN_BYTES:
             await self._in(self.engine.tiers.short, upload.put_aside)
 
