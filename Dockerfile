@@ -44,7 +44,7 @@ ENV PATH=/opt/tensorops/bin:$PATH \
 USER 10001:10001
 # numba uses a cache only if it can write to it, hence the volume. On another CPU model the
 # server compiles again when it starts.
-RUN python -c "import tensorops_server.process.worker, tensorops_server.datasets.fitting; \
+RUN python -c "import tensorops_server.process.worker, tensorops_server.datasets.fitting.phases; \
 from tensorops_server.backends.cpu import jit; jit.compile_all()"
 VOLUME /var/cache/tensorops
 EXPOSE 8000 50051

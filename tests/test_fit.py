@@ -16,7 +16,8 @@ from pyarrow import parquet
 
 from tensorops import TensorOpsError
 from tensorops_server import cli, fit
-from tensorops_server.datasets import counters, counting, runners
+from tensorops_server.datasets.fitting import counting, hash_tables
+from tensorops_server.datasets.running import runners
 from tests.support.data_sets import contents, expected, rows, write
 
 WORDS = ["hat", "sock", "hat", None, "cap", "belt", "sock", "hat"]
@@ -221,7 +222,7 @@ def test_a_value_may_be_longer_than_the_budget(tiny_budget):
 
 
 def test_strings_whose_hashes_collide_stay_apart(monkeypatch):
-    monkeypatch.setattr(counters.secrets, "randbits", lambda bits: 0)  # Every hash is then 0.
+    monkeypatch.setattr(hash_tables.secrets, "randbits", lambda bits: 0)  # Every hash is then 0.
     words = [str(n % 700) * (1 + n % 5) for n in range(1000)]
     assert fitted(write({"x": words}, Path("in.parquet"))) == expected(words)
 

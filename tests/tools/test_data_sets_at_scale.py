@@ -186,7 +186,9 @@ def die_in(module, function):
     setattr(owner, function, fatal)
 
 
-@pytest.mark.parametrize("place", [("counts", "write"), ("ordering", "write_run")], ids=str)
+@pytest.mark.parametrize(
+    "place", [("fitting.counted", "write"), ("fitting.ordering", "write_run")], ids=str
+)
 def test_a_fit_survives_a_killed_worker(place, cluster, alone, tmp_path):
     victim, survivor = cluster.workers
     cluster.client.run(die_in, *place, workers=[victim])
@@ -197,7 +199,7 @@ def test_a_fit_survives_a_killed_worker(place, cluster, alone, tmp_path):
 
 def test_a_transform_survives_a_killed_worker(cluster, alone, tmp_path, capsys):
     victim, survivor = cluster.workers
-    cluster.client.run(die_in, "encoding", "fresh", workers=[victim])
+    cluster.client.run(die_in, "transforming.encoding", "fresh", workers=[victim])
     where = {"cluster": cluster.address, "vocabularies": alone / "vocab"}
     transform(alone / "in", FEATURES, tmp_path, progress=True, **where)
     assert cluster.workers == [survivor]

@@ -14,7 +14,7 @@ from tensorops.sdk.transports.base import Endpoint, FilePath
 from tensorops_server import extras, machine
 
 if TYPE_CHECKING:
-    from tensorops_server.datasets.runners import Runner
+    from tensorops_server.datasets.running.runners import Runner
 
 
 def fit(
@@ -41,13 +41,16 @@ def fit(
     `tensorops fit`. Progress is shown on a terminal unless `progress` says otherwise.
     """
     with _advising():
-        from tensorops_server.datasets import fitting, formats, locations, runners
+        from tensorops_server.datasets import locations
+        from tensorops_server.datasets.fitting import phases
+        from tensorops_server.datasets.reading import formats
+        from tensorops_server.datasets.running import runners
 
     dialect = formats.read_dialect(format, types, names, delimiter, encoding, quoting)
     budget = runners.read_budget(memory_budget)
     listing = locations.list_files(source)
     with _runner(cluster, budget, progress, runners.LEAST_SHARE, 0) as runner:
-        return fitting.fit(
+        return phases.fit(
             listing,
             dialect,
             [columns] if isinstance(columns, str) else columns,
@@ -88,9 +91,12 @@ def transform(
     `features` is what `Client.transform` takes, or a JSON file of it. The keywords are the flags
     of `tensorops transform`.
     """
-    from tensorops_server.datasets import engines, formats, locations, runners, transforming
+    from tensorops_server.datasets import locations
+    from tensorops_server.datasets.reading import formats
+    from tensorops_server.datasets.running import runners
+    from tensorops_server.datasets.transforming import engines, planning
 
-    op = transforming.read_features(features)
+    op = planning.read_features(features)
     dialect = formats.read_dialect(format, types, names, delimiter, encoding, quoting)
     budget = runners.read_budget(memory_budget)
     listing = locations.list_files(source)
@@ -99,9 +105,9 @@ def transform(
     with _advising():
         endpoint = Endpoint(url, token, ca_file, cert_file, key_file) if url else None
         engine = engines.choose(op, endpoint, timeout, device, vocabularies)
-    least = transforming.least_share(len({*op.columns, *kept}) + len(op.features))
+    least = planning.least_share(len({*op.columns, *kept}) + len(op.features))
     with _runner(cluster, budget, progress, least, engine.nbytes) as runner:
-        return transforming.transform(
+        return planning.transform(
             listing,
             dialect,
             op,
@@ -117,13 +123,13 @@ def _runner(
     cluster: str | None, budget: int | None, progress: bool | None, least_share: int, held: int
 ) -> "AbstractContextManager[Runner]":
     """`held` is what a process's vocabularies take of its budget."""
-    from tensorops_server.datasets import runners
+    from tensorops_server.datasets.running import runners
 
     if cluster is None:
         left = runners.left_of(budget, machine.memory(), held)
         return nullcontext(runners.Threads(left, least_share, progress))
     try:
-        from tensorops_server.datasets.cluster import connected
+        from tensorops_server.datasets.running.cluster import connected
     except ModuleNotFoundError as error:
         raise InvalidArgumentError(extras.advice(error.name, "cluster")) from None
     return connected(cluster, budget, held, progress)

@@ -14,8 +14,8 @@ from pyarrow import csv
 from pyarrow import json as arrow_json
 
 from tensorops.core.errors import InvalidArgumentError, quoted
-from tensorops_server.datasets import columns
-from tensorops_server.datasets.formats.base import Batches, Contents, Format, Wanted
+from tensorops_server.datasets.reading import columns
+from tensorops_server.datasets.reading.formats.base import Batches, Contents, Format, Wanted
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 ONE_KIND = "in one file, a key must be all numbers or all strings"

@@ -8,14 +8,16 @@ import pyarrow as pa
 
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
 from tensorops.sdk.transports.base import FilePath
-from tensorops_server.datasets import columns, counting, counts, ordering, staging
-from tensorops_server.datasets.counting import Spill
-from tensorops_server.datasets.data_set import DataSet
-from tensorops_server.datasets.formats.base import Dialect
-from tensorops_server.datasets.job import Job
+from tensorops_server.datasets.fitting import counted, counting, ordering
+from tensorops_server.datasets.fitting.counting import Spill
+from tensorops_server.datasets.fitting.job import Job
+from tensorops_server.datasets.fitting.ordering import Run
 from tensorops_server.datasets.locations import Listing, Location
-from tensorops_server.datasets.ordering import Run
-from tensorops_server.datasets.runners import Phase, Runner
+from tensorops_server.datasets.reading import columns
+from tensorops_server.datasets.reading.data_set import DataSet
+from tensorops_server.datasets.reading.formats.base import Dialect
+from tensorops_server.datasets.running.runners import Phase, Runner
+from tensorops_server.datasets.writing import staging
 
 # A larger part repeats fewer values in its spills, but is more to do again if its worker dies.
 _PART_BYTES = 2 << 30
@@ -77,7 +79,7 @@ def _kind(field: pa.Field) -> pa.DataType:
     try:
         if kind == pa.null():
             raise InvalidArgumentError("it has only nulls, and so no type; --types can give one")
-        counts.check_countable(kind)
+        counted.check_countable(kind)
     except TensorOpsError as error:
         raise error.within(f"column {quoted(field.name)}") from None
     return kind

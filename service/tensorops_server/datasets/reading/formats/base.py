@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 
-from tensorops_server.datasets import columns
 from tensorops_server.datasets.locations import Location
+from tensorops_server.datasets.reading import columns
 
 Batches: TypeAlias = Iterator[tuple[pa.RecordBatch, float]]
 """Each batch, with the share of the work that is done after it."""

@@ -15,11 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
-from tensorops_server.datasets import columns, formats
-from tensorops_server.datasets.columns import FieldPath
-from tensorops_server.datasets.formats.base import Dialect, Format, Wanted
-from tensorops_server.datasets.formats.text import ONE_KIND, Csv, JsonLines
 from tensorops_server.datasets.locations import Found, Listing, Location
+from tensorops_server.datasets.reading import columns, formats
+from tensorops_server.datasets.reading.columns import FieldPath
+from tensorops_server.datasets.reading.formats.base import Dialect, Format, Wanted
+from tensorops_server.datasets.reading.formats.text import ONE_KIND, Csv, JsonLines
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _INSPECTORS = 8

@@ -14,15 +14,16 @@ import pyarrow as pa
 from tensorops.core.dtypes import Array
 from tensorops.core.errors import TensorOpsError, quoted
 from tensorops.core.strings import Strings
-from tensorops_server.datasets import columns, counts, ordering
-from tensorops_server.datasets.counters import ONCE, Counter, counter_for
-from tensorops_server.datasets.counts import Keys
-from tensorops_server.datasets.data_set import Part
-from tensorops_server.datasets.job import Job
+from tensorops_server.datasets.fitting import counted, ordering
+from tensorops_server.datasets.fitting.counted import Keys
+from tensorops_server.datasets.fitting.hash_tables import ONCE, Counter, counter_for
+from tensorops_server.datasets.fitting.job import Job
+from tensorops_server.datasets.fitting.ordering import Run
 from tensorops_server.datasets.locations import Location
-from tensorops_server.datasets.ordering import Run
-from tensorops_server.datasets.runners import Advance
-from tensorops_server.datasets.staging import fresh
+from tensorops_server.datasets.reading import columns
+from tensorops_server.datasets.reading.data_set import Part
+from tensorops_server.datasets.running.runners import Advance
+from tensorops_server.datasets.writing.staging import fresh
 
 BINS = 256
 _KEYS_AT_ONCE = 1 << 16
@@ -78,7 +79,7 @@ class _Tally:
         self._held -= counter.nbytes()
         batch, starts = counter.drain(self._salt, BINS)
         location = fresh(self._job.scratch)
-        counts.write(location, (batch[start:stop] for start, stop in pairwise(starts.tolist())))
+        counted.write(location, (batch[start:stop] for start, stop in pairwise(starts.tolist())))
         self.spills.append(Spill(column, location, np.diff(starts).astype(np.int32), batch.nbytes))
 
     def spill_all(self) -> list[Spill]:
@@ -102,7 +103,7 @@ def count_part(job: Job, salt: int, part: Part, advance: Advance) -> list[Spill]
     for file, batch in part.batches(job.batch_bytes, advance, together=False):
         for name, column in batch.items():
             try:
-                keys = counts.keys_of(column, kinds[name])
+                keys = counted.keys_of(column, kinds[name])
             except TensorOpsError as error:
                 raise error.within(f"column {quoted(name)}").within(str(file.location)) from None
             tally.add(name, keys)
@@ -124,8 +125,8 @@ def count_bins(job: Job, salt: int, own: Bins, advance: Advance) -> Run | list[S
     """The final counts in order or, if they do not fit after all, spills in finer bins."""
     tally = _Tally(job, salt)
     for spill in own.spills:
-        for batch in counts.read(spill, own.bins):
-            tally.add(own.column, *counts.unpack(batch))
+        for batch in counted.read(spill, own.bins):
+            tally.add(own.column, *counted.unpack(batch))
             advance(len(batch))
     if tally.spills:
         return tally.spill_all()
@@ -135,5 +136,5 @@ def count_bins(job: Job, salt: int, own: Bins, advance: Advance) -> Run | list[S
 def _kept(job: Job, counter: Counter) -> pa.RecordBatch:
     batch, _ = counter.drain(0, 1)
     if job.min_count > 1:
-        batch = counts.take(batch, np.flatnonzero(counts.unpack(batch)[1] >= job.min_count))
+        batch = counted.take(batch, np.flatnonzero(counted.unpack(batch)[1] >= job.min_count))
     return ordering.ordered(batch, job.top_k)

@@ -11,11 +11,11 @@ from pyarrow import parquet
 
 from tensorops.core.strings import Strings
 from tensorops_server.backends.cpu.grouping import records, sorting
-from tensorops_server.datasets import counts
-from tensorops_server.datasets.job import Job
+from tensorops_server.datasets.fitting import counted
+from tensorops_server.datasets.fitting.job import Job
 from tensorops_server.datasets.locations import Location
-from tensorops_server.datasets.runners import Advance
-from tensorops_server.datasets.staging import fresh
+from tensorops_server.datasets.running.runners import Advance
+from tensorops_server.datasets.writing.staging import fresh
 from tensorops_server.vocabulary_files import (
     COUNT_COLUMN,
     FORMAT_KEY,
@@ -38,10 +38,10 @@ def ordered(batch: pa.RecordBatch, most: int | None = None) -> pa.RecordBatch:
     """The first `most` rows in order."""
     if not len(batch):
         return batch
-    keys, times = counts.unpack(batch)
+    keys, times = counted.unpack(batch)
     by_value = (records.sort(keys) if isinstance(keys, Strings) else sorting.sort(keys))[1]
     by_count = sorting.sort(times.view(np.uint64).take(by_value))[1]
-    return counts.take(batch, by_value.take(by_count[::-1][:most]))
+    return counted.take(batch, by_value.take(by_count[::-1][:most]))
 
 
 def write_run(job: Job, column: str, batches: Iterable[pa.RecordBatch]) -> Run:
@@ -57,7 +57,7 @@ def write_run(job: Job, column: str, batches: Iterable[pa.RecordBatch]) -> Run:
                 start = stop
             yield batch[start:]
 
-    counts.write(location, blocks())
+    counted.write(location, blocks())
     return Run(column, location, rows)
 
 
@@ -96,7 +96,7 @@ def write_vocabulary(
         for group in _row_groups(_merged(job, runs, advance)):
             keys, times = group.columns
             writer.write_batch(
-                pa.record_batch([counts.values_of(keys, kind), times], schema=schema)
+                pa.record_batch([counted.values_of(keys, kind), times], schema=schema)
             )
             rows += len(group)
     return location, rows
@@ -123,7 +123,7 @@ def _joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
 
 def _merged(job: Job, runs: Sequence[Run], advance: Advance) -> Iterator[pa.RecordBatch]:
     left = sum(run.rows for run in runs) if job.top_k is None else job.top_k
-    sources = [counts.read(run.location) for run in runs]
+    sources = [counted.read(run.location) for run in runs]
     for batch in sources[0] if len(sources) == 1 else _interleaved(sources, job.block_bytes):
         yield batch[:left]
         advance(min(len(batch), left))

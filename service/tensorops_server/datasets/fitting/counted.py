@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from tensorops.core.dtypes import Array
 from tensorops.core.errors import InvalidTypeError
 from tensorops.core.strings import Strings, arrow_numbers
-from tensorops_server.datasets import columns
 from tensorops_server.datasets.locations import Location
+from tensorops_server.datasets.reading import columns
 from tensorops_server.vocabulary_files import COUNT_COLUMN, VALUE_COLUMN
 
 Keys = Array | Strings

@@ -12,8 +12,15 @@ import distributed
 from tensorops import __version__
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, UnavailableError, quoted
 from tensorops_server import machine
-from tensorops_server.datasets import runners
-from tensorops_server.datasets.runners import LEAST_SHARE, MOST_SHARE, Phase, Runner, Stopped, Task
+from tensorops_server.datasets.running import runners
+from tensorops_server.datasets.running.runners import (
+    LEAST_SHARE,
+    MOST_SHARE,
+    Phase,
+    Runner,
+    Stopped,
+    Task,
+)
 
 T = TypeVar("T")
 

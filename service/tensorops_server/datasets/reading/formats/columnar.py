@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 from pyarrow import parquet
 
-from tensorops_server.datasets.formats.base import Batches, Contents, Format, Wanted
+from tensorops_server.datasets.reading.formats.base import Batches, Contents, Format, Wanted
 
 _MOST_ROWS = 1 << 16
 _FIRST_ROWS = 64

@@ -16,12 +16,12 @@ from tensorops.core.ops.plan import Plan, plan
 from tensorops.core.tensor import Inputs, Tensor
 from tensorops.sdk.retries import Patience
 from tensorops.sdk.transports.base import Request, Transport
-from tensorops_server.datasets import columns
-from tensorops_server.datasets.data_set import Part
-from tensorops_server.datasets.engines import Engine
 from tensorops_server.datasets.locations import Location
-from tensorops_server.datasets.runners import Advance
-from tensorops_server.datasets.staging import fresh
+from tensorops_server.datasets.reading import columns
+from tensorops_server.datasets.reading.data_set import Part
+from tensorops_server.datasets.running.runners import Advance
+from tensorops_server.datasets.transforming.engines import Engine
+from tensorops_server.datasets.writing.staging import fresh
 
 # Far below a server's default limits, and large enough to amortise a call.
 _MOST_BATCH_BYTES = 8 << 20

@@ -22,8 +22,8 @@ from tensorops_server.backends.cpu.jit import (
     u64,
     write,
 )
-from tensorops_server.datasets import counts
-from tensorops_server.datasets.counts import Keys
+from tensorops_server.datasets.fitting import counted
+from tensorops_server.datasets.fitting.counted import Keys
 
 ONCE = np.empty(0, np.int64)
 """In place of counts, where every key counts once."""
@@ -108,7 +108,7 @@ class Numbers(Counter):
         keys, times = _zeros(self.size), _zeros(self.size, np.int64)
         _deal_numbers(self._slots, u64(salt), starts[:-1].copy(), keys, times)
         del self._slots
-        return counts.pack(keys, times), starts
+        return counted.pack(keys, times), starts
 
 
 class Texts(Counter):
@@ -154,7 +154,7 @@ class Texts(Counter):
         text = _zeros(int(starts[1, -1]), np.uint8)
         _deal_texts(records, records.view(np.uint8), *starts.copy(), offsets, text, times)
         del self._records
-        return counts.pack(Strings(offsets, text, (self.size,)), times), starts[0]
+        return counted.pack(Strings(offsets, text, (self.size,)), times), starts[0]
 
 
 def counter_for(keys: Keys) -> Counter:

@@ -12,13 +12,15 @@ from tensorops.core.ops import Feature, Transform
 from tensorops.core.ops.plan import plan
 from tensorops.core.tensor import Inputs
 from tensorops.sdk.transports.base import FilePath
-from tensorops_server.datasets import encoding, formats, staging
-from tensorops_server.datasets.data_set import DataSet, File, blaming
-from tensorops_server.datasets.encoding import Encoder, Target
-from tensorops_server.datasets.engines import Engine
-from tensorops_server.datasets.formats.base import Dialect
 from tensorops_server.datasets.locations import Listing, Location
-from tensorops_server.datasets.runners import LEAST_SHARE, Phase, Runner
+from tensorops_server.datasets.reading import formats
+from tensorops_server.datasets.reading.data_set import DataSet, File, blaming
+from tensorops_server.datasets.reading.formats.base import Dialect
+from tensorops_server.datasets.running.runners import LEAST_SHARE, Phase, Runner
+from tensorops_server.datasets.transforming import encoding
+from tensorops_server.datasets.transforming.encoding import Encoder, Target
+from tensorops_server.datasets.transforming.engines import Engine
+from tensorops_server.datasets.writing import staging
 
 _SUFFIX = ".parquet"
 _TASKS_A_SLOT = 4

@@ -13,7 +13,7 @@ from pyarrow import fs
 from tensorops.core.errors import InvalidArgumentError
 from tensorops.sdk.transports.base import FilePath
 from tensorops_server.datasets.locations import Listing, Location, is_hidden, would_read
-from tensorops_server.datasets.runners import Advance, Phase, Runner
+from tensorops_server.datasets.running.runners import Advance, Phase, Runner
 
 _MARK = "job"
 _MOST_COPIED_BY_S3 = 5 << 30

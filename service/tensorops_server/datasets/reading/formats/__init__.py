@@ -12,11 +12,11 @@ from pathlib import PurePosixPath
 import pyarrow as pa
 
 from tensorops.core.errors import InvalidArgumentError, UnsupportedFormatError, quoted
-from tensorops_server.datasets import columns
-from tensorops_server.datasets.formats.base import Dialect, Format
-from tensorops_server.datasets.formats.columnar import Arrow, Parquet
-from tensorops_server.datasets.formats.text import COMPRESSIONS, Csv, JsonLines, Tsv
 from tensorops_server.datasets.locations import Location
+from tensorops_server.datasets.reading import columns
+from tensorops_server.datasets.reading.formats.base import Dialect, Format
+from tensorops_server.datasets.reading.formats.columnar import Arrow, Parquet
+from tensorops_server.datasets.reading.formats.text import COMPRESSIONS, Csv, JsonLines, Tsv
 
 FORMATS: dict[str, type[Format]] = {
     "parquet": Parquet,

@@ -1,0 +1,1 @@
+"""From batches to vocabularies. `phases` has the whole of it in order."""

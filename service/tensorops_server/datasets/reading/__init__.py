@@ -1,0 +1,1 @@
+"""From files as users keep them to batches of Arrow columns."""

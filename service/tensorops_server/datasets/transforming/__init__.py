@@ -1,0 +1,1 @@
+"""From batches to files of features. `planning` starts it."""

@@ -1,0 +1,1 @@
+"""Outputs that appear whole, and replace nothing that they should not."""
