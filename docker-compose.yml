@@ -30,7 +30,10 @@ x-server: &server
   image: tensorops
   environment: *settings
   # /tmp is on disk, since requests may wait there while memory is short.
-  volumes: [/tmp, "${TENSOROPS_VOCABULARIES:-no-vocabularies}:/vocabularies:ro"]
+  # In the short form, a path such as vocab/ would be taken for the name of a volume.
+  volumes:
+    - /tmp
+    - {type: bind, source: "${TENSOROPS_VOCABULARIES:-/dev/null}", target: /vocabularies, read_only: true}
   mem_limit: ${TENSOROPS_MEMORY_LIMIT:-0}
   restart: unless-stopped
   stop_grace_period: 35s
@@ -42,7 +45,9 @@ x-dask: &dask
   image: tensorops
   user: ${TENSOROPS_USER:-10001:10001}
   tmpfs: [/tmp]
-  volumes: ["${TENSOROPS_DATA:-./data}:/data", "kernels:/var/cache/tensorops"]
+  volumes:
+    - {type: bind, source: "${TENSOROPS_DATA:-data}", target: /data, bind: {create_host_path: true}}
+    - kernels:/var/cache/tensorops
   working_dir: /data
   healthcheck: {disable: true}
 
@@ -116,4 +121,3 @@ services:
 
 volumes:
   kernels:
-  no-vocabularies:

@@ -1,5 +1,6 @@
 """The compose file's Dask cluster, and its vocabularies. `make test-compose` runs these."""
 
+import json
 import os
 import shlex
 
@@ -11,6 +12,7 @@ from tensorops_server import fit
 from tests.support.compose import Project, Stack, inspect
 from tests.support.data_sets import clicks, sorted_counts, write
 from tests.support.programs import snippet
+from tests.support.server import ROOT
 
 pytestmark = pytest.mark.stack
 
@@ -36,3 +38,12 @@ def test_a_server_mounts_its_vocabularies_read_only(tmp_path):
         assert ops.lookup(["sock", "hat", "shoe"], "item").tolist() == [3, 2, 1]
         mounts = inspect(*stack.containers("tensorops"))["Mounts"]
         assert [each["RW"] for each in mounts if each["Destination"] == "/vocabularies"] == [False]
+
+
+@pytest.mark.parametrize("folder", ["vocab", "vocab/", "./vocab"])
+def test_a_folder_may_be_given_by_any_relative_path(folder):
+    config = Project(vocabularies=folder, data=folder).compose("config", "--format=json")
+    services = json.loads(config)["services"]
+    for service, target in (("tensorops", "/vocabularies"), ("job", "/data")):
+        (mount,) = (each for each in services[service]["volumes"] if each["target"] == target)
+        assert (mount["type"], os.path.normpath(mount["source"])) == ("bind", str(ROOT / "vocab"))
