@@ -3,9 +3,11 @@
 import math
 import os
 import resource
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
@@ -35,6 +37,13 @@ def raise_descriptor_limit() -> int:
     if soft < (wanted := min(hard, _MOST_DESCRIPTORS)):
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
     return wanted
+
+
+def nameless_file(purpose: str) -> IO[bytes]:
+    """On Linux it is plain memory, so no small /dev/shm or read-only disk is in the way."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create(f"tensorops-{purpose}"), "r+b")
+    return tempfile.TemporaryFile()
 
 
 def _read(controller: str, *names: str) -> Iterator[list[str]]:

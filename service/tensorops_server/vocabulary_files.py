@@ -1,11 +1,13 @@
 """Vocabularies as they are stored. docs/vocabularies.md describes the format."""
 
+import hashlib
 import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
@@ -24,7 +26,8 @@ VALUE_COLUMN = "value"
 COUNT_COLUMN = "count"
 
 _PARQUET, _TEXT = ".parquet", ".txt"
-_BATCH_ROWS = 1 << 17
+_BATCH_ROWS, _BATCH_BYTES = 1 << 17, 4 << 20
+_DIGEST_DIGITS = 16
 
 
 class Stored(NamedTuple):
@@ -36,6 +39,47 @@ class Stored(NamedTuple):
     batches: Iterator[Tensor]
 
 
+class Digest:
+    """It takes a vocabulary's numbers as int64, or else its offsets and then its text."""
+
+    def __init__(self, dtype: str) -> None:
+        kind = dtypes.BYTES if dtypes.is_strings(dtype) else dtype
+        kind = "int64" if kind in dtypes.INTEGERS and kind != "uint64" else kind
+        self._hasher = hashlib.sha256(f"{kind}\n".encode())
+
+    def add(self, part: dtypes.Array) -> None:
+        self._hasher.update(part.data)
+
+    def __str__(self) -> str:
+        return self._hasher.hexdigest()[:_DIGEST_DIGITS]
+
+
+def digest(path: Path) -> str:
+    """Of a file, which is not held in memory for it."""
+    with blaming(path):
+        stored = read(path)
+        found = Digest(stored.dtype)
+        if not dtypes.is_strings(stored.dtype):
+            for batch in stored.batches:
+                found.add(batch.data.astype(np.int64, copy=False))
+            return str(found)
+        found.add(np.zeros(1, np.int64))
+        end = 0
+        for batch in stored.batches:
+            found.add(batch.data.offsets[1:] + end)
+            end += batch.data.text.size
+        for batch in read(path).batches:
+            found.add(batch.data.text)
+        return str(found)
+
+
+def name_of(file_name: str) -> str | None:
+    """The vocabulary that a file of this name is, if it is one."""
+    path = PurePosixPath(file_name)
+    is_one = not file_name.startswith(".") and path.suffix.lower() in (_PARQUET, _TEXT)
+    return path.stem if is_one else None
+
+
 def find(folder: str | os.PathLike[str], names: Collection[str] | None = None) -> dict[str, Path]:
     """A folder's vocabularies by name: all, or those among `names`, which may have digests."""
     with blaming(Path(folder)):
@@ -43,9 +87,7 @@ def find(folder: str | os.PathLike[str], names: Collection[str] | None = None) -
     wanted = None if names is None else {*names, *(name.rpartition("@")[0] for name in names)}
     found: dict[str, Path] = {}
     for path in paths:
-        if path.name.startswith(".") or path.suffix.lower() not in (_PARQUET, _TEXT):
-            continue
-        if wanted is None or path.stem in wanted:
+        if name_of(path.name) is not None and (wanted is None or path.stem in wanted):
             with blaming(path):
                 if not path.stem.isprintable():
                     raise InvalidArgumentError("a vocabulary's name must be printable UTF-8")
@@ -84,6 +126,11 @@ def _read_text(path: Path) -> Stored:
         text = path.read_text("utf-8-sig").rstrip("\n")
     except UnicodeError:
         raise InvalidArgumentError("it is not UTF-8; save it as that") from None
+    if text.partition("\n")[0] == "[UNK]":
+        raise InvalidArgumentError(
+            "line 1 is [UNK], Keras's token for unknown values, so every id would be one more "
+            "than in Keras; remove that line"
+        )
     whole = Strings.from_text([text] if text else [], (int(bool(text)),))
     split = pc.split_pattern(whole.to_arrow(), "\n").flatten()
     lines = Strings.from_arrow(split, (len(split),))
@@ -116,14 +163,18 @@ def _read_parquet(path: Path) -> Stored:
     if about.num_rows != sum(chunk.num_values for chunk in chunks):
         raise InvalidArgumentError("it is damaged: its parts disagree on the number of rows")
     text_bytes = sum(chunk.total_uncompressed_size for chunk in chunks)
+    at_once = max(min(_BATCH_BYTES * about.num_rows // max(text_bytes, 1), _BATCH_ROWS), 1)
     return Stored(
-        empty.dtype, about.num_rows, text_bytes * dtypes.is_strings(empty.dtype), _batches(file)
+        empty.dtype,
+        about.num_rows,
+        text_bytes * dtypes.is_strings(empty.dtype),
+        _batches(file, at_once),
     )
 
 
-def _batches(file: parquet.ParquetFile) -> Iterator[Tensor]:
+def _batches(file: parquet.ParquetFile, at_once: int) -> Iterator[Tensor]:
     rows = 0
-    for batch in file.iter_batches(_BATCH_ROWS, columns=[VALUE_COLUMN], use_threads=False):
+    for batch in file.iter_batches(at_once, columns=[VALUE_COLUMN], use_threads=False):
         values = _tensor(batch.column(0))
         if values.nulls is not None:
             raise InvalidArgumentError(f"row {rows + values.nulls.argmax()} is null")

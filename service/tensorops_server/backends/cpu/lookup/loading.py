@@ -1,10 +1,8 @@
 """Building the tables of a folder's vocabularies, one after another in a file that has no name."""
 
-import hashlib
 import mmap
 import os
 import secrets
-import tempfile
 from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from pathlib import Path
@@ -23,7 +21,6 @@ from tensorops_server.backends.vocabularies import Vocabularies, Vocabulary
 from tensorops_server.vocabulary_files import Stored
 
 _BLOCK = 1 << 17
-_DIGEST_DIGITS = 16
 _NO_OFFSETS, _NO_TEXT = np.empty(0, np.int64), np.empty(0, np.uint8)
 
 
@@ -31,7 +28,7 @@ def load(folder: str | os.PathLike[str], names: Collection[str] | None = None) -
     """All of the folder's vocabularies, or those among `names`."""
     by_name = {}
     with ExitStack() as on_failure:
-        file = on_failure.enter_context(_nameless_file())
+        file = on_failure.enter_context(machine.nameless_file("vocabularies"))
         for name, path in vocabulary_files.find(folder, names).items():
             with vocabulary_files.blaming(path):
                 by_name[name] = _build(path, file)
@@ -48,13 +45,6 @@ def estimate(paths: Iterable[Path]) -> int:
             stored = vocabulary_files.read(path)
         total += sum(_fixed_bytes(stored)) + stored.text_bytes
     return total
-
-
-def _nameless_file() -> IO[bytes]:
-    """On Linux it is plain memory, so no small /dev/shm or read-only disk is in the way."""
-    if hasattr(os, "memfd_create"):
-        return open(os.memfd_create("tensorops-vocabularies"), "r+b")
-    return tempfile.TemporaryFile()
 
 
 def _fixed_bytes(stored: Stored) -> tuple[int, int]:
@@ -79,7 +69,7 @@ def _build(path: Path, file: IO[bytes]) -> Vocabulary:
         builder.add_strings(offsets, _mapped(file, start)[fixed.size :])
     else:
         builder.add_numbers()
-    digest = builder.hasher.hexdigest()[:_DIGEST_DIGITS]
+    digest = str(builder.digest)
     end = file.seek(0, os.SEEK_END)
     parts = slice(start, offsets_at), slice(offsets_at, text_at), slice(text_at, end)
     return Vocabulary(path.stem, builder.dtype, stored.size, digest, int(builder.seed), *parts)
@@ -107,15 +97,13 @@ class _Builder:
         self._path, self._batches, self._lines = path, stored.batches, lines
         self.dtype = stored.dtype
         self.seed = jit.u64(secrets.randbits(64))
-        kind = dtypes.BYTES if dtypes.is_strings(stored.dtype) else stored.dtype
-        kind = "int64" if kind in dtypes.INTEGERS and kind != "uint64" else kind
-        self.hasher = hashlib.sha256(f"{kind}\n".encode())
+        self.digest = vocabulary_files.Digest(stored.dtype)
 
     def add_numbers(self) -> None:
         row = 0
         for batch in self._batches:
             keys = batch.data.astype(np.int64, copy=False).view(np.uint64)
-            self.hasher.update(keys)
+            self.digest.add(keys)
             self._insert(keys, row, _NO_OFFSETS, _NO_TEXT)
             row += keys.size
 
@@ -130,8 +118,8 @@ class _Builder:
         text.flush()
 
     def add_strings(self, offsets: Array, text: Bytes) -> None:
-        self.hasher.update(offsets.data)
-        self.hasher.update(text.data)
+        self.digest.add(offsets)
+        self.digest.add(text)
         for row in range(0, offsets.size - 1, _BLOCK):
             own = offsets[row : row + _BLOCK + 1]
             keys = np.empty(own.size - 1, np.uint64)
