@@ -70,6 +70,7 @@ BAD = [
     ("v.parquet", saved({"value": [0, 5, 0]}), "row 0 and row 2 hold the same value"),
     ("v.parquet", saved({"value": [*range(140_000), 9]}), "row 9 and row 140000"),
     ("v.txt", b"a\nb\r\nb\n", "line 2 and line 3 hold the same value, 'b'"),
+    ("v.txt", b"[UNK]\r\na\n", "line 1 is [UNK], Keras's token"),
     ("v.txt", b"a\n\nb\n", "line 2 is blank"),
     ("v.txt", "é".encode("latin-1"), "it is not UTF-8"),
     ("v.txt", "a\n".encode("utf-16"), "it is not UTF-8"),
@@ -195,3 +196,19 @@ def test_a_copy_of_an_embedded_client_has_its_vocabularies(monkeypatch):
     monkeypatch.undo()
     for other in (pickle.loads(pickle.dumps(ops)), copy.deepcopy(ops)):
         assert other.info()["vocabularies"] == STORED
+
+
+def first_id(ops):
+    return ops.lookup(["hat"], "v").tolist()
+
+
+def test_a_copy_refuses_a_vocabulary_that_has_changed(tmp_path):
+    (tmp_path / "v.txt").write_text("hat\ncap\n")
+    ops = tensorops_server.embedded(vocabularies=tmp_path)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        (tmp_path / "later.parquet").write_text("damaged")
+        assert pool.apply_async(first_id, [ops]).get(120) == [2]
+        (tmp_path / "v.txt").write_text("cap\nhat\n")
+        with pytest.raises(InvalidArgumentError, match=r"the vocabulary 'v' in \S+ has changed"):
+            pool.apply_async(first_id, [ops]).get(120)
+    assert first_id(ops) == [2]

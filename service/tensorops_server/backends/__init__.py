@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import warnings
+from collections.abc import Collection
 
 from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops_server.backends.base import Backend
@@ -57,12 +58,14 @@ def choose_backend(backend: str, device: str) -> str:
     return backend if backend != "auto" else "cpu" if device == "cpu" else "torch"
 
 
-def load_vocabularies(folder: str | os.PathLike[str] | None) -> Vocabularies:
+def load_vocabularies(
+    folder: str | os.PathLike[str] | None, names: Collection[str] | None = None
+) -> Vocabularies:
     if folder is None:
         return NONE
     from tensorops_server.backends.cpu.lookup import loading
 
-    return loading.load(folder)
+    return loading.load(folder, names)
 
 
 def create(

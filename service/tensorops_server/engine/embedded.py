@@ -1,12 +1,14 @@
 """The SDK's transport for an engine in the caller's own process."""
 
 import os
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from multiprocessing.context import get_spawning_popen
-from typing import Self
+from pathlib import Path
 
 import numpy as np
 
-from tensorops.core.errors import InvalidArgumentError, TensorOpsError, TooLargeError
+from tensorops.core.errors import InvalidArgumentError, TensorOpsError, TooLargeError, quoted
 from tensorops.core.tensor import Outputs, Tensor
 from tensorops.sdk.transports.base import FilePath, Info, Request
 from tensorops_server import backends
@@ -32,10 +34,13 @@ class EmbeddedTransport:
         self._backend = backends.create(backend, device, 0, None, vocabularies)
         self._max_reply_bytes = max_reply_bytes
 
-    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
         """Only a process that is being spawned can be handed memory. Any other loads its own."""
         held = self._backend.vocabularies
-        return type(self), (*self._arguments, held if get_spawning_popen() else held.folder)
+        if get_spawning_popen() or held.folder is None:
+            return type(self), (*self._arguments, held if held.folder else None)
+        digests = {name: each["digest"] for name, each in held.listings().items()}
+        return _Copy, (self._arguments, held.folder, digests)
 
     def _adopt(self) -> None:
         """Make what a fork inherited usable."""
@@ -70,6 +75,42 @@ class EmbeddedTransport:
 
     def info(self, timeout: float | None) -> Info:
         return compute.describe(self._backend, {"max_reply_bytes": self._max_reply_bytes})
+
+    def close(self) -> None:
+        """Nothing is open."""
+
+
+class _Copy:
+    """Reads the vocabularies again when it is first used, and refuses any that have changed.
+
+    An error while it is unpickled would kill a pool's worker, and leave the caller waiting.
+    """
+
+    def __init__(
+        self, arguments: tuple[str, str, int], folder: Path, digests: Mapping[str, str]
+    ) -> None:
+        self._arguments, self._folder, self._digests = arguments, folder, digests
+
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
+        return type(self), (self._arguments, self._folder, self._digests)
+
+    @cached_property
+    def _loaded(self) -> EmbeddedTransport:
+        found = backends.load_vocabularies(self._folder, self._digests)
+        digests = {name: each["digest"] for name, each in found.listings().items()}
+        for name, digest in self._digests.items():
+            if digests.get(name) != digest:
+                raise InvalidArgumentError(
+                    f"the vocabulary {quoted(name)} in {self._folder} has changed since this "
+                    "client was made, and a pickled copy reads it again; make a new client"
+                )
+        return EmbeddedTransport(*self._arguments, found)
+
+    def call(self, request: Request, timeout: float | None) -> Outputs:
+        return self._loaded.call(request, timeout)
+
+    def info(self, timeout: float | None) -> Info:
+        return self._loaded.info(timeout)
 
     def close(self) -> None:
         """Nothing is open."""
