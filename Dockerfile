@@ -18,7 +18,8 @@ RUN python -m venv /opt/tensorops \
 COPY pyproject.toml ./
 RUN python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
 extras = p['optional-dependencies']; \
-print(*p['dependencies'], *extras['server'], *extras['cluster'], sep='\n')" >requirements.txt \
+print(*p['dependencies'], *extras['server'], *extras['cluster'], *extras['delta'], \
+sep='\n')" >requirements.txt \
     && pip install --constraint requirements.lock --requirement requirements.txt
 COPY README.md LICENSE ./
 COPY client client

@@ -3,7 +3,6 @@
 import datetime as dt
 import gzip
 import os
-import signal
 import uuid
 from decimal import Decimal
 from pathlib import Path
@@ -18,22 +17,9 @@ from tensorops import TensorOpsError
 from tensorops_server import cli, fit
 from tensorops_server.datasets.fitting import counting, hash_tables
 from tensorops_server.datasets.running import runners
-from tests.support.data_sets import contents, expected, rows, write
+from tests.support.data_sets import contents, expected, fitted, rows, write
 
 WORDS = ["hat", "sock", "hat", None, "cap", "belt", "sock", "hat"]
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    handler = signal.getsignal(signal.SIGTERM)
-    yield tmp_path
-    signal.signal(signal.SIGTERM, handler)
-
-
-def fitted(source, column="x", **keywords):
-    fit(source, column, "vocab", **keywords)
-    return rows(f"vocab/{column}.parquet")
 
 
 def test_the_command_writes_the_documented_file(capsys):
@@ -106,6 +92,7 @@ def test_layouts_agree_and_lists_count_their_elements():
 @pytest.mark.parametrize(
     "extension", ["parquet", "feather", "arrow", "csv", "tsv", "jsonl", "csv.gz", "jsonl.zst"]
 )
+@pytest.mark.filterwarnings("ignore:.*--null-values")
 def test_every_format(extension):
     words = ["007", "7", "NA", None, 'a "b",\tc\nd', "2024-01-01", "007"]
     write({"other": range(7), "x": words}, Path(f"in/a.{extension}"))
@@ -252,7 +239,7 @@ def files():
     ("line", "mentions"),
     [
         ("in", r"'x' is int64 in \S+/in/a.parquet, but string in \S+/in/b.parquet"),
-        ("in --columns real --types x=int64", "b.parquet has no column 'real', but 'x'"),
+        ("in --columns nobody --types x=int64", "a.parquet has no column 'nobody', but 'x'"),
         ("in/a.parquet --columns real", "'real': it holds double"),
         ("in/a.parquet --columns real --types real=int64", "a.parquet: column 'real': .*0.5"),
         ("huge.jsonl --types x=int64", "too large for a double to hold exactly"),
@@ -263,16 +250,15 @@ def files():
         ("cut.parquet", "cut.parquet: .*Parquet"),
         ("notes", "README.md: .*--format"),
         ("semi.csv", "no column 'x', but 'x;y'.*--delimiter"),
-        ("semi.csv --names x --types x=int64", "semi.csv: .*'x;y'"),
-        ("short.csv", "short.csv: .*Row #3: Expected 2 columns"),
-        ("open.csv", "open.csv: the quote before '12 inch.* is never closed.*--no-quoting"),
-        ("open.csv --columns y", "never closed"),
-        ("unnamed.csv", "never closed"),
+        ("semi.csv --names x --types x=int64", "semi.csv: column 'x': .*'1;2'"),
+        ("short.csv", "short.csv: .*line 3 has fewer fields than the 2 of the header"),
+        ("open.csv", "open.csv: line 3 has a quote that is not closed.*12 inch.*--no-quoting"),
+        ("open.csv --columns y", "line 3 has a quote"),
+        ("unnamed.csv", "line 3 has a quote"),
         ("twice.csv", "several columns"),
         ("latin.csv", "latin.csv: .*--encoding"),
         ("array.json", "line 1 is not a JSON object"),
-        ("mixed.jsonl", "'x' has no one type.*all numbers or all strings"),
-        ("mixed.jsonl --types x=string", "all numbers or all strings"),
+        ("mixed.jsonl", "'x' has values of several kinds.*--types"),
         ("x.parquet --types y=int64", "--types: .*no column 'y'"),
         ("x.parquet --types x=integer", "'integer', given for 'x', is not a type"),
         ("x.parquet --columns ../x", "cannot name a file"),
@@ -296,11 +282,11 @@ def test_an_error_is_one_line_and_changes_nothing(line, mentions, files, folder)
 
 
 def test_a_failed_fit_makes_no_folder_and_a_good_one_spares_other_files(files):
-    with pytest.raises(TensorOpsError, match="Row #3"):
+    with pytest.raises(TensorOpsError, match="line 3"):
         fit("short.csv", "x", "new/vocab")
     assert not os.path.exists("new")
     Path("vocab/other.txt").write_text("kept")
-    assert fit("x.parquet", ["x"], Path("vocab")) == {"x": 1}
+    assert fit("x.parquet", ["x"], Path("vocab"), overwrite=True) == {"x": 1}
     assert sorted(os.listdir("vocab")) == ["other.txt", "x.parquet"]
     assert rows("vocab/x.parquet") == [(1, 1)]
 

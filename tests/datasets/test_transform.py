@@ -1,7 +1,7 @@
 """The commands on several columns: transform of a data set, and cross of a file."""
 
 import json
-import signal
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +21,7 @@ from tensorops import (
     Unique,
 )
 from tensorops.core.ops import Transform
-from tensorops_server import cli, transform
+from tensorops_server import cli, machine, transform
 from tests.support.data_sets import contents, write
 from tests.support.server import ROOT
 
@@ -33,13 +33,8 @@ CART, NULL = 116, 42
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("TENSOROPS_URL", raising=False)
+def features_file(folder):
     Path("features.json").write_text(json.dumps(FEATURES), "utf-8-sig")
-    handler = signal.getsignal(signal.SIGTERM)
-    yield tmp_path
-    signal.signal(signal.SIGTERM, handler)
 
 
 def run(line):
@@ -139,7 +134,7 @@ def test_an_error_in_a_late_row_names_it_and_leaves_the_old_output(folder):
     features = {"f": Feature("x", HashBucket(mod_by=8, scheme="tensorflow"))}
     transform("in", features, "out")
     write({"x": [3, 4]}, Path("in/a.parquet"))
-    write({"x": [1] * 999 + [None]}, Path("in/b.parquet"))
+    write({"x": [1] * 99_999 + [None]}, Path("in/b.parquet"))
     before = contents(folder)
     with pytest.raises(TensorOpsError, match=r"b.parquet, from row \d+: features\['f'\].*mask="):
         transform("in", features, "out")
@@ -266,3 +261,53 @@ def test_a_kept_column_is_whole_or_refused():
     write({"x": ["cart"], "m": pa.array([{}], pa.struct([]))}, Path("b.arrow"))
     with pytest.raises(TensorOpsError, match=r"b\.arrow: a kept column cannot be written"):
         transform("b.arrow", FEATURES, "out.parquet", keep="m")
+
+
+CROSS = {"c": Feature(["a", "b"], Cross(mod_by=1000, scheme="tensorflow"))}
+SPARK = HashBucket(mod_by=1000, scheme="spark_hash")
+TENSORFLOW = HashBucket(mod_by=1000, scheme="tensorflow", mask=True)
+
+
+def test_numbers_in_text_need_a_type_where_the_result_depends_on_it():
+    Path("shop=7").mkdir()
+    Path("shop=7/in.csv").write_text("a,b\n196,242\n")
+    by_shop = {"s": Feature("shop", SPARK)}
+    for features, says in ((CROSS, "'a' has values such as '196'"), (by_shop, "'shop' has")):
+        with pytest.raises(TensorOpsError, match=f"{says}.*--types"):
+            transform("shop=7/in.csv", features, "out.parquet")
+    types = {"a": "int64", "b": "int64", "shop": "int32"}
+    transform("shop=7/in.csv", CROSS | by_shop, "out.parquet", types=types)
+    assert read("out.parquet") == {"c": [367], "s": [707]}  # As from JSON, and from Spark.
+    transform("shop=7/in.csv", CROSS, "out.parquet", types={"a": "string", "b": "string"})
+    assert read("out.parquet") == {"c": [565]}
+
+
+@pytest.mark.parametrize(
+    ("values", "step", "is_refused"),
+    [
+        (["2025-03-09"], SPARK, True),
+        (["2025-03-09 01:02:03"], SPARK, True),
+        (["1.5", "NULL", "-2"], SPARK, True),
+        ([None] * 300_000 + ["7"], SPARK, True),
+        (["104.0"], TENSORFLOW, True),
+        (["104"], TENSORFLOW, False),
+        (["104"], HashBucket(mod_by=8, scheme="sklearn"), False),
+        (["12345678", "68fd1e64"], SPARK, False),
+        (["007"], SPARK, False),
+        ([None], SPARK, False),
+    ],
+    ids=range(10),
+)
+def test_which_texts_need_a_type(values, step, is_refused):
+    write({"x": pa.array(values, pa.string()), "other": ["padding"] * len(values)}, Path("in.csv"))
+    with pytest.raises(TensorOpsError, match="--types") if is_refused else nullcontext():
+        assert transform("in.csv", {"f": Feature("x", step)}, "out.parquet") == len(values)
+
+
+def test_one_file_on_several_cores_keeps_its_order(monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 3)
+    words = [f"word {n}" for n in range(400_000)]
+    transform(
+        write({"x": words}, Path("in.csv")), FEATURES, "out", keep="x", memory_budget="192MiB"
+    )
+    assert read("out/in.parquet")["x"] == words

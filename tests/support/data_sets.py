@@ -1,13 +1,57 @@
 """Data sets as users keep them, and what a fit of them must give."""
 
 import json
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv, feather, parquet
 
+from tensorops_server import fit
+from tensorops_server.datasets.reading.data_set import DataSet
+from tensorops_server.datasets.reading.dialect import read_dialect
+from tensorops_server.datasets.reading.formats.base import Reading
+from tensorops_server.datasets.reading.listing import list_files
 from tests.support import formats
+from tests.support.server import clean_environment
+
+BUDGET = 64 << 20
+COLUMNS = ["user_id", "item_id", "history"]
+BUCKET = {"op": "hash_bucket", "mod_by": 1000, "scheme": "tensorflow", "mask": True}
+LOOKUP = {"op": "lookup", "vocabulary": "item_id"}
+FEATURES = {
+    "user": {"columns": ["user_id"], "steps": [BUCKET]},
+    "history": {"columns": ["history"], "steps": [LOOKUP, {"op": "pad", "length": 3}]},
+}
+
+_MEASURED = """
+import re, shutil, sys, pathlib
+from tensorops_server import cli
+
+def status(field):
+    text = pathlib.Path("/proc/self/status").read_text()
+    return 1024 * int(re.search(field + r":\\s*(\\d+)", text)[1])
+
+small, large, command, *flags = sys.argv[1:]
+# Python, the libraries and the kernels are not the data's.
+cli.main([command, small, *flags, "--output=warm"])
+shutil.rmtree("warm")
+pathlib.Path("/proc/self/clear_refs").write_text("5")
+before = status("VmRSS")
+cli.main([command, large, *flags])
+print(status("VmHWM") - before)
+"""
+
+
+def growth(table, path, *flags, budget=BUDGET, **options):
+    """By how many bytes the command's peak memory on `table` exceeds that on a few of its rows."""
+    small = write(table[-9:], path.with_name(f"small-{path.name}"))
+    if not path.exists():
+        write(table, path, **options)
+    command = [sys.executable, "-c", _MEASURED, small, path, *flags, f"--memory-budget={budget}"]
+    return int(subprocess.check_output(command, env=clean_environment()).split()[-1])
 
 
 def write(table, path, **options):
@@ -32,6 +76,22 @@ def write(table, path, **options):
 def rows(path):
     table = parquet.read_table(path)
     return list(zip(table["value"].to_pylist(), table["count"].to_pylist(), strict=True))
+
+
+def fitted(source, column="x", **keywords):
+    fit(source, column, "vocab", overwrite=True, **keywords)
+    return rows(f"vocab/{column}.parquet")
+
+
+def read_rows(source, *columns, batch_bytes=1 << 21, cores=1, **keywords):
+    """The values of a data set in order, by column, as fit and transform get them."""
+    data = DataSet.open(list_files(source), columns, read_dialect(**keywords))
+    reading = Reading(32 * batch_bytes, batch_bytes, cores)
+    found = {name: [] for name in columns}
+    for batch in data.whole(*data.files).batches(reading, lambda amount: None):
+        for name, column in batch.columns.items():
+            found[name] += column.to_pylist()
+    return found
 
 
 def expected(values):

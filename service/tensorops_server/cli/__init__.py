@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 
 from tensorops.core.errors import TensorOpsError
@@ -21,8 +22,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         if given.command == "serve":
             commands.serve(given)
         else:
-            signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it tidies up.
-            _COMMANDS.get(given.command, commands.run_op)(given)
+            for ending in (signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(ending) != signal.SIG_IGN:  # As it is under nohup.
+                    signal.signal(ending, signal.default_int_handler)  # So that it tidies up.
+            with warnings.catch_warnings():
+                warnings.showwarning = _warn
+                _COMMANDS.get(given.command, commands.run_op)(given)
             sys.stdout.flush()
     except TensorOpsError as error:
         _fail(str(error))
@@ -36,6 +41,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+
+
+def _warn(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"tensorops: {message}", file=sys.stderr)
 
 
 def _fail(message: str) -> None:

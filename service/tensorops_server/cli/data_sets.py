@@ -1,21 +1,13 @@
 """The commands on whole data sets. Each flag is a keyword of the Python function."""
 
 import argparse
+import re
 from argparse import ArgumentParser, Namespace
 
 from tensorops_server import datasets
+from tensorops_server.datasets.reading.dialect import Keywords
 
-_SHARED = (
-    "format",
-    "types",
-    "names",
-    "delimiter",
-    "encoding",
-    "quoting",
-    "memory_budget",
-    "cluster",
-    "progress",
-)
+_SHARED = (*Keywords.__annotations__, "memory_budget", "cluster", "progress")
 _CONNECTION = (
     "url",
     "token",
@@ -41,6 +33,9 @@ def add_fit(command: ArgumentParser) -> None:
     )
     command.add_argument("--top-k", type=int, help="Keep at most this many values a column.")
     command.add_argument(
+        "--overwrite", action="store_true", help="Replace a vocabulary even if its ids change."
+    )
+    command.add_argument(
         "--scratch", help="A folder for what does not fit in memory. Default: the output's."
     )
     _add_shared(command)
@@ -54,6 +49,7 @@ def fit(given: Namespace) -> None:
         min_count=given.min_count,
         top_k=given.top_k,
         scratch=given.scratch,
+        overwrite=given.overwrite,
         **{name: getattr(given, name) for name in _SHARED},
     )
     for column, size in sizes.items():
@@ -90,7 +86,7 @@ def transform(given: Namespace) -> None:
 
 def _add_source(command: ArgumentParser) -> None:
     command.add_argument(
-        "source", nargs="+", help="A file, a folder or a glob, on a local disk or at s3://."
+        "source", nargs="+", help="A file, a folder, a glob or a Delta table, local or at s3://."
     )
 
 
@@ -113,6 +109,22 @@ def _add_shared(command: ArgumentParser) -> None:
         action="store_false",
         help='Take a " in a CSV or TSV for a character like any other.',
     )
+    group.add_argument(
+        "--escape", help='What stands before a " inside quotes: \\ for Spark. Default: another ".'
+    )
+    group.add_argument(
+        "--null-values",
+        type=names,
+        action="extend",
+        default=[],
+        help="Texts that mean null, as in '\\N,NULL'. An empty field always does.",
+    )
+    group.add_argument(
+        "--skip-rows",
+        type=int,
+        default=0,
+        help="Leave out this many lines at the top of each file.",
+    )
     group.add_argument("--encoding", default="utf-8", help="That of text files. Default: utf-8.")
     group = command.add_argument_group("how to run")
     group.add_argument(
@@ -133,10 +145,14 @@ def names(text: str) -> list[str]:
 
 
 def _types(text: str) -> dict[str, str]:
-    pairs = [pair.rpartition("=") for pair in names(text)]
-    if not all(name and kind for name, _, kind in pairs):
+    outside = r"(?! *(?:tz=)?[\w/+:-]+\])"  # Of the brackets in timestamp[us, tz=UTC].
+    pairs = [
+        re.split(f"={outside}", each) for each in re.split(f",{outside}", text) if each.strip()
+    ]
+    pairs = [["=".join(each[:-1]), each[-1]] for each in pairs]
+    if not all(name and kind for name, kind in pairs):
         raise argparse.ArgumentTypeError("it takes column=type, as in user_id=int64,day=date32")
-    return {name.strip(): kind for name, _, kind in pairs}
+    return {name.strip(): kind for name, kind in pairs}
 
 
 class _Update(argparse.Action):

@@ -4,17 +4,17 @@ What they need is imported when they are called, since every use of the package 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING
-
-import pyarrow as pa
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import TYPE_CHECKING, Unpack
 
 from tensorops.core.errors import InvalidArgumentError
 from tensorops.sdk.transports.base import Endpoint, FilePath
-from tensorops_server import extras, machine
+from tensorops_server import extras
+from tensorops_server.datasets.reading.dialect import Keywords, read_dialect
 
 if TYPE_CHECKING:
-    from tensorops_server.datasets.running.runners import Runner
+    from tensorops_server.datasets.running.runners import Starter
 
 
 def fit(
@@ -24,16 +24,12 @@ def fit(
     *,
     min_count: int = 1,
     top_k: int | None = None,
-    format: str | None = None,
-    types: Mapping[str, str | pa.DataType] | None = None,
-    names: Sequence[str] | None = None,
-    delimiter: str | None = None,
-    encoding: str = "utf-8",
-    quoting: bool = True,
+    overwrite: bool = False,
     memory_budget: int | str | None = None,
     scratch: FilePath | None = None,
     cluster: str | None = None,
     progress: bool | None = None,
+    **written_as: Unpack[Keywords],
 ) -> dict[str, int]:
     """Write `output/<column>.parquet`, the vocabulary of each column, and return their sizes.
 
@@ -41,25 +37,22 @@ def fit(
     `tensorops fit`. Progress is shown on a terminal unless `progress` says otherwise.
     """
     with _advising():
-        from tensorops_server.datasets import locations
         from tensorops_server.datasets.fitting import phases
-        from tensorops_server.datasets.reading import formats
-        from tensorops_server.datasets.running import runners
+    from tensorops_server.datasets.locations import Location
+    from tensorops_server.datasets.reading.listing import list_files
 
-    dialect = formats.read_dialect(format, types, names, delimiter, encoding, quoting)
-    budget = runners.read_budget(memory_budget)
-    listing = locations.list_files(source)
-    with _runner(cluster, budget, progress, runners.LEAST_SHARE, 0) as runner:
-        return phases.fit(
-            listing,
-            dialect,
-            [columns] if isinstance(columns, str) else columns,
-            locations.Location.of(output),
-            runner,
-            min_count=min_count,
-            top_k=top_k,
-            scratch=scratch,
-        )
+    dialect, start = read_dialect(**written_as), _starter(cluster, memory_budget, progress)
+    return phases.fit(
+        list_files(source),
+        dialect,
+        [columns] if isinstance(columns, str) else columns,
+        Location.of(output),
+        start,
+        min_count=min_count,
+        top_k=top_k,
+        scratch=scratch,
+        overwrite=overwrite,
+    )
 
 
 def transform(
@@ -69,12 +62,6 @@ def transform(
     *,
     vocabularies: FilePath | None = None,
     keep: str | Sequence[str] = (),
-    format: str | None = None,
-    types: Mapping[str, str | pa.DataType] | None = None,
-    names: Sequence[str] | None = None,
-    delimiter: str | None = None,
-    encoding: str = "utf-8",
-    quoting: bool = True,
     memory_budget: int | str | None = None,
     cluster: str | None = None,
     progress: bool | None = None,
@@ -85,54 +72,49 @@ def transform(
     ca_file: FilePath | None = None,
     cert_file: FilePath | None = None,
     key_file: FilePath | None = None,
+    **written_as: Unpack[Keywords],
 ) -> int:
     """Write a Parquet file of features for each file of `source`, and return the number of rows.
 
     `features` is what `Client.transform` takes, or a JSON file of it. The keywords are the flags
     of `tensorops transform`.
     """
-    from tensorops_server.datasets import locations
-    from tensorops_server.datasets.reading import formats
-    from tensorops_server.datasets.running import runners
+    from tensorops_server.datasets.locations import Location
+    from tensorops_server.datasets.reading.listing import list_files
     from tensorops_server.datasets.transforming import engines, planning
 
     op = planning.read_features(features)
-    dialect = formats.read_dialect(format, types, names, delimiter, encoding, quoting)
-    budget = runners.read_budget(memory_budget)
-    listing = locations.list_files(source)
-    kept = [keep] if isinstance(keep, str) else keep
-    others = [] if isinstance(features, Mapping) else [locations.Location.of(features)]
+    dialect, start = read_dialect(**written_as), _starter(cluster, memory_budget, progress)
+    listing = list_files(source)
+    others = [] if isinstance(features, Mapping) else [Location.of(features)]
     with _advising():
         endpoint = Endpoint(url, token, ca_file, cert_file, key_file) if url else None
         engine = engines.choose(op, endpoint, timeout, device, vocabularies)
-    least = planning.least_share(len({*op.columns, *kept}) + len(op.features))
-    with _runner(cluster, budget, progress, least, engine.nbytes) as runner:
-        return planning.transform(
-            listing,
-            dialect,
-            op,
-            locations.Location.of(output),
-            runner,
-            engine,
-            keep=kept,
-            other_inputs=[*others, *engine.inputs],
-        )
+    return planning.transform(
+        listing,
+        dialect,
+        op,
+        Location.of(output),
+        start,
+        engine,
+        keep=[keep] if isinstance(keep, str) else keep,
+        other_inputs=[*others, *engine.inputs],
+    )
 
 
-def _runner(
-    cluster: str | None, budget: int | None, progress: bool | None, least_share: int, held: int
-) -> "AbstractContextManager[Runner]":
-    """`held` is what a process's vocabularies take of its budget."""
+def _starter(
+    cluster: str | None, memory_budget: int | str | None, progress: bool | None
+) -> "Starter":
     from tensorops_server.datasets.running import runners
 
+    budget = runners.read_budget(memory_budget)
     if cluster is None:
-        left = runners.left_of(budget, machine.memory(), held)
-        return nullcontext(runners.Threads(left, least_share, progress))
+        return lambda least, held: nullcontext(runners.Threads(budget, least, held, progress))
     try:
         from tensorops_server.datasets.running.cluster import connected
     except ModuleNotFoundError as error:
         raise InvalidArgumentError(extras.advice(error.name, "cluster")) from None
-    return connected(cluster, budget, held, progress)
+    return partial(connected, cluster, budget, progress=progress)
 
 
 @contextmanager

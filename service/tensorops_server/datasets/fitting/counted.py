@@ -65,6 +65,12 @@ def numbers_of(array: pa.Array) -> Array:
     return np.frombuffer(array.buffers()[1] or b"", dtype, len(array), 8 * array.offset)
 
 
+def schema(kind: pa.DataType) -> pa.Schema:
+    """That of the counts of values of this type."""
+    keys = pa.large_binary() if is_text(kind) else pa.uint64()
+    return pa.schema([(VALUE_COLUMN, keys), (COUNT_COLUMN, pa.int64())])
+
+
 def pack(keys: Keys, counts: Array) -> pa.RecordBatch:
     values = (
         keys.to_arrow().view(pa.large_binary())
@@ -87,7 +93,7 @@ def take(batch: pa.RecordBatch, positions: Array) -> pa.RecordBatch:
 
 def write(location: Location, batches: Iterable[pa.RecordBatch]) -> None:
     """There must be at least one batch."""
-    with location.system.open_output_stream(location.path, compression=None) as sink:
+    with location.create() as sink:
         writer = None
         for batch in batches:
             writer = writer or pa.ipc.new_file(sink, batch.schema)
@@ -96,8 +102,7 @@ def write(location: Location, batches: Iterable[pa.RecordBatch]) -> None:
         writer.close()
 
 
-def read(location: Location, batches: range | None = None) -> Iterator[pa.RecordBatch]:
-    with location.system.open_input_file(location.path) as source:
+def read(location: Location) -> Iterator[pa.RecordBatch]:
+    with location.open() as source:
         reader = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
-        for index in range(reader.num_record_batches) if batches is None else batches:
-            yield reader.get_batch(index)
+        yield from map(reader.get_batch, range(reader.num_record_batches))

@@ -4,8 +4,9 @@ A counter that outgrows its memory is spilled to a file, in bins. All that has b
 one value is thus in one bin of every spill.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
+from queue import SimpleQueue
 from typing import NamedTuple
 
 import numpy as np
@@ -14,36 +15,34 @@ import pyarrow as pa
 from tensorops.core.dtypes import Array
 from tensorops.core.errors import TensorOpsError, quoted
 from tensorops.core.strings import Strings
-from tensorops_server.datasets.fitting import counted, ordering
+from tensorops_server.datasets.fitting import counted, ordering, spills
 from tensorops_server.datasets.fitting.counted import Keys
 from tensorops_server.datasets.fitting.hash_tables import ONCE, Counter, counter_for
 from tensorops_server.datasets.fitting.job import Job
 from tensorops_server.datasets.fitting.ordering import Run
-from tensorops_server.datasets.locations import Location
+from tensorops_server.datasets.fitting.spills import Span, Spill
 from tensorops_server.datasets.reading import columns
-from tensorops_server.datasets.reading.data_set import Part
+from tensorops_server.datasets.reading.formats.base import Rows
+from tensorops_server.datasets.reading.parts import Part
 from tensorops_server.datasets.running.runners import Advance
+from tensorops_server.datasets.threads import in_order
 from tensorops_server.datasets.writing.staging import fresh
 
 BINS = 256
 _KEYS_AT_ONCE = 1 << 16
-
-
-class Spill(NamedTuple):
-    column: str
-    location: Location
-    rows: Array
-    """By bin."""
-    nbytes: int
+# Fewer rows than this are not worth a call of their own.
+_FEW_ROWS = 1 << 11
 
 
 class Bins(NamedTuple):
     """A range of bins, in all the spills that have a part of it."""
 
     column: str
-    spills: Sequence[Location]
-    bins: range
-    rows: int
+    spans: Sequence[Span]
+
+    @property
+    def rows(self) -> int:
+        return sum(span.rows for span in self.spans)
 
 
 class _Tally:
@@ -66,7 +65,7 @@ class _Tally:
             others = self._held - counter.nbytes() * (column in self.counters)
             if others + counter.nbytes(keys) <= self._job.counter_bytes or not self._can_spill():
                 break
-            self.spill(max(self.counters, key=lambda name: self.counters[name].nbytes()))
+            self._spill(self._held // 2)
         counter.add(keys, times)
         self.counters[column], self._held = counter, others + counter.nbytes()
 
@@ -74,17 +73,20 @@ class _Tally:
         """One value cannot be split, however long it is."""
         return sum(counter.size for counter in self.counters.values()) > 1
 
-    def spill(self, column: str) -> None:
-        counter = self.counters.pop(column)
-        self._held -= counter.nbytes()
-        batch, starts = counter.drain(self._salt, BINS)
-        location = fresh(self._job.scratch)
-        counted.write(location, (batch[start:stop] for start, stop in pairwise(starts.tolist())))
-        self.spills.append(Spill(column, location, np.diff(starts).astype(np.int32), batch.nbytes))
+    def _spill(self, left: int) -> None:
+        """The largest counters, until at most so many bytes are held."""
+
+        def drained() -> Iterator[tuple[str, pa.RecordBatch, Array]]:
+            for column in sorted(self.counters, key=lambda name: -self.counters[name].nbytes()):
+                if self._held > left:
+                    self._held -= self.counters[column].nbytes()
+                    yield column, *self.counters.pop(column).drain(self._salt, BINS)
+
+        self.spills += spills.write(fresh(self._job.scratch), drained())
 
     def spill_all(self) -> list[Spill]:
-        for column in list(self.counters):
-            self.spill(column)
+        if self.counters:
+            self._spill(0)
         return self.spills
 
 
@@ -97,35 +99,74 @@ def _slice(keys: Keys, start: int, stop: int) -> Keys:
     return Strings.from_arrow(own, (len(own),))
 
 
-def count_part(job: Job, salt: int, part: Part, advance: Advance) -> list[Spill]:
-    tally = _Tally(job, salt)
-    kinds = {field.name: columns.element(columns.plain(field.type)) for field in part.schema}
-    for file, batch in part.batches(job.batch_bytes, advance, together=False):
-        for name, column in batch.items():
-            try:
-                keys = counted.keys_of(column, kinds[name])
-            except TensorOpsError as error:
-                raise error.within(f"column {quoted(name)}").within(str(file.location)) from None
-            tally.add(name, keys)
-    return tally.spill_all()
+def count_part(job: Job, salt: int, part: Part, cores: int, advance: Advance) -> list[Spill]:
+    tallies = [_Tally(job, salt) for _ in range(cores)]
+    idle: SimpleQueue[_Tally] = SimpleQueue()
+    for each in tallies:
+        idle.put(each)
+
+    def count(group: Sequence[Rows]) -> None:
+        tally = idle.get()
+        try:
+            for name in group[0].columns:
+                tally.add(name, _keys(group, name, job.kinds[name]))
+        finally:
+            idle.put(tally)
+
+    batches = part.batches(job.reading(cores), advance)
+    for _ in in_order(count, _grouped(batches, job.batch_bytes), cores):
+        pass
+    return [spill for own in in_order(_Tally.spill_all, tallies, cores) for spill in own]
 
 
-def split(job: Job, spills: Sequence[Spill], least: int) -> Iterator[Bins]:
+def _grouped(batches: Iterable[Rows], most_bytes: int) -> Iterator[list[Rows]]:
+    """Short batches, as from small files, with those after them that have the same types."""
+    group: list[Rows] = []
+    types: dict[str, pa.DataType] = {}
+    size, can_join = 0, False
+    for rows in batches:
+        if (own := {name: array.type for name, array in rows.columns.items()}) != types:
+            if group:
+                yield group
+            group, types, size = [], own, 0
+            can_join = all(kind == columns.plain(kind) for kind in own.values())
+        group.append(rows)
+        if can_join and rows.length < _FEW_ROWS:
+            size += sum(array.nbytes + 512 for array in rows.columns.values())
+            if 2 * size < most_bytes:
+                continue
+        yield group
+        group, size = [], 0
+    if group:
+        yield group
+
+
+def _keys(group: Sequence[Rows], name: str, kind: pa.DataType) -> Keys:
+    arrays = [rows.columns[name] for rows in group]
+    try:
+        return counted.keys_of(arrays[0] if len(group) == 1 else pa.concat_arrays(arrays), kind)
+    except TensorOpsError as error:
+        for rows in group[:-1]:  # The first that fails names its own file.
+            _keys([rows], name, kind)
+        where = str(group[-1].piece.file.location)
+        raise error.within(f"column {quoted(name)}").within(where) from None
+
+
+def split(job: Job, own: Sequence[Spill], least: int) -> Iterator[Bins]:
     """One column's spills as at least so many ranges, each of which should fit a counter."""
-    rows = sum((spill.rows for spill in spills), np.zeros(BINS, np.int64))
     # Beside its key and count, an entry takes up to 32 bytes of free slots, and as much to sort.
-    needed = sum(spill.nbytes for spill in spills) + 32 * int(rows.sum())
+    needed = sum(spill.nbytes + 32 * int(spill.starts[-1]) for spill in own)
     count = min(max(-(-needed // job.counter_bytes), least), BINS)
     for start, stop in pairwise(BINS * i // count for i in range(count + 1)):
-        if own := [spill.location for spill in spills if spill.rows[start:stop].any()]:
-            yield Bins(spills[0].column, own, range(start, stop), int(rows[start:stop].sum()))
+        if spans := [span for spill in own if (span := spill.span(range(start, stop))).rows]:
+            yield Bins(own[0].column, spans)
 
 
 def count_bins(job: Job, salt: int, own: Bins, advance: Advance) -> Run | list[Spill]:
     """The final counts in order or, if they do not fit after all, spills in finer bins."""
-    tally = _Tally(job, salt)
-    for spill in own.spills:
-        for batch in counted.read(spill, own.bins):
+    tally, schema = _Tally(job, salt), counted.schema(job.kinds[own.column])
+    for span in own.spans:
+        for batch in span.read(schema):
             tally.add(own.column, *counted.unpack(batch))
             advance(len(batch))
     if tally.spills:

@@ -1,8 +1,12 @@
 """What every task of a fit knows, and how it divides its memory."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from tensorops_server.datasets.locations import Location
+from tensorops_server.datasets.reading.formats.base import Reading
 
 # The least that pyarrow's readers and its allocator hold.
 _READING_BYTES = 48 << 20
@@ -11,7 +15,10 @@ _READING_BYTES = 48 << 20
 @dataclass(frozen=True, slots=True)
 class Job:
     scratch: Location
+    kinds: Mapping[str, pa.DataType]
+    """The type of each column's values."""
     share: int
+    """What is left of a thread's memory once its file is open."""
     threads: int
     """How many tasks a process runs at once."""
     min_count: int
@@ -25,6 +32,10 @@ class Job:
     @property
     def batch_bytes(self) -> int:
         return self.share // 32
+
+    def reading(self, cores: int) -> Reading:
+        scratch = self.scratch.path if self.scratch.is_local else None
+        return Reading(self.share, self.batch_bytes, cores, together=False, scratch=scratch)
 
     @property
     def fan_in(self) -> int:

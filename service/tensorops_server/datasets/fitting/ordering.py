@@ -7,23 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import parquet
 
+from tensorops.core.codecs.arrow import elements
 from tensorops.core.strings import Strings
 from tensorops_server.backends.cpu.grouping import records, sorting
 from tensorops_server.datasets.fitting import counted
 from tensorops_server.datasets.fitting.job import Job
 from tensorops_server.datasets.locations import Location
+from tensorops_server.datasets.reading import sizes
 from tensorops_server.datasets.running.runners import Advance
 from tensorops_server.datasets.writing.staging import fresh
-from tensorops_server.vocabulary_files import (
-    COUNT_COLUMN,
-    FORMAT_KEY,
-    FORMAT_VERSION,
-    VALUE_COLUMN,
-)
-
-_GROUP_BYTES = 4 << 20
 
 
 class Run(NamedTuple):
@@ -52,7 +45,7 @@ def write_run(job: Job, column: str, batches: Iterable[pa.RecordBatch]) -> Run:
         for batch in batches:
             rows += len(batch)
             start = 0
-            while (stop := start + _rows_within(batch[start:], job.block_bytes)) < len(batch):
+            while (stop := start + rows_within(batch[start:], job.block_bytes)) < len(batch):
                 yield batch[start:stop]
                 start = stop
             yield batch[start:]
@@ -61,67 +54,21 @@ def write_run(job: Job, column: str, batches: Iterable[pa.RecordBatch]) -> Run:
     return Run(column, location, rows)
 
 
-def _rows_within(batch: pa.RecordBatch, nbytes: int) -> int:
+def rows_within(batch: pa.RecordBatch, nbytes: int) -> int:
     """How many of the first rows fit, but at least one."""
-    head = batch[: nbytes // 16]
-    if head.nbytes <= nbytes:
+    head = batch.column(0)[: nbytes // 16]
+    if head.type == pa.uint64() or not len(head):
         return max(len(head), 1)
-    return max(bisect_left(range(len(head)), nbytes, key=lambda rows: head[: rows + 1].nbytes), 1)
+    offsets = elements.view(head, "int64", more=1)
+    totals = offsets - offsets[0] + 16 * np.arange(offsets.size)
+    return max(int(totals.searchsorted(nbytes, "right")) - 1, 1)
 
 
 def merge_runs(job: Job, runs: Sequence[Run], advance: Advance) -> Run:
-    return write_run(job, runs[0].column, _merged(job, runs, advance))
+    return write_run(job, runs[0].column, merged(job, runs, advance))
 
 
-def write_vocabulary(
-    job: Job, runs: Sequence[Run], kind: pa.DataType, folder: Location, advance: Advance
-) -> tuple[Location, int]:
-    """The file, and its number of rows."""
-    location, rows = fresh(folder), 0
-    schema = pa.schema(
-        [pa.field(VALUE_COLUMN, kind, False), pa.field(COUNT_COLUMN, pa.int64(), False)],
-        {FORMAT_KEY: str(FORMAT_VERSION)},
-    )
-    with (
-        location.system.open_output_stream(location.path, compression=None) as sink,
-        parquet.ParquetWriter(
-            sink,
-            schema,
-            use_dictionary=False,
-            column_encoding={COUNT_COLUMN: "DELTA_BINARY_PACKED"},
-            write_statistics=False,
-            write_page_checksum=True,
-        ) as writer,
-    ):
-        for group in _row_groups(_merged(job, runs, advance)):
-            keys, times = group.columns
-            writer.write_batch(
-                pa.record_batch([counted.values_of(keys, kind), times], schema=schema)
-            )
-            rows += len(group)
-    return location, rows
-
-
-def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Cut by the rows alone, so that the file's bytes do not depend on the budget either."""
-    rest: list[pa.RecordBatch] = []
-    for batch in batches:
-        rest.append(batch)
-        if sum(each.nbytes for each in rest) > _GROUP_BYTES:
-            joined = _joined(rest)
-            while (rows := _rows_within(joined, _GROUP_BYTES)) < len(joined):
-                yield joined[:rows]
-                joined = joined[rows:]
-            rest = [joined]
-    if any(map(len, rest)):
-        yield _joined(rest)
-
-
-def _joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
-
-
-def _merged(job: Job, runs: Sequence[Run], advance: Advance) -> Iterator[pa.RecordBatch]:
+def merged(job: Job, runs: Sequence[Run], advance: Advance) -> Iterator[pa.RecordBatch]:
     left = sum(run.rows for run in runs) if job.top_k is None else job.top_k
     sources = [counted.read(run.location) for run in runs]
     for batch in sources[0] if len(sources) == 1 else _interleaved(sources, job.block_bytes):
@@ -156,7 +103,7 @@ def _interleaved(
                 ready.append(head[0][:cut])
                 head[0] = head[0][cut:]
         if ready:
-            yield ordered(_joined(ready))
+            yield ordered(sizes.concatenated(ready))
         if bound is None:
             return
 

@@ -1,7 +1,7 @@
 """Finding a column in a file's schema, and the one type that it has in all files."""
 
-from collections.abc import Iterator, Mapping
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,27 +12,49 @@ from tensorops.core.codecs.arrow import read_column
 from tensorops.core.codecs.arrow.tables import Fields
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
+from tensorops.core.strings import arrow_numbers
 from tensorops.core.tensor import Tensor
 
-FieldPath: TypeAlias = tuple[str, ...]
-"""A column's name, and then those of fields in structs."""
-
-_TEXTS = (pa.string(), pa.binary())
+_LISTS = (pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType)
 
 
-def find(schema: pa.Schema, name: str) -> tuple[FieldPath, pa.DataType] | None:
-    """The column or struct field that a server would read by this name."""
-    try:
-        positions = Fields(schema).find(name)
-    except InvalidArgumentError as error:
-        if name in schema.names:
-            raise error.within(f"column {quoted(name)}") from None
-        return None
-    path, owner = [], schema
-    for position in positions:
-        path.append(owner.field(position).name)
-        owner = owner.field(position).type
-    return tuple(path), owner
+class Place(NamedTuple):
+    """Where a file has a column."""
+
+    path: tuple[str, ...]
+    """A name in the file's schema, and then those of fields in structs."""
+    lists: tuple[int, ...]
+    """How many lists are around each of those structs."""
+    type: pa.DataType
+    """With those lists around it: `e.id`, where `e` is a list of structs, is a list of ids."""
+
+
+def find(schema: pa.Schema, names: Iterable[str]) -> dict[str, Place]:
+    """The places of those names that the schema has."""
+    fields, found = Fields(_without_lists(schema)), {}
+    for name in names:
+        try:
+            found[name] = _place(schema, fields.find(name))
+        except InvalidArgumentError as error:
+            if name in schema.names:
+                raise error.within(f"column {quoted(name)}") from None
+    return found
+
+
+def _without_lists(kind: pa.Schema | pa.DataType) -> pa.DataType:
+    if isinstance(kind, pa.Schema | pa.StructType):
+        return pa.struct([(field.name, _without_lists(field.type)) for field in kind])
+    return _without_lists(kind.value_type) if is_list(kind) else kind
+
+
+def _place(schema: pa.Schema, positions: Sequence[int]) -> Place:
+    field = schema.field(positions[0])
+    path, lists = [field.name], []
+    for position in positions[1:]:
+        lists.append(depth(field.type))
+        field = element(field.type).field(position)
+        path.append(field.name)
+    return Place(tuple(path), tuple(lists), in_lists(field.type, sum(lists)))
 
 
 def roots(name: str) -> Iterator[str]:
@@ -41,20 +63,22 @@ def roots(name: str) -> Iterator[str]:
     return (".".join(parts[:count]) for count in range(len(parts), 0, -1))
 
 
-def read_type(name: str, given: str | pa.DataType) -> pa.DataType:
-    """A type as Arrow prints it, or `list<type>`."""
-    if isinstance(given, pa.DataType):
-        return given
-    text = str(given).strip()
-    if text.startswith("list<") and text.endswith(">"):
-        return pa.list_(read_type(name, text[5:-1]))
-    try:
-        return pa.type_for_alias(text)
-    except ValueError:
-        raise InvalidArgumentError(
-            f"{quoted(text)}, given for {quoted(name)}, is not a type such as "
-            "string, int64, date32, timestamp[us] or list<int64>"
-        ) from None
+def pick(column: pa.Array, fields: Sequence[str]) -> pa.Array:
+    """A field of a field of the column's structs. It is null where one of them is."""
+    if not fields:
+        return column
+    return map_elements(column, lambda each: pick(pc.struct_field(each, [fields[0]]), fields[1:]))
+
+
+def map_elements(column: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """The same lists, if any, around what `function` makes of all their elements."""
+    if not is_list(column.type):
+        return function(column)
+    lengths = to_tensor(pc.list_value_length(column))
+    counts = lengths.data if lengths.nulls is None else lengths.data * ~lengths.nulls
+    offsets = arrow_numbers(np.append(0, counts).cumsum()).cast(pa.int32())
+    values = map_elements(column.flatten(), function)
+    return pa.ListArray.from_arrays(offsets, values, mask=column.is_null())
 
 
 def plain(kind: pa.DataType) -> pa.DataType:
@@ -69,7 +93,7 @@ def plain(kind: pa.DataType) -> pa.DataType:
         return kind if whole else plain(kind.storage_type)
     if types.is_fixed_size_list(kind):
         return pa.list_(plain(kind.value_type), kind.list_size)
-    if _is_list(kind):
+    if is_list(kind):
         return pa.list_(plain(kind.value_type))
     if kind in (pa.large_string(), pa.string_view()):
         return pa.string()
@@ -79,9 +103,21 @@ def plain(kind: pa.DataType) -> pa.DataType:
 
 
 def element(kind: pa.DataType) -> pa.DataType:
-    """The type of what is left when all of a plain type's lists are flattened."""
-    nested = _is_list(kind) or isinstance(kind, pa.FixedShapeTensorType)
+    """The type of what is left when all lists are flattened."""
+    nested = is_list(kind) or isinstance(kind, pa.FixedShapeTensorType)
     return element(kind.value_type) if nested else kind
+
+
+def depth(kind: pa.DataType) -> int:
+    return 1 + depth(kind.value_type) if is_list(kind) else 0
+
+
+def in_lists(kind: pa.DataType, count: int) -> pa.DataType:
+    return pa.list_(in_lists(kind, count - 1)) if count else kind
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, (*_LISTS, pa.FixedSizeListType)) and not pa.types.is_map(kind)
 
 
 def is_open(kind: pa.DataType) -> bool:
@@ -93,35 +129,6 @@ def to_tensor(column: pa.Array) -> Tensor:
     """Binary is always bytes here: whether it is all UTF-8 could differ from batch to batch."""
     dtype = dtypes.BYTES if element(plain(column.type)) == pa.binary() else None
     return read_column(column, ReadOptions(dtype), Allowance())
-
-
-def converted(column: pa.Array, kind: pa.DataType) -> pa.Array:
-    """A cast that fails where it would change a value, or where a float already may have."""
-    types, source, target = pa.types, element(plain(column.type)), element(plain(kind))
-    if types.is_floating(source) and target in _TEXTS:  # Or an id could be spelt 1.2e+10.
-        return converted(column, _of_integers(kind)).cast(kind)
-    if types.is_floating(source) and types.is_integer(target):
-        present = _present(column)
-        if (abs(present) >= 2.0 ** (np.finfo(present.dtype).nmant + 1)).any():
-            raise InvalidArgumentError(f"it has numbers too large for a {source} to hold exactly")
-    if types.is_date(target) and getattr(column.type, "tz", None):  # The cast back would use UTC.
-        column = pc.local_timestamp(column)
-    result = column.cast(kind)
-    unchecked = types.is_boolean(target) or types.is_floating(target) or types.is_date(target)
-    if unchecked and source not in (*_TEXTS, pa.null()) and not types.is_decimal(source):
-        back = result.cast(plain(column.type))
-        if not np.array_equal(_present(back), _present(column), equal_nan=True):
-            raise InvalidArgumentError(f"it has a {source} that would change as a {target}")
-    return result
-
-
-def _of_integers(kind: pa.DataType) -> pa.DataType:
-    return pa.list_(_of_integers(kind.value_type)) if _is_list(kind) else pa.int64()
-
-
-def _present(column: pa.Array) -> dtypes.Array:
-    numbers = to_tensor(column)
-    return np.asarray(numbers.data if numbers.nulls is None else numbers.data[~numbers.nulls])
 
 
 def agreed(name: str, by_file: Mapping[str, pa.DataType]) -> pa.DataType:
@@ -136,22 +143,17 @@ def agreed(name: str, by_file: Mapping[str, pa.DataType]) -> pa.DataType:
             source, found = (source if kind == found else file), kind
         elif not _covers(found, kind):
             raise InvalidTypeError(
-                f"column {quoted(name)} is {_shown(found)} in {source}, but {_shown(kind)} in "
+                f"column {quoted(name)} is {shown(found)} in {source}, but {shown(kind)} in "
                 f"{file}; --types converts it to one type"
             )
     return found
 
 
 def _covers(kind: pa.DataType, other: pa.DataType) -> bool:
-    if pa.types.is_list(other) and _is_list(kind) and is_open(other):
+    if pa.types.is_list(other) and is_list(kind) and is_open(other):
         return _covers(kind.value_type, other.value_type)
     return other in (kind, pa.null())
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    lists = (pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType)
-    return isinstance(kind, (*lists, pa.FixedSizeListType)) and not pa.types.is_map(kind)
-
-
-def _shown(kind: pa.DataType) -> str:
+def shown(kind: pa.DataType) -> str:
     return str(kind).replace("item: ", "")

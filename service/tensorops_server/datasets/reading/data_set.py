@@ -1,150 +1,69 @@
-"""Many files as one table, which is read a piece at a time."""
+"""Many files as one table: which columns each has, and the one type of each column."""
 
 from __future__ import annotations
 
+import difflib
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
-from urllib.parse import unquote
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
-from tensorops_server.datasets.locations import Found, Listing, Location
+from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops_server.datasets.reading import columns, formats
-from tensorops_server.datasets.reading.columns import FieldPath
-from tensorops_server.datasets.reading.formats.base import Dialect, Format, Wanted
-from tensorops_server.datasets.reading.formats.text import ONE_KIND, Csv, JsonLines
-
-_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-_INSPECTORS = 8
-_ADVICE = {
-    "straddl": "a line is too long for the memory budget, or a quote is never closed",
-    "utf8|utf-8|codec": "if it is not UTF-8, give --encoding",
-    "changed from null|Expected null": "--types can give the column's type",
-    "changed from (string to number|number to string)": ONE_KIND,
-}
-
-
-@dataclass(frozen=True, slots=True)
-class File:
-    location: Location
-    size: int
-    reader: Format | None
-    sections: Sequence[float]
-    found: Mapping[str, tuple[FieldPath, pa.DataType]]
-    """Where the file itself has each column."""
-    header: Sequence[str]
-
-    @property
-    def partitions(self) -> dict[str, str | None]:
-        """The columns that folders such as `day=1/` stand for."""
-        pairs = (name.split("=", 1) for name in self.location.parent.path.split("/") if "=" in name)
-        return {unquote(k): None if v == _NULL_PARTITION else unquote(v) for k, v in pairs}
-
-
-class Piece(NamedTuple):
-    file: File
-    sections: range
-
-    @property
-    def size(self) -> float:
-        return self.file.size * sum(self.file.sections[self.sections.start : self.sections.stop])
-
-
-@dataclass(frozen=True, slots=True)
-class Part:
-    """What one task reads."""
-
-    schema: pa.Schema
-    pieces: Sequence[Piece]
-
-    @property
-    def size(self) -> float:
-        return sum(piece.size for piece in self.pieces)
-
-    def batches(
-        self, batch_bytes: int, advance: Callable[[float], None], *, together: bool
-    ) -> Iterator[tuple[File, dict[str, pa.Array]]]:
-        """Rows in order, in any layout of their type. `advance` is told of the bytes read."""
-        for piece in self.pieces:
-            file, size, before = piece.file, piece.size, 0.0
-            if not (file.reader and piece.sections):
-                continue
-            paths = {name: path for name, (path, _) in file.found.items()}
-            schema = _nested(
-                {
-                    path: file.reader.parsed_type(seen, self.schema.field(name).type)
-                    for name, (path, seen) in file.found.items()
-                }
-            )
-            in_step = together or len(paths) < len(self.schema)
-            wanted = Wanted(schema, [*paths.values()], piece.sections, batch_bytes, in_step)
-            with blaming(file.location):
-                for batch, done in file.reader.batches(wanted):
-                    yield file, dict(self._columns(file, paths, batch))
-                    advance(size * (done - before))
-                    before = done
-            advance(size * (1 - before))
-
-    def _columns(
-        self, file: File, paths: Mapping[str, FieldPath], batch: pa.RecordBatch
-    ) -> Iterator[tuple[str, pa.Array]]:
-        assert file.reader
-        declared = file.reader.dialect.types
-        for name, kind in zip(self.schema.names, self.schema.types, strict=True):
-            if name not in paths:
-                array = pa.repeat(pa.scalar(file.partitions[name], pa.string()), len(batch))
-            elif (array := _field(batch, paths[name])) is None:
-                continue
-            if array.type != kind and (
-                name in declared or name not in paths or columns.is_open(array.type)
-            ):
-                try:
-                    array = columns.converted(array, kind)
-                except (pa.ArrowException, InvalidArgumentError) as error:
-                    raise InvalidArgumentError(f"column {quoted(name)}: {error}") from None
-            yield name, array
+from tensorops_server.datasets.reading.columns import Place
+from tensorops_server.datasets.reading.dialect import Dialect
+from tensorops_server.datasets.reading.files import File, Layout, Piece, blaming
+from tensorops_server.datasets.reading.formats.json_lines import JsonLines
+from tensorops_server.datasets.reading.listing import Entry, Listing
+from tensorops_server.datasets.reading.parts import Part
+from tensorops_server.datasets.threads import in_order
 
 
 @dataclass(frozen=True, slots=True)
 class DataSet:
     schema: pa.Schema
+    dialect: Dialect
     files: Sequence[File]
+    untyped: Sequence[str]
+    """The columns whose type nothing states: they come only from CSV, TSV or folder names."""
 
     @classmethod
     def open(cls, listing: Listing, names: Sequence[str], dialect: Dialect) -> DataSet:
         """Read every file's schema, so that a disagreement shows before any work is done."""
-        inspectors = ThreadPoolExecutor(_INSPECTORS)
-        try:
-            files = list(inspectors.map(partial(_inspect, names, dialect), listing.files))
-        finally:
-            inspectors.shutdown(cancel_futures=True)
+        logged = {name: place.type for name, place in columns.find(listing.schema, names).items()}
+        dialect = replace(dialect, types=logged | dict(dialect.types))
+        threads = listing.files[0].location.requests_at_once
+        files = list(in_order(_Inspector(names, dialect), listing.files, threads))
         # An empty part may have any schema, or none.
-        telling = [file for file in files if file.sections] or [f for f in files if f.header]
-        if not telling:
+        telling = [file for file in files if file.sections] or files
+        examples = {
+            f.layout: f for f in reversed(telling) if f.layout and (f.sections or f.layout.header)
+        }
+        if not examples:
             raise InvalidArgumentError(f"{listing.base or files[0].location} has no columns")
+        survey = _Survey(telling, dict(reversed(examples.items())), listing.schema, dialect)
+        schema = pa.schema([(name, survey.type_of(name)) for name in names])
         for name in dialect.types.keys() - {*names}:
-            if not any(name in file.header or name in file.partitions for file in telling):
-                raise _missing(name, telling[0]).within("--types")
-        paths = {name: path for file in telling for name, (path, _) in file.found.items()}
-        paths = {
-            name: (name,) for name in names if name in dialect.types and "." not in name
-        } | paths
-        files, telling = ([_with_unseen(file, paths) for file in each] for each in (files, telling))
-        return cls(pa.schema([(name, _type(name, telling, dialect)) for name in names]), files)
+            survey.check_known(name)
+        return cls(schema, dialect, files, [name for name in names if survey.is_untyped(name)])
 
     @property
     def size(self) -> int:
         return sum(file.size for file in self.files if file.sections)
 
-    def whole(self, file: File) -> Part:
-        return Part(self.schema, [Piece(file, range(len(file.sections)))])
+    def held_bytes(self, *, together: bool) -> int:
+        """The most that reading a file takes beside its batches."""
+        return max(file.held_bytes + file.open_bytes * together for file in self.files)
+
+    def is_delimited(self, name: str) -> bool:
+        """Whether a CSV or a TSV has the column."""
+        layouts = filter(None, {file.layout for file in self.files})
+        return any(each.format in formats.DELIMITED and name in each.found for each in layouts)
+
+    def whole(self, *files: File) -> Part:
+        pieces = [Piece(file, range(len(file.sections))) for file in files]
+        return Part(self.schema, self.dialect, pieces)
 
     def split(self, count: int) -> list[Part]:
         """At most `count` parts, about equal in size."""
@@ -157,95 +76,129 @@ class DataSet:
                 first = pieces.pop().sections.start if pieces and pieces[-1].file is file else at
                 pieces.append(Piece(file, range(first, at + 1)))
                 start += size
-        return [Part(self.schema, pieces) for pieces in parts if pieces]
+        return [Part(self.schema, self.dialect, pieces) for pieces in parts if pieces]
 
 
-@contextmanager
-def blaming(location: Location) -> Iterator[None]:
-    """Name the file in whatever goes wrong while it is read."""
-    try:
-        yield
-    except TensorOpsError as error:
-        raise error.within(str(location)) from None
-    except MemoryError:
-        raise
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        reason = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(error).strip()[:300])
-        advice = [f"; {text}" for sign, text in _ADVICE.items() if re.search(sign, reason, re.I)]
-        raise InvalidArgumentError(f"{location}: {reason}{''.join(advice)}") from None
+class _Inspector:
+    def __init__(self, names: Sequence[str], dialect: Dialect) -> None:
+        self._names, self._dialect = names, dialect
+        self._readers = {name: kind(dialect) for name, kind in formats.FORMATS.items()}
+        self._layouts: dict[tuple[str, bytes], Layout] = {}
+
+    def __call__(self, entry: Entry) -> File:
+        location = entry.location
+        with blaming(location):
+            if not (version := location.version()).size:
+                return File(location, version, entry.partitions)
+            format = formats.format_of(location.name, self._dialect)
+            contents = self._readers[format].inspect(location, self._names)
+            schema = contents.schema
+            key = format, schema.remove_metadata().serialize().to_pybytes()
+            if key not in self._layouts:
+                found = columns.find(schema, self._names)
+                self._layouts.setdefault(key, Layout(format, tuple(schema.names), found))
+        return File(location, version, entry.partitions, self._layouts[key], *contents[1:])
 
 
-def _inspect(names: Sequence[str], dialect: Dialect, entry: Found) -> File:
-    file = File(*entry, None, (), {}, ())
-    if not file.size:
-        return file
-    with blaming(file.location):
-        reader = formats.reader(file.location, dialect)
-        schema, sections = reader.inspect(names)
-        found = {name: place for name in names if (place := columns.find(schema, name))}
-        for name, (_, kind) in found.items() if isinstance(reader, JsonLines) else ():
-            if pa.types.is_struct(columns.element(kind)) and name not in dialect.types:
-                raise InvalidArgumentError(
-                    f"column {quoted(name)} holds objects, which may have more keys further on; "
-                    f"name each one, as in {quoted(f'{name}.key')}"
-                )
-    return replace(file, reader=reader, sections=sections, found=found, header=schema.names)
+class _Survey:
+    """What the files that have rows say of each column."""
 
+    def __init__(
+        self,
+        files: Sequence[File],
+        examples: Mapping[Layout, File],
+        logged: pa.Schema,
+        dialect: Dialect,
+    ) -> None:
+        """`examples` has the first file of each layout. `logged` is from a table's log."""
+        self._files, self._examples, self._logged, self._dialect = files, examples, logged, dialect
+        self._partitions = {key for file in files for key in file.partitions}
 
-def _with_unseen(file: File, paths: Mapping[str, FieldPath]) -> File:
-    """A JSON object may leave out what is null, so a column may be in none of the first lines."""
-    if not isinstance(file.reader, JsonLines):
-        return file
-    in_folders = file.partitions
-    unseen = {name: (path, pa.null()) for name, path in paths.items() if name not in in_folders}
-    return replace(file, found={**unseen, **file.found})
-
-
-def _type(name: str, files: Sequence[File], dialect: Dialect) -> pa.DataType:
-    in_folders = [file for file in files if name not in file.found]
-    for file in in_folders:
-        if name not in file.partitions:
-            raise _missing(name, file)
-    if name in dialect.types:
-        return dialect.types[name]
-    by_file = {str(file.location): file.found[name][1] for file in files if name in file.found}
-    if in_folders and not by_file:
+    def type_of(self, name: str) -> pa.DataType:
+        if columns.find(self._logged, [name]):
+            return self._dialect.types[name]
+        if name not in self._partitions:
+            self._check_merely_older(name)
+        self._find_in_json(name)
+        having = {each: file for each, file in self._examples.items() if name in each.found}
+        if not (having or name in self._partitions):
+            raise _missing(name, next(iter(self._examples.values())))
+        if name in self._dialect.types:
+            return self._dialect.types[name]
+        if having:
+            by_file = {str(file.location): each.found[name].type for each, file in having.items()}
+            return columns.agreed(name, by_file)
         # Integers only if that loses nothing, such as leading zeros.
-        texts = [file.partitions[name] or "0" for file in in_folders]
+        texts = {file.partitions.get(name) or "0" for file in self._files}
         whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in texts)
         return pa.int64() if whole else pa.string()
-    return columns.agreed(name, by_file)
+
+    def is_untyped(self, name: str) -> bool:
+        stating = (each for each in self._examples if each.format not in formats.DELIMITED)
+        return not (name in self._dialect.types or any(name in layout.found for layout in stating))
+
+    def check_known(self, name: str) -> None:
+        """For a column that is in `--types` but not in use, where it would hide a misspelling."""
+        roots = {*columns.roots(name)}
+        headers = [self._partitions, self._logged.names, *(each.header for each in self._examples)]
+        if all(map(roots.isdisjoint, headers)) and not self._search_json(name):
+            raise _missing(name, next(iter(self._examples.values()))).within("--types")
+
+    def _find_in_json(self, name: str) -> None:
+        """An object may leave out what is null, so a key may be in none of a file's first lines."""
+        layouts = [layout for layout in self._examples if layout.format == "jsonl"]
+        places = [layout.found[name] for layout in self._examples if name in layout.found]
+        if not layouts or (name in self._partitions and not places):
+            return
+        best = next((place for place in places if not columns.is_open(place.type)), None)
+        if best is None and not (places and name in self._dialect.types):
+            best = self._search_json(name)
+        if best := best or next(iter(places), None):
+            for layout in layouts:
+                if name not in layout.found or columns.is_open(layout.found[name].type):
+                    is_in_folders = name in self._examples[layout].partitions
+                    layout.found |= {} if is_in_folders else {name: best}
+
+    def _search_json(self, name: str) -> Place | None:
+        reader, best = JsonLines(self._dialect), None
+        for file in self._files:
+            if file.layout and file.layout.format == "jsonl":
+                with file.blaming():
+                    best = reader.search(file.location, name) or best
+                if best and not columns.is_open(best.type):
+                    break
+        return best
+
+    def _check_merely_older(self, name: str) -> None:
+        """A file that lacks a column has nulls there, unless it looks like a mistake."""
+        lacking = [layout for layout in self._examples if name not in layout.found]
+        if len(lacking) in (0, len(self._examples)):
+            return
+        usual = {column for each in self._examples if name in each.found for column in each.header}
+        for layout in lacking:
+            strange = [column for column in layout.header if column not in usual]
+            is_foreign = len(strange) == len(layout.header) and layout.format != "jsonl"
+            if is_foreign or _folded(name) in map(_folded, strange):
+                raise _missing(name, self._examples[layout])
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()
 
 
 def _missing(name: str, file: File) -> InvalidArgumentError:
-    header = ", ".join(map(quoted, file.header[:50])) + ", ..." * (len(file.header) > 50)
+    assert file.layout
+    header = file.layout.header
+    shown = ", ".join(map(quoted, header[:50])) + ", ..." * (len(header) > 50)
+    by_fold = {_folded(column): column for column in header if column != name}
     advice = ""
-    if isinstance(file.reader, Csv):
-        advice = ". --names is for a file with no header, and --delimiter for another separator"
-    elif isinstance(file.reader, JsonLines):
-        advice = " in its first lines"
-        advice += ". If it comes later, give it in --types" * ("." not in name)
+    if nearest := difflib.get_close_matches(_folded(name), by_fold, 1, 0.75):
+        advice = f". The nearest is {quoted(by_fold[nearest[0]])}"
+    if file.layout.format in formats.DELIMITED:
+        advice += (
+            ". --delimiter is for another separator, --skip-rows for lines above the header, "
+            "--names for a file with no header, and --encoding for text that is not UTF-8"
+        )
     return InvalidArgumentError(
-        f"{file.location} has no column {quoted(name)}, but {header}{advice}"
+        f"{file.location} has no column {quoted(name)}, but {shown}{advice}"
     )
-
-
-def _nested(types: Mapping[FieldPath, pa.DataType]) -> pa.Schema:
-    """The schema that has just these fields."""
-    fields = []
-    for root in dict.fromkeys(path[0] for path in types):
-        inner = {path[1:]: kind for path, kind in types.items() if path[0] == root}
-        fields.append((root, inner[()] if () in inner else pa.struct(_nested(inner))))
-    return pa.schema(fields)
-
-
-def _field(batch: pa.RecordBatch, path: FieldPath) -> pa.Array | None:
-    """None if the batch has only other columns."""
-    if (position := batch.schema.get_field_index(path[0])) < 0:
-        return None
-    array = batch.column(position)
-    for name in path[1:]:
-        if (position := array.type.get_field_index(name)) < 0:
-            return None
-        array = pc.struct_field(array, [position])
-    return array

@@ -10,11 +10,16 @@ from typing import TypeVar
 import distributed
 
 from tensorops import __version__
-from tensorops.core.errors import InvalidArgumentError, TensorOpsError, UnavailableError, quoted
+from tensorops.core.errors import (
+    InvalidArgumentError,
+    TensorOpsError,
+    TooLargeError,
+    UnavailableError,
+    quoted,
+)
 from tensorops_server import machine
 from tensorops_server.datasets.running import runners
 from tensorops_server.datasets.running.runners import (
-    LEAST_SHARE,
     MOST_SHARE,
     Phase,
     Runner,
@@ -33,26 +38,30 @@ class Dask(Runner):
     is_remote = True
 
     def __init__(
-        self, client: distributed.Client, budget: int | None, held: int, progress: bool | None
+        self,
+        client: distributed.Client,
+        budget: int | None,
+        least_share: int,
+        held: int,
+        progress: bool | None,
     ) -> None:
         super().__init__(progress)
         self._client = client
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         self.slots = sum(worker["nthreads"] for worker in workers)
         self.threads = max(worker["nthreads"] for worker in workers)
-        shares = [
-            runners.left_of(budget, worker["memory_limit"] or machine.memory(), held)
-            // worker["nthreads"]
-            for worker in workers
-        ]
+        shares = []
+        for worker in workers:
+            memory, threads = worker["memory_limit"] or machine.memory(), worker["nthreads"]
+            try:
+                shares.append(
+                    runners.left_of(budget, memory, held, threads * least_share) // threads
+                )
+            except TooLargeError as error:
+                raise error.within(f"a worker of {threads} thread{'s' * (threads != 1)}") from None
         self.share = min(*shares, MOST_SHARE)
-        if self.share < LEAST_SHARE:
-            raise InvalidArgumentError(
-                f"a worker's thread would have {self.share >> 20} MiB, but needs "
-                f"{LEAST_SHARE >> 20}; raise --memory-budget, or run fewer threads"
-            )
 
-    def run(self, phase: Phase, tasks: Sequence[Task[T]]) -> list[T]:
+    def run(self, phase: Phase, tasks: Sequence[Task[T]], cores: Sequence[int] = ()) -> list[T]:
         client, topic = self._client, f"tensorops-{phase.name}-{secrets.token_hex(8)}"
         stop = distributed.Event(topic, client)
         done = [0.0] * len(tasks)
@@ -121,7 +130,9 @@ def _perform(task: Task[T], share: int, topic: str, index: int) -> T | TensorOps
 
 
 @contextmanager
-def connected(address: str, budget: int | None, held: int, progress: bool | None) -> Iterator[Dask]:
+def connected(
+    address: str, budget: int | None, least_share: int, held: int, progress: bool | None
+) -> Iterator[Dask]:
     try:
         client = distributed.Client(address, timeout=_PATIENCE_SECONDS, set_as_default=False)
     except ValueError as error:
@@ -135,7 +146,7 @@ def connected(address: str, budget: int | None, held: int, progress: bool | None
             raise UnavailableError(f"the Dask scheduler at {address} has no workers") from None
         _check_versions(client)
         try:
-            yield Dask(client, budget, held, progress)
+            yield Dask(client, budget, least_share, held, progress)
         except CancelledError:
             raise UnavailableError(f"the Dask scheduler at {address} is gone") from None
         except distributed.KilledWorker as error:
@@ -146,14 +157,17 @@ def connected(address: str, budget: int | None, held: int, progress: bool | None
 
 
 def _check_versions(client: distributed.Client) -> None:
-    def installed() -> str:  # Nested, so that it travels whole to a worker without tensorops.
-        import tensorops
+    """The scheduler needs it too, since it unpickles the tasks."""
 
+    def installed() -> str:  # Nested, so that it travels whole to a process without tensorops.
+        try:
+            import tensorops
+        except ImportError:
+            return "none"
         return tensorops.__version__
 
-    for worker, version in client.run(installed, on_error="return").items():
-        if version != __version__ and not isinstance(version, OSError):
-            found = version if isinstance(version, str) else "none"
-            raise InvalidArgumentError(
-                f"the worker {worker} needs tensorops {__version__}, but has {found}"
-            )
+    workers = client.run(installed, on_error="ignore")  # One may just have died.
+    versions = {f"the worker {address}": found for address, found in workers.items()}
+    for name, version in {"the scheduler": client.run_on_scheduler(installed), **versions}.items():
+        if version != __version__:
+            raise InvalidArgumentError(f"{name} needs tensorops {__version__}, but has {version}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import AbstractContextManager
 from typing import NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import pyarrow as pa
@@ -47,7 +48,11 @@ class Runner:
     def __init__(self, progress: bool | None) -> None:
         self._progress = progress
 
-    def run(self, phase: Phase, tasks: Sequence[Task[T]]) -> list[T]:
+    def cores_for(self, sizes: Sequence[float]) -> list[int]:
+        """How many slots tasks of these sizes should take, each with its share of the memory."""
+        return [1] * len(sizes)
+
+    def run(self, phase: Phase, tasks: Sequence[Task[T]], cores: Sequence[int] = ()) -> list[T]:
         """The results in order. If this raises, no task is running any more."""
         raise NotImplementedError
 
@@ -61,16 +66,38 @@ class Runner:
         )
 
 
+Starter: TypeAlias = Callable[[int, int], AbstractContextManager[Runner]]
+"""Makes a runner, given the least share of a task and what a process holds beside its tasks."""
+
+
 class Threads(Runner):
     """Arrow's readers and the kernels release the GIL."""
 
-    def __init__(self, budget: int, least_share: int, progress: bool | None) -> None:
+    def __init__(
+        self, budget: int | None, least_share: int, held: int, progress: bool | None
+    ) -> None:
         super().__init__(progress)
-        self.slots = self.threads = max(min(machine.cores(), budget // least_share), 1)
-        self.share = min(budget // self.slots, MOST_SHARE)
+        left = left_of(budget, machine.memory(), held, least_share)
+        self.slots = self.threads = min(machine.cores(), left // least_share)
+        self.share = min(left // self.slots, MOST_SHARE)
 
-    def run(self, phase: Phase, tasks: Sequence[Task[T]]) -> list[T]:
+    def cores_for(self, sizes: Sequence[float]) -> list[int]:
+        total = sum(sizes) or 1
+        return [max(round(self.slots * size / total), 1) for size in sizes]
+
+    def run(self, phase: Phase, tasks: Sequence[Task[T]], cores: Sequence[int] = ()) -> list[T]:
         stopped, lock, done = threading.Event(), threading.Lock(), 0.0
+        free, queue = threading.Semaphore(self.slots), threading.Lock()
+
+        def in_slots(task: Task[T], count: int) -> T:
+            with queue:
+                for _ in range(count):
+                    free.acquire()
+            try:
+                advance(0)
+                return perform(task, advance, self.share)
+            finally:
+                free.release(count)
 
         def advance(amount: float) -> None:
             nonlocal done
@@ -83,7 +110,10 @@ class Threads(Runner):
         with self._bar(phase) as bar:
             threads = ThreadPoolExecutor(self.slots, "task")
             try:
-                futures = [threads.submit(perform, task, advance, self.share) for task in tasks]
+                futures = [
+                    threads.submit(in_slots, *each)
+                    for each in zip(tasks, cores or [1] * len(tasks), strict=True)
+                ]
                 for future in as_completed(futures):
                     future.result()
                 return [future.result() for future in futures]
@@ -122,13 +152,16 @@ def read_budget(given: int | str | None) -> int | None:
     return budget
 
 
-def left_of(budget: int | None, memory: int, held: int) -> int:
-    """What the tasks of a process share, if it may use `memory` in all."""
+def left_of(budget: int | None, memory: int, held: int, needed: int) -> int:
+    """What the tasks of a process share, if it may use `memory` in all and they need so much."""
     left = (memory - held) // 2 if budget is None else budget - held
-    if held and left < LEAST_SHARE:
-        limit = f"--memory-budget is {budget >> 20}" if budget else f"there are {memory >> 20}"
-        raise TooLargeError(
-            f"the vocabularies take {held >> 20} MiB and the rows need {LEAST_SHARE >> 20} more, "
-            f"but {limit} MiB; with --url, a server holds the vocabularies"
-        )
-    return left
+    if left >= needed:
+        return left
+    held_mib, needed_mib = -(-held >> 20), -(-needed >> 20)
+    given = f"it is {budget >> 20}" if budget else f"by default it is {(left + held) >> 20}"
+    raise TooLargeError(
+        f"the vocabularies take {held_mib} MiB and " * bool(held)
+        + f"the rows and columns of this data set need {needed_mib} MiB; "
+        + f"--memory-budget {held_mib + needed_mib}MiB would do, but {given} MiB"
+        + ". With --url, a server holds the vocabularies" * bool(held)
+    )

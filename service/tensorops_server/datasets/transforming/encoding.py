@@ -1,13 +1,13 @@
 """The task of a transform: a file's rows through the features, into a Parquet file."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import pyarrow as pa
-from pyarrow import parquet
 
 from tensorops.core.codecs import arrow
 from tensorops.core.errors import InvalidTypeError, TensorOpsError, quoted
@@ -18,14 +18,16 @@ from tensorops.sdk.retries import Patience
 from tensorops.sdk.transports.base import Request, Transport
 from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.reading import columns
-from tensorops_server.datasets.reading.data_set import Part
+from tensorops_server.datasets.reading.formats.base import Reading
+from tensorops_server.datasets.reading.parts import Part
 from tensorops_server.datasets.running.runners import Advance
+from tensorops_server.datasets.threads import in_order
 from tensorops_server.datasets.transforming.engines import Engine
+from tensorops_server.datasets.writing import feature_files
 from tensorops_server.datasets.writing.staging import fresh
 
 # Far below a server's default limits, and large enough to amortise a call.
 _MOST_BATCH_BYTES = 8 << 20
-_MOST_GROUP_BYTES = 64 << 20
 
 
 class Target(NamedTuple):
@@ -35,58 +37,68 @@ class Target(NamedTuple):
     keep: Sequence[str]
 
 
+class _Call(NamedTuple):
+    """A slice of a file's rows."""
+
+    start: int
+    rows: Mapping[str, pa.Array]
+    request: Request
+
+
 @dataclass(frozen=True, slots=True)
 class Encoder:
     op: Transform
     engine: Engine
     folder: Location
     share: int
+    metadata: Mapping[str, bytes]
 
     def __call__(
-        self, targets: Sequence[Target], advance: Advance
+        self, targets: Sequence[Target], cores: int, advance: Advance
     ) -> dict[str, tuple[Location, int]]:
         """By name, the file that was written and its rows."""
         self.op.for_reuse()
+        scratch = self.folder.path if self.folder.is_local else None
+        reading = Reading(self.share, self._batch_bytes, cores, scratch=scratch)
+        written = {}
         with closing(self.engine.open()) as transport:
-            patience = Patience(self.engine.timeout, None)
-            written = {}
             for target in targets:
+                calls, location = self._calls(target, reading, advance), fresh(self.folder)
+                batches = in_order(partial(self._encoded, transport, target), calls, cores)
                 try:
-                    written[target.name] = self._write(
-                        self._encoded(target, transport, patience, advance)
-                    )
+                    rows = feature_files.write(location, batches, self.metadata, self.share)
                 except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
                     raise InvalidTypeError(
                         f"{target.part.pieces[0].file.location}: "
                         f"a kept column cannot be written as Parquet ({error})"
                     ) from None
-            return written
+                written[target.name] = location, rows
+        return written
 
     @property
     def _batch_bytes(self) -> int:
         return min(self.share // 32, _MOST_BATCH_BYTES)
 
-    def _encoded(
-        self, target: Target, transport: Transport, patience: Patience, advance: Advance
-    ) -> Iterator[pa.RecordBatch]:
-        """At least one batch."""
-        part, done = target.part, 0
-        for rows in _or_empty(part, self._batch_bytes, advance):
-            try:
+    def _calls(self, target: Target, reading: Reading, advance: Advance) -> Iterator[_Call]:
+        """At least one."""
+        batches = (rows.columns for rows in target.part.batches(reading, advance))
+        done = 0
+        for rows in chain([next(batches, no_rows(target.part.schema))], batches):
+            with _blaming(target, done):
                 for own, inputs, planned in self._planned(rows):
-                    call = partial(transport.call, Request(self.op, inputs, planned))
-                    outputs = patience.run(call)
-                    named = {name: outputs[key] for key, name in column_names(planned).items()}
-                    # As a server's reply in Arrow has them.
-                    batch = pa.ipc.open_stream(arrow.encode(named).read()).read_next_batch()
-                    for name in target.keep:
-                        field = part.schema.field(name)
-                        batch = batch.append_column(field, own[name].cast(field.type))
-                    done += len(batch)
-                    yield batch
-            except TensorOpsError as error:
-                where = f", from row {done}" * bool(done)
-                raise error.within(f"{part.pieces[0].file.location}{where}") from None
+                    yield _Call(done, own, Request(self.op, inputs, planned))
+                    done += len(next(iter(own.values())))
+
+    def _encoded(self, transport: Transport, target: Target, call: _Call) -> pa.RecordBatch:
+        with _blaming(target, call.start):
+            outputs = Patience(self.engine.timeout, None).run(partial(transport.call, call.request))
+            named = {name: outputs[key] for key, name in column_names(call.request.plan).items()}
+            # As a server's reply in Arrow has them.
+            batch = pa.ipc.open_stream(arrow.encode(named).read()).read_next_batch()
+        fields = [target.part.schema.field(name) for name in target.keep]
+        kept = [call.rows[field.name].cast(field.type) for field in fields]
+        schema = pa.schema([*batch.schema, *fields], batch.schema.metadata)
+        return pa.record_batch([*batch.columns, *kept], schema=schema)
 
     def _planned(
         self, rows: Mapping[str, pa.Array]
@@ -105,30 +117,14 @@ class Encoder:
         for start in range(0, count, step):
             yield from self._planned({k: v.slice(start, step) for k, v in rows.items()})
 
-    def _write(self, batches: Iterator[pa.RecordBatch]) -> tuple[Location, int]:
-        location, group = fresh(self.folder), [next(batches)]
-        rows, size = len(group[0]), group[0].nbytes
-        with (
-            location.system.open_output_stream(location.path, compression=None) as sink,
-            parquet.ParquetWriter(sink, group[0].schema) as writer,
-        ):
-            for batch in batches:
-                if size >= min(self.share // 8, _MOST_GROUP_BYTES):
-                    writer.write_table(pa.Table.from_batches(group))
-                    group, size = [], 0
-                group.append(batch)
-                rows, size = rows + len(batch), size + batch.nbytes
-            writer.write_table(pa.Table.from_batches(group))
-        return location, rows
 
-
-def _or_empty(part: Part, batch_bytes: int, advance: Advance) -> Iterator[Mapping[str, pa.Array]]:
-    is_empty = True
-    for _, rows in part.batches(batch_bytes, advance, together=True):
-        is_empty = False
-        yield rows
-    if is_empty:
-        yield no_rows(part.schema)
+@contextmanager
+def _blaming(target: Target, row: int) -> Iterator[None]:
+    try:
+        yield
+    except TensorOpsError as error:
+        where = f", from row {row}" * bool(row)
+        raise error.within(f"{target.part.pieces[0].file.location}{where}") from None
 
 
 def no_rows(schema: pa.Schema) -> dict[str, pa.Array]:
@@ -148,7 +144,7 @@ def read_inputs(op: Transform, rows: Mapping[str, pa.Array]) -> Inputs:
 def column_names(planned: Plan) -> dict[str, str]:
     """By output of the call, its column: a feature's first output takes the feature's name."""
     return {
-        chain.prefix + output: chain.prefix + output if at else str(chain.feature)
-        for chain, stages in planned.chains
+        each.prefix + output: each.prefix + output if at else str(each.feature)
+        for each, stages in planned.chains
         for at, output in enumerate(stages[-1].outputs)
     }

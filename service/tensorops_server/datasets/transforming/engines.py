@@ -2,29 +2,29 @@
 
 import secrets
 import sys
-import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Container, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 from typing import TypeAlias
 
-from pyarrow import fs
-
 from tensorops.core.errors import InvalidArgumentError, quoted
-from tensorops.core.ops import Lookup, Transform
+from tensorops.core.ops import Feature, Lookup, Transform
+from tensorops.core.ops.base import Step
 from tensorops.sdk import transports
+from tensorops.sdk.retries import Patience
 from tensorops.sdk.transports.base import Endpoint, FilePath, Transport
 from tensorops_server import vocabulary_files
-from tensorops_server.datasets.locations import Location
+from tensorops_server.datasets.locations import Location, on_disk
 
 
 @dataclass(frozen=True, slots=True)
 class Server:
     endpoint: Endpoint
     timeout: float | None
+    digests: Mapping[str, str]
+    """Of the vocabularies in use, as they were at the start."""
     inputs = ()
     nbytes = 0
 
@@ -35,6 +35,7 @@ class Server:
 @dataclass(frozen=True, slots=True)
 class Embedded:
     device: str
+    digests: Mapping[str, str]
     inputs: tuple[Location, ...]
     """The files of the vocabularies in use."""
     nbytes: int
@@ -49,10 +50,8 @@ class Embedded:
 
         with _opening:
             if (transport := _open.get(self.job)) is None:
-                loaded = None
-                if self.inputs:
-                    with _on_disk(self.inputs) as folder:
-                        loaded = loading.load(folder, _stems(self.inputs))
+                with on_disk(self.inputs) as paths:
+                    loaded = loading.load(paths[0].parent, self.digests) if paths else None
                 transport = EmbeddedTransport(self.device, "auto", sys.maxsize, loaded)
                 _open[self.job] = transport
             return transport
@@ -71,46 +70,54 @@ def choose(
     device: str,
     vocabularies: FilePath | None,
 ) -> Engine:
+    steps = [step for feature in op.features.values() for step in feature.steps]
+    references = {step.vocabulary for step in steps if isinstance(step, Lookup)}
     if endpoint is None:
-        return _embedded(op, device, vocabularies)
+        return _embedded(references, device, vocabularies)
     if vocabularies is not None:
         raise InvalidArgumentError("--vocabularies does not go with --url: a server has its own")
-    return Server(endpoint, timeout)
+    digests = {}
+    if references:
+        with closing(transports.connect(endpoint)) as transport:
+            served = Patience(timeout, None).run(transport.info)["vocabularies"]
+        names = [_name_in(served, each, "the server") for each in references]
+        digests = {name: served[name]["digest"] for name in names}
+    return Server(endpoint, timeout, digests)
 
 
-def _embedded(op: Transform, device: str, vocabularies: FilePath | None) -> Embedded:
+def _embedded(references: set[str], device: str, vocabularies: FilePath | None) -> Embedded:
     from tensorops_server.backends.cpu.lookup import loading
 
     if vocabularies is None:
-        return Embedded(device, (), 0)
+        return Embedded(device, {}, (), 0)
     if not (folder := Location.of(vocabularies)).is_folder:
         raise InvalidArgumentError(f"--vocabularies {folder} is not a folder")
-    found = folder.system.get_file_info(fs.FileSelector(folder.path))
-    files = [folder / each.base_name for each in found if each.is_file]
-    steps = [step for feature in op.features.values() for step in feature.steps]
-    wanted = []
-    for name in {step.vocabulary for step in steps if isinstance(step, Lookup)}:
-        own = [file for file in files if _stems([file]) & {name, name.rpartition("@")[0]}]
-        if not own:
-            raise InvalidArgumentError(f"{folder} has no vocabulary {quoted(name)}")
-        wanted += own
-    inputs = tuple(dict.fromkeys(wanted))
-    with _on_disk(inputs) as local:
-        paths = vocabulary_files.find(local, _stems(inputs)).values()
-        return Embedded(device, inputs, loading.estimate(paths))
+    stems = {name: vocabulary_files.name_of(name) for name in folder.names()}
+    names = {_name_in({*stems.values()}, each, str(folder)) for each in references}
+    inputs = tuple(folder / name for name, stem in stems.items() if stem in names)
+    with on_disk(inputs) as paths:
+        digests = {path.stem: vocabulary_files.digest(path) for path in paths}
+        return Embedded(device, digests, inputs, loading.estimate(paths))
 
 
-def _stems(files: Iterable[Location]) -> set[str]:
-    return {PurePosixPath(file.name).stem for file in files}
+def _name_in(names: Container[str | None], reference: str, owner: str) -> str:
+    """A reference is a name, or `name@digest`."""
+    for name in (reference, reference.rpartition("@")[0]):
+        if name in names:
+            return name
+    raise InvalidArgumentError(f"{owner} has no vocabulary {quoted(reference)}")
 
 
-@contextmanager
-def _on_disk(files: Sequence[Location]) -> Iterator[str]:
-    """A local folder that has these files, which lie side by side."""
-    if files and files[0].is_local:
-        yield files[0].parent.path
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        for file in files:
-            fs.copy_files(file.path, f"{folder}/{file.name}", source_filesystem=file.system)
-        yield folder
+def pinned(op: Transform, digests: Mapping[str, str]) -> Transform:
+    """With lookups that refuse any other version, whichever worker or replica they reach."""
+
+    def pin(step: Step) -> Step:
+        if not (isinstance(step, Lookup) and step.vocabulary in digests):
+            return step
+        reference = f"{step.vocabulary}@{digests[step.vocabulary]}"
+        return step.model_copy(update={"vocabulary": reference})
+
+    features = {
+        name: Feature(each.columns, *map(pin, each.steps)) for name, each in op.features.items()
+    }
+    return Transform(features=features)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import PurePosixPath
 from typing import cast
@@ -12,18 +13,23 @@ from tensorops.core.ops import Feature, Transform
 from tensorops.core.ops.plan import plan
 from tensorops.core.tensor import Inputs
 from tensorops.sdk.transports.base import FilePath
-from tensorops_server.datasets.locations import Listing, Location
+from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.reading import formats
-from tensorops_server.datasets.reading.data_set import DataSet, File, blaming
-from tensorops_server.datasets.reading.formats.base import Dialect
-from tensorops_server.datasets.running.runners import LEAST_SHARE, Phase, Runner
-from tensorops_server.datasets.transforming import encoding
+from tensorops_server.datasets.reading.data_set import DataSet
+from tensorops_server.datasets.reading.dialect import Dialect
+from tensorops_server.datasets.reading.files import File, blaming
+from tensorops_server.datasets.reading.listing import Listing
+from tensorops_server.datasets.running.runners import LEAST_SHARE, Phase, Starter
+from tensorops_server.datasets.transforming import encoding, engines, unstated_types
 from tensorops_server.datasets.transforming.encoding import Encoder, Target
 from tensorops_server.datasets.transforming.engines import Engine
-from tensorops_server.datasets.writing import staging
+from tensorops_server.datasets.writing import feature_files, guards, staging
 
 _SUFFIX = ".parquet"
 _TASKS_A_SLOT = 4
+_LEAST_LEFT = 40 << 20
+_COLUMN_BYTES = 64 << 10
+_GROWTH = 4  # From a file's size to that of its features in memory, as a rule.
 
 
 def read_features(features: Mapping[str, object] | FilePath) -> Transform:
@@ -34,17 +40,12 @@ def read_features(features: Mapping[str, object] | FilePath) -> Transform:
         return Transform(features=json.parse(file.read()))
 
 
-def least_share(columns: int) -> int:
-    """Parquet's reader and writer hold pages and a dictionary of each column."""
-    return max(LEAST_SHARE, columns * (6 << 20))
-
-
 def transform(
     listing: Listing,
     dialect: Dialect,
     op: Transform,
     output: Location,
-    runner: Runner,
+    start: Starter,
     engine: Engine,
     *,
     keep: Sequence[str],
@@ -56,23 +57,44 @@ def transform(
     is_file = listing.base is None and _names_a_file(output)
     folder = output.parent if is_file else output
     names = {output.name: files[0]} if is_file else _output_names(listing, files)
-    staging.check_spares_inputs(folder, [folder / name for name in names], listing, other_inputs)
-    if not is_file:
-        _check_no_strays(folder, names)
+    guards.check_spares_inputs(folder, [folder / name for name in names], listing, other_inputs)
+    check_alone = None if is_file else guards.check_no_strays
+    if check_alone:
+        check_alone(folder, names)
 
     inputs = encoding.read_inputs(op, encoding.no_rows(data.schema))
     _check_row_per_row(op, inputs)
     written = list(encoding.column_names(plan(op, inputs)).values())
     targets = [_target(data, name, file, written, keep) for name, file in names.items()]
-    with staging.stage(folder, runner) as stage:
-        encoder = Encoder(op, engine, stage.folder, runner.share)
+    least = _least_share(data, len(written) + len(keep))
+    with (
+        start(least, engine.nbytes) as runner,
+        staging.stage(folder, runner) as stage,
+        # Held open, so that the tasks of this process need not each load the vocabularies.
+        nullcontext() if runner.is_remote else closing(engine.open()),
+    ):
+        unstated_types.check(op, data)
+        about = feature_files.metadata(op, engine.digests)
+        share = runner.share - data.held_bytes(together=True)
+        encoder = Encoder(engines.pinned(op, engine.digests), engine, stage.folder, share, about)
         count = min(len(targets), _TASKS_A_SLOT * runner.slots)
         targets.sort(key=lambda target: -target.part.size)
-        tasks = [partial(encoder, targets[i::count]) for i in range(count)]
-        results = runner.run(Phase("transform", data.size, "B"), tasks)
+        groups = [targets[i::count] for i in range(count)]
+        cores = runner.cores_for([sum(each.part.size for each in group) for group in groups])
+        tasks = [partial(encoder, *each) for each in zip(groups, cores, strict=True)]
+        results = runner.run(Phase("transform", data.size, "B"), tasks, cores)
         staged = {name: each for result in results for name, each in result.items()}
-        stage.publish({name: location for name, (location, _) in staged.items()})
+        stage.publish({name: location for name, (location, _) in staged.items()}, check_alone)
     return sum(rows for _, rows in staged.values())
+
+
+def _least_share(data: DataSet, columns: int) -> int:
+    """Beside what an open file holds, it has room for batches, and for the output's footer."""
+    output_bytes = _GROWTH * max(file.size for file in data.files)
+    own = max(
+        _LEAST_LEFT + columns * _COLUMN_BYTES, feature_files.least_share(columns, output_bytes)
+    )
+    return max(LEAST_SHARE, own + data.held_bytes(together=True))
 
 
 def _names_a_file(output: Location) -> bool:
@@ -94,16 +116,6 @@ def _output_names(listing: Listing, files: Sequence[File]) -> dict[str, File]:
                 f"{names[name].location} and {file.location} would both become {name}"
             )
     return names
-
-
-def _check_no_strays(folder: Location, names: Mapping[str, File]) -> None:
-    """Whoever reads the folder would take them for a part of the output."""
-    for found in folder.files() if folder.is_folder else ():
-        if found.location.under(folder) not in names:
-            raise InvalidArgumentError(
-                f"{found.location} is in the output folder, and this run would not replace it; "
-                "remove it, or write to another folder"
-            )
 
 
 def _check_row_per_row(op: Transform, inputs: Inputs) -> None:
@@ -128,8 +140,9 @@ def _target(
     data: DataSet, name: str, file: File, written: Sequence[str], keep: Sequence[str]
 ) -> Target:
     """The output has the folders of the input, such as `day=1/`, and they are columns too."""
+    found = file.layout.found if file.layout else {}
     in_path = [key for key in file.partitions if f"/{key}=" in f"/{name}"]
-    kept = [each for each in dict.fromkeys(keep) if each in file.found or each not in in_path]
+    kept = [each for each in dict.fromkeys(keep) if each in found or each not in in_path]
     taken = Counter([*written, *dict.fromkeys([*kept, *in_path])])
     if twice := [column for column, count in taken.items() if count > 1]:
         raise InvalidArgumentError(

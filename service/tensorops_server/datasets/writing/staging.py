@@ -1,44 +1,31 @@
 """Outputs are written under hidden names, and take their own only when all are complete."""
 
+import fcntl
 import os
 import secrets
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import TypeAlias
 
 from pyarrow import fs
 
 from tensorops.core.errors import InvalidArgumentError
 from tensorops.sdk.transports.base import FilePath
-from tensorops_server.datasets.locations import Listing, Location, is_hidden, would_read
+from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.running.runners import Advance, Phase, Runner
+from tensorops_server.datasets.threads import in_order
 
 _MARK = "job"
+_AT_ONCE = 16
 _MOST_COPIED_BY_S3 = 5 << 30
 
 
-def check_spares_inputs(
-    output: Location, targets: Sequence[Location], listing: Listing, others: Sequence[Location] = ()
-) -> None:
-    inputs = {each.resolved() for each in (*others, *(file.location for file in listing.files))}
-    for target in targets:
-        if target.resolved() in inputs:
-            raise InvalidArgumentError(f"{target} is an input, and would be replaced")
-        if target.is_local and target.is_folder:
-            raise InvalidArgumentError(f"{target} is a folder, where a file is to be written")
-        for glob in listing.globs:
-            if would_read(glob, target):
-                raise InvalidArgumentError(
-                    f"{target} would become part of the data set {glob}; write somewhere else"
-                )
-    for folder in listing.folders:
-        inside = output.resolved().under(folder.resolved())
-        if output.resolved() == folder.resolved() or (inside and not is_hidden(inside)):
-            raise InvalidArgumentError(
-                f"{output} would become part of the data set {folder}; write somewhere else"
-            )
+Check: TypeAlias = Callable[[Location, Mapping[str, Location]], None]
+"""Given the output folder and the staged files by name, it raises if they must not go there."""
 
 
 def fresh(folder: Location) -> Location:
@@ -51,27 +38,32 @@ class Stage:
         self._output = output
         self.folder = folder
 
-    def publish(self, files: Mapping[str, Location]) -> None:
-        """Give staged files their names in the output folder."""
+    def publish(self, files: Mapping[str, Location], check: Check | None) -> None:
+        """Give staged files their names in the output folder, which another run may have filled."""
         # On a thread, which a signal does not interrupt halfway.
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(self._rename if self._output.is_local else self._copy, files).result()
+            thread.submit(
+                self._rename if self._output.is_local else self._copy, files, check
+            ).result()
 
-    def _rename(self, files: Mapping[str, Location]) -> None:
-        is_new = not self._output.exists
-        root = self.folder / "whole" if is_new else self._output
-        os.makedirs(root.path, exist_ok=True)
-        for name, staged in files.items():
-            os.makedirs((root / name).parent.path, exist_ok=True)
-            with open(staged.path, "rb") as file:
-                os.fsync(file.fileno())
-        for name, staged in files.items():
-            os.replace(staged.path, (root / name).path)
-        if is_new:
-            os.makedirs(self._output.parent.path, exist_ok=True)
-            os.rename(root.path, self._output.path)
+    def _rename(self, files: Mapping[str, Location], check: Check | None) -> None:
+        whole = self.folder / "whole"
+        for _ in in_order(_sync, files.values(), _AT_ONCE):
+            pass
+        _move(files, whole)
+        os.makedirs(self._output.parent.path, exist_ok=True)
+        if not self._output.exists:
+            with suppress(OSError):  # Another run has just made it.
+                return os.rename(whole.path, self._output.path)
+        files = {name: whole / name for name in files}
+        with _locked(self._output):
+            if check:
+                check(self._output, files)
+            return _move(files, self._output)
 
-    def _copy(self, files: Mapping[str, Location]) -> None:
+    def _copy(self, files: Mapping[str, Location], check: Check | None) -> None:
+        if check:
+            check(self._output, files)
         system = self._output.system
 
         def copy(name: str, staged: Location) -> None:
@@ -83,8 +75,31 @@ class Stage:
                     staged.path, target, source_filesystem=system, destination_filesystem=system
                 )
 
-        with ThreadPoolExecutor(16) as threads:
+        with ThreadPoolExecutor(_AT_ONCE) as threads:
             list(threads.map(copy, files, files.values()))
+
+
+def _sync(staged: Location) -> None:
+    with open(staged.path, "rb") as file:
+        os.fsync(file.fileno())
+
+
+def _move(files: Mapping[str, Location], folder: Location) -> None:
+    for parent in {(folder / name).parent.path for name in files}:
+        os.makedirs(parent, exist_ok=True)
+    for name, staged in files.items():
+        os.replace(staged.path, (folder / name).path)
+
+
+@contextmanager
+def _locked(folder: Location) -> Iterator[None]:
+    descriptor = os.open(folder.path, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # NFS cannot lock a folder.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager
@@ -119,7 +134,7 @@ def _hidden_folder(home: Location, runner: Runner) -> Iterator[Location]:
         try:
             if folder.is_local:
                 os.mkdir(folder.path)
-            folder.system.open_output_stream((folder / _MARK).path).close()
+            (folder / _MARK).create().close()
         except OSError as error:
             raise InvalidArgumentError(
                 f"cannot write in {home}: {error.strerror or error}"
@@ -129,8 +144,21 @@ def _hidden_folder(home: Location, runner: Runner) -> Iterator[Location]:
             runner.run(Phase("check", runner.slots, " tasks"), [check] * runner.slots)
         yield folder
     finally:
+        _remove(folder)
+
+
+def _remove(folder: Location) -> None:
+    try:
+        folder.system.delete_dir(folder.path)
+    except OSError as error:
         with suppress(OSError):
-            folder.system.delete_dir(folder.path)
+            if not folder.exists:
+                return
+        reason = " ".join(str(error).split())[:200]
+        warnings.warn(
+            f"{folder} holds copies of your data and could not be removed ({reason}); delete it",
+            stacklevel=1,
+        )
 
 
 def _check_shared(folder: Location, advance: Advance) -> None:

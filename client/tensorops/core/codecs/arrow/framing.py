@@ -219,3 +219,43 @@ def _file_messages(data: memoryview) -> Iterator[_Message]:
                 raise struct.error
             end = body_start + body_size
             yield _Message(message, data[body_start:end], data[offset:end])
+
+
+class StoredBatch(NamedTuple):
+    rows: int
+    size: int
+    is_compressed: bool
+
+
+def stored_batches(file: pa.NativeFile, is_file: bool) -> Iterator[StoredBatch]:
+    """The record batches of a file or a stream that is not in memory. No body is read."""
+
+    def read(at: int, size: int) -> memoryview:
+        if not 0 <= at <= at + size <= file.size():
+            raise struct.error
+        return memoryview(file.read_at(size, at))
+
+    def header(at: int) -> tuple[_Table | None, int]:
+        at += 4 * (read(at, 4) == STREAM_MAGIC)
+        message, end = _message(read(at, 4 + _number("<I", read(at, 4), 0)), 0)
+        return message, at + end
+
+    def headers() -> Iterator[_Table | None]:
+        if is_file:
+            end = file.size() - len(FILE_MAGIC) - 4
+            size = _number("<I", read(end, 4), 0)
+            for offset, _, _ in _Table(read(end - size, size), 0).structs(3, "<QI4xQ"):
+                yield header(offset)[0]
+            return
+        message, at = header(0)
+        while message and (at := at + message.number(3, "<Q")) < file.size():
+            message, at = header(at)
+            yield message
+
+    try:
+        for message in headers():
+            if message and message.number(1, "<B") == _RECORD_BATCH and (batch := message.table(2)):
+                is_compressed = batch.table(3) is not None
+                yield StoredBatch(batch.number(0, "<q"), message.number(3, "<q"), is_compressed)
+    except struct.error:
+        raise InvalidArgumentError("the Arrow data is truncated or malformed") from None

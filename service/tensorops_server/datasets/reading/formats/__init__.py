@@ -1,22 +1,15 @@
-"""Streaming a file of each format in batches of bounded size, with pyarrow's readers.
+"""Streaming a file of each format in batches of bounded size."""
 
-They are called directly, since pyarrow's dataset scanner decodes a whole row group at a time.
-"""
+import posixpath
 
-from __future__ import annotations
-
-import codecs
-from collections.abc import Mapping, Sequence
-from pathlib import PurePosixPath
-
-import pyarrow as pa
-
-from tensorops.core.errors import InvalidArgumentError, UnsupportedFormatError, quoted
-from tensorops_server.datasets.locations import Location
-from tensorops_server.datasets.reading import columns
-from tensorops_server.datasets.reading.formats.base import Dialect, Format
-from tensorops_server.datasets.reading.formats.columnar import Arrow, Parquet
-from tensorops_server.datasets.reading.formats.text import COMPRESSIONS, Csv, JsonLines, Tsv
+from tensorops.core.errors import UnsupportedFormatError
+from tensorops_server.datasets.reading.dialect import Dialect
+from tensorops_server.datasets.reading.formats.arrow import Arrow
+from tensorops_server.datasets.reading.formats.base import Format
+from tensorops_server.datasets.reading.formats.delimited import Csv, Tsv
+from tensorops_server.datasets.reading.formats.json_lines import JsonLines
+from tensorops_server.datasets.reading.formats.parquet import Parquet
+from tensorops_server.datasets.reading.formats.text import COMPRESSIONS
 
 FORMATS: dict[str, type[Format]] = {
     "parquet": Parquet,
@@ -25,6 +18,7 @@ FORMATS: dict[str, type[Format]] = {
     "tsv": Tsv,
     "jsonl": JsonLines,
 }
+DELIMITED = ("csv", "tsv")
 _BY_EXTENSION = {f".{name}": name for name in FORMATS} | {
     ".pq": "parquet",
     ".arrows": "arrow",
@@ -34,41 +28,19 @@ _BY_EXTENSION = {f".{name}": name for name in FORMATS} | {
 }
 
 
-def read_dialect(
-    format: str | None,
-    types: Mapping[str, str | pa.DataType] | None,
-    names: Sequence[str] | None,
-    delimiter: str | None,
-    encoding: str,
-    quoting: bool,
-) -> Dialect:
-    if format not in (None, *FORMATS):
-        raise InvalidArgumentError(f"--format {quoted(format)} must be one of {', '.join(FORMATS)}")
-    delimiter = "\t" if delimiter == r"\t" else delimiter  # As a shell hands it over.
-    if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii()):
-        raise InvalidArgumentError(f"--delimiter {quoted(delimiter)} must be one ASCII character")
-    try:
-        encoding = codecs.lookup(encoding).name
-    except LookupError:
-        raise InvalidArgumentError(f"--encoding {quoted(encoding)} is unknown") from None
-    read = {name: columns.read_type(name, kind) for name, kind in (types or {}).items()}
-    return Dialect(format, read, list(names) if names else None, delimiter, encoding, quoting)
-
-
 def split_name(name: str) -> tuple[str, str | None]:
     """A file's name without the endings that tell its format and compression, and that format."""
-    path = PurePosixPath(name)
-    if path.suffix.lower() in COMPRESSIONS:
-        path = path.with_suffix("")
-    found = _BY_EXTENSION.get(path.suffix.lower())
-    return str(path.with_suffix("") if found else path), found
+    stem, ending = posixpath.splitext(name)
+    if ending.lower() in COMPRESSIONS:
+        name, (stem, ending) = stem, posixpath.splitext(stem)
+    found = _BY_EXTENSION.get(ending.lower())
+    return stem if found else name, found
 
 
-def reader(location: Location, dialect: Dialect) -> Format:
-    name = dialect.format or split_name(location.name)[1]
-    if name is None:
-        raise UnsupportedFormatError(
-            f"the name does not tell the format; give --format ({', '.join(FORMATS)}), "
-            "or a glob that leaves this file out"
-        )
-    return FORMATS[name](location, dialect)
+def format_of(name: str, dialect: Dialect) -> str:
+    if found := dialect.format or split_name(name)[1]:
+        return found
+    raise UnsupportedFormatError(
+        f"the name does not tell the format; give --format ({', '.join(FORMATS)}), "
+        "or a glob that leaves this file out"
+    )

@@ -2,62 +2,78 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from tensorops_server.datasets.locations import Location
-from tensorops_server.datasets.reading import columns
-
-Batches: TypeAlias = Iterator[tuple[pa.RecordBatch, float]]
-"""Each batch, with the share of the work that is done after it."""
-
-
-@dataclass(frozen=True, slots=True)
-class Dialect:
-    """What the user says of the files."""
-
-    format: str | None
-    types: Mapping[str, pa.DataType]
-    names: Sequence[str] | None
-    delimiter: str | None
-    encoding: str
-    quoting: bool
+from tensorops_server.datasets.reading import columns, sizes
+from tensorops_server.datasets.reading.columns import Place
+from tensorops_server.datasets.reading.dialect import Dialect
+from tensorops_server.datasets.reading.files import Contents, Layout, Piece
 
 
-class Contents(NamedTuple):
-    schema: pa.Schema
-    sections: Sequence[float] = (1.0,)
-    """The shares of the file that can be read apart. There are none if it has no rows."""
+class Reading(NamedTuple):
+    """How a task reads."""
 
-
-class Wanted(NamedTuple):
-    schema: pa.Schema
-    """The file's columns that are needed, with the types that text is to be parsed as."""
-    paths: Sequence[columns.FieldPath]
-    sections: range
+    share: int
+    """The memory of each of its threads."""
     batch_bytes: int
-    together: bool
+    cores: int = 1
+    together: bool = True
     """Whether a batch must have all of the columns."""
+    scratch: str | None = None
+    """A local folder with room, if one is known."""
+
+    @property
+    def most_bytes(self) -> int:
+        """What a reader may hold at worst, before it cuts that into batches."""
+        return self.share // 8
 
 
-@dataclass(frozen=True, slots=True)
+class Rows(NamedTuple):
+    piece: Piece
+    length: int
+    columns: dict[str, pa.Array]
+    done: float
+    """The share of the piece that has been read after them."""
+
+
 class Format:
-    location: Location
-    dialect: Dialect
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
 
-    def inspect(self, names: Sequence[str]) -> Contents:
+    def inspect(self, location: Location, names: Sequence[str]) -> Contents:
         """The schema has at least the columns in which these names are found."""
         raise NotImplementedError
 
-    def batches(self, wanted: Wanted) -> Batches:
+    def rows(
+        self, pieces: Sequence[Piece], layout: Layout, schema: pa.Schema, reading: Reading
+    ) -> Iterator[Rows]:
+        """The columns that `layout` has found. `schema` has the types that they are to end in."""
         raise NotImplementedError
 
-    def parsed_type(self, seen: pa.DataType, wanted: pa.DataType) -> pa.DataType:
-        """What to read a column as, given what `inspect` saw. The rest is left to a cast."""
-        return wanted
 
-    def _open(self) -> pa.NativeFile:
-        return self.location.system.open_input_file(self.location.path)
+class Columnar(Format):
+    """A format whose files give record batches."""
+
+    def rows(
+        self, pieces: Sequence[Piece], layout: Layout, schema: pa.Schema, reading: Reading
+    ) -> Iterator[Rows]:
+        for piece in pieces:
+            with piece.file.blaming():
+                yield from self._rows(piece, layout.found, reading)
+            piece.file.check_unchanged()
+
+    def _rows(self, piece: Piece, found: Mapping[str, Place], reading: Reading) -> Iterator[Rows]:
+        raise NotImplementedError
+
+
+def picked(
+    batch: pa.RecordBatch, found: Mapping[str, Place], reading: Reading
+) -> Iterable[tuple[int, dict[str, pa.Array]]]:
+    """Slices of the right size: the length of each, and its columns."""
+    for each in sizes.cut(batch, reading.batch_bytes):
+        paths = ((name, place.path) for name, place in found.items())
+        yield len(each), {name: columns.pick(each[path[0]], path[1:]) for name, path in paths}

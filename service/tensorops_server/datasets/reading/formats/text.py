@@ -1,176 +1,234 @@
-"""CSV, TSV and JSON Lines."""
+"""Text files, as blocks of whole lines that DuckDB parses, several at a time.
+
+DuckDB could stream a whole file, but only so many rows at a time, whatever their bytes. A block
+bounds the memory, and comes the same way from any store, compression or encoding.
+"""
 
 from __future__ import annotations
 
 import codecs
-import io
-import json
-from collections.abc import Sequence
-from itertools import islice
-from pathlib import PurePosixPath
+import posixpath
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 import pyarrow as pa
-from pyarrow import csv
-from pyarrow import json as arrow_json
+import pyarrow.compute as pc
 
-from tensorops.core.errors import InvalidArgumentError, quoted
-from tensorops_server.datasets.reading import columns
-from tensorops_server.datasets.reading.formats.base import Batches, Contents, Format, Wanted
+from tensorops.core.errors import InvalidArgumentError, TensorOpsError
+from tensorops_server import machine
+from tensorops_server.datasets.locations import Location
+from tensorops_server.datasets.reading import conversion, sizes
+from tensorops_server.datasets.reading.files import Layout, Piece
+from tensorops_server.datasets.reading.formats.base import Format, Reading, Rows
+from tensorops_server.datasets.threads import in_order
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
-ONE_KIND = "in one file, a key must be all numbers or all strings"
-_SAMPLED_LINES = 10_000
-_LONGEST_LINE = 8 << 20
-_TEXTS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+LONGEST_LINE = 8 << 20
+FIRST_BYTES = 32 << 10
+
+SEPARATOR = f"s{secrets.token_hex(16)}"
+"""In the row that stands between two blocks while they are parsed as one."""
 
 
-class _Text(Format):
-    def _decoded(self, raw: pa.NativeFile) -> pa.NativeFile:
-        """It closes `raw` when it is dropped."""
-        compression = COMPRESSIONS.get(PurePosixPath(self.location.path).suffix.lower())
-        stream = pa.input_stream(raw, compression)
-        return pa.transcoding_input_stream(stream, self.dialect.encoding, "utf-8")
-
-    @staticmethod
-    def _block_bytes(batch_bytes: int) -> int:
-        """pyarrow reads 32 blocks ahead, and a line must fit in one."""
-        return min(batch_bytes // 4, _LONGEST_LINE)
+class ParseError(InvalidArgumentError):
+    def __init__(self, report: str) -> None:
+        super().__init__(report.partition("\n")[0][:200])
+        self.report = report
 
 
-class Csv(_Text):
-    _delimiter = ","
+class Block(NamedTuple):
+    line: int
+    """The number of its first line in the file."""
+    saved: bytes
+    """In UTF-8, but with the line ends that the file has."""
+    done: float = 0.0
+    is_last: bool = False
 
-    def inspect(self, names: Sequence[str]) -> Contents:
-        with self._open() as raw:
-            head = self._decoded(raw).read(1 << 20).removeprefix(codecs.BOM_UTF8)
-        header, has_rows = self.dialect.names, bool(head)
-        if header is None:
-            if not head.strip():
-                return Contents(pa.schema([]), [])
-            has_rows = b"\n" in head or b"\r" in head
-            reading = csv.ReadOptions(
-                use_threads=False, block_size=2 << 20, skip_rows_after_names=1 << 20
-            )
-            header = csv.read_csv(
-                pa.BufferReader(head + b"\n\n"), reading, self._parsing()
-            ).column_names
-        return Contents(pa.schema([(name, pa.string()) for name in header]), [1.0] * has_rows)
+    @property
+    def text(self) -> bytes:
+        """With one kind of line end, as DuckDB demands."""
+        saved = self.saved
+        return saved.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in saved else saved
 
-    def batches(self, wanted: Wanted) -> Batches:
-        header = self.inspect(()).schema
-        schema, last = wanted.schema, header.names[-1]
-        # The last column is read too. Where its name is not its own, that takes all of them.
-        repeated = header.names.count(last) > 1
-        for name in dict.fromkeys(header.names) if repeated else [last]:
-            schema = schema if name in schema.names else schema.append(pa.field(name, pa.binary()))
-        reading = csv.ReadOptions(
-            use_threads=False,
-            block_size=self._block_bytes(wanted.batch_bytes),
-            column_names=self.dialect.names,
-        )
-        # In a file of one column, an empty line is a row.
-        parsing = self._parsing(ignore_empty_lines=len(header) > 1)
-        converting = csv.ConvertOptions(
-            column_types=schema,
-            include_columns=[] if repeated else schema.names,
-            null_values=[""],
-            strings_can_be_null=True,
-        )
-        raw = self._open()
-        size, stream = raw.size(), self._decoded(raw)
-        final = None
-        for batch in csv.open_csv(stream, reading, parsing, converting):
-            final = batch.column(-1 if repeated else last)[-1] if len(batch) else final
-            yield batch, raw.tell() / size
-        if final is not None and final.type in _TEXTS and final.is_valid:
-            self._check_closed(final.as_buffer().to_pybytes())
-
-    def _check_closed(self, field: bytes) -> None:
-        """pyarrow takes all that follows a quote that is never closed for the last field."""
-        if not (field.strip(b"\r\n") and (b"\n" in field or b"\r" in field)):
-            return
-        unclosed = b'"' + field.replace(b'"', b'""')
-        with self._open() as raw:
-            stream, end = self._decoded(raw), b""
-            while block := stream.read(1 << 20):
-                end = (end + block)[-len(unclosed) :]
-        if end == unclosed:
-            raise InvalidArgumentError(
-                f"the quote before {quoted(field.decode(errors='replace'))} is never closed; "
-                'with --no-quoting, a " is a character like any other'
-            )
-
-    def _parsing(self, *, ignore_empty_lines: bool = True) -> csv.ParseOptions:
-        delimiter = self.dialect.delimiter or self._delimiter
-        return csv.ParseOptions(
-            delimiter=delimiter,
-            quote_char=self.dialect.quoting and '"',
-            newlines_in_values=self.dialect.quoting,
-            ignore_empty_lines=ignore_empty_lines,
-        )
+    def after(self, lines: int) -> Block:
+        rest = b"".join(self.saved.splitlines(True)[lines:])
+        return self._replace(line=self.line + lines, saved=rest)
 
 
-class Tsv(Csv):
-    _delimiter = "\t"
+class Parsed(NamedTuple):
+    marks: pa.Array
+    """A text for each row, which may be `SEPARATOR`."""
+    columns: dict[str, pa.Array]
+    unfinished: tuple[Block, TensorOpsError] | None = None
+    """The lines of a last row that the next block may complete, and the error if it does not."""
+
+    def rows(self, start: int, stop: int) -> Parsed:
+        own = {name: each.slice(start, stop - start) for name, each in self.columns.items()}
+        return Parsed(self.marks.slice(start, stop - start), own)
 
 
-class JsonLines(_Text):
-    def inspect(self, names: Sequence[str]) -> Contents:
-        """pyarrow would judge every field, and take strings that look like dates for dates."""
-        with self._open() as raw:
-            text = io.TextIOWrapper(self._decoded(raw), "utf-8-sig")
-            lines = iter(lambda: text.readline(_LONGEST_LINE), "")
-            keys = {root for name in names for root in columns.roots(name)}
-            seen: dict[str, list[object]] = {}
-            rows = 0
-            for number, line in enumerate(islice(lines, _SAMPLED_LINES), 1):
-                if line.strip():
-                    rows += 1
-                    for key, value in _json_object(number, line).items():
-                        values = seen.setdefault(key, [])
-                        if key in keys:
-                            values.append(value)
-        fields = [(key, self._type(key, values)) for key, values in seen.items()]
-        return Contents(pa.schema(fields), [1.0] * bool(rows))
+class Text(Format):
+    def _parse(self, block: Block, layout: Layout, schema: pa.Schema) -> Parsed:
+        raise NotImplementedError
 
-    def batches(self, wanted: Wanted) -> Batches:
-        reading = arrow_json.ReadOptions(
-            use_threads=False, block_size=self._block_bytes(wanted.batch_bytes)
-        )
-        parsing = arrow_json.ParseOptions(
-            explicit_schema=wanted.schema, unexpected_field_behavior="ignore"
-        )
-        raw = self._open()
-        size, stream = raw.size(), self._decoded(raw)
-        for batch in arrow_json.open_json(stream, reading, parsing):
-            yield batch, raw.tell() / size
+    def _separator(self, width: int) -> str:
+        """A line whose mark is `SEPARATOR`."""
+        raise NotImplementedError
 
-    def parsed_type(self, seen: pa.DataType, wanted: pa.DataType) -> pa.DataType:
-        """The parser converts only numbers, and a float only to a float."""
-        leaves = [columns.element(columns.plain(kind)) for kind in (seen, wanted)]
-        numbers = pa.types.is_integer(leaves[1]) or pa.types.is_floating(leaves[1])
-        as_wanted = leaves[0] == pa.null() or (leaves[0] == pa.int64() and numbers)
-        as_wanted |= leaves[0] == pa.float64() and leaves[1] == pa.float32()
-        return wanted if as_wanted else seen
+    def rows(
+        self, pieces: Sequence[Piece], layout: Layout, schema: pa.Schema, reading: Reading
+    ) -> Iterator[Rows]:
+        size = min(reading.batch_bytes // 2, LONGEST_LINE)
+        parse = partial(self._parse_together, layout, schema)
+        unfinished = None
+        for group in in_order(parse, _grouped(self._all_blocks(pieces, size), size), reading.cores):
+            for piece, block, parsed in group:
+                if unfinished:  # So it did not start with a row, as it was taken to.
+                    start = unfinished[0]
+                    block = block._replace(line=start.line, saved=start.saved + block.saved)
+                if unfinished or parsed is None:
+                    with piece.file.blaming():
+                        parsed = self._parse(block, layout, schema)
+                unfinished = parsed.unfinished
+                if unfinished and (block.is_last or len(unfinished[0].saved) > size):
+                    with piece.file.blaming():
+                        raise unfinished[1]
+                if len(parsed.marks):
+                    yield Rows(piece, len(parsed.marks), parsed.columns, block.done)
 
-    def _type(self, key: str, values: list[object]) -> pa.DataType:
+    def _parse_together(
+        self, layout: Layout, schema: pa.Schema, group: Sequence[tuple[Piece, Block]]
+    ) -> list[tuple[Piece, Block, Parsed | None]]:
+        """A query takes as long as a thousand rows, so small files share one.
+
+        None leaves a block to be parsed on its own, which also finds the line of an error.
+        """
+        between = f"{self._separator(len(layout.header))}\n".encode()
+        results: Sequence[Parsed | None] = [None] * len(group)
         try:
-            return pa.array(values).type
-        except (pa.ArrowException, OverflowError) as error:
-            if key in self.dialect.types:
-                return pa.null()
-            advice = "--types can give it" if isinstance(error, OverflowError) else ONE_KIND
-            raise InvalidArgumentError(
-                f"column {quoted(key)} has no one type ({error}); {advice}"
-            ) from None
+            joined = Block(1, between.join(block.saved for _, block in group))
+            parsed = self._parse(group[0][1] if len(group) == 1 else joined, layout, schema)
+        except TensorOpsError:
+            pass
+        else:
+            is_separator = pc.is_in(parsed.marks, conversion.texts([SEPARATOR]))
+            stops = [*pc.indices_nonzero(is_separator).to_pylist(), len(parsed.marks)]
+            if len(group) == 1:
+                results = [parsed]
+            elif len(stops) == len(group) and not parsed.unfinished:  # No quote took one in.
+                results = list(map(parsed.rows, [0, *(stop + 1 for stop in stops)], stops))
+        return [(*each, result) for each, result in zip(group, results, strict=True)]
+
+    def _all_blocks(self, pieces: Sequence[Piece], size: int) -> Iterator[tuple[Piece, Block]]:
+        for piece in pieces:
+            file = piece.file
+            with file.blaming():
+                for block in self._blocks(file.location, file.first_line, size, size):
+                    yield piece, block
+            file.check_unchanged()
+
+    def _blocks(
+        self, location: Location, first_line: int, size: int, longest: int = LONGEST_LINE
+    ) -> Iterator[Block]:
+        """From `first_line` on. Each ends with a line end, unless it is empty."""
+        with location.open() as raw:
+            total = raw.size()
+            compression = COMPRESSIONS.get(posixpath.splitext(location.path)[1].lower())
+            stream = pa.input_stream(raw, compression)
+            stream = pa.transcoding_input_stream(stream, self.dialect.encoding, "utf-8")
+            line, data = 1, stream.read(size)
+            while data:
+                if len(data) > size + longest:
+                    raise InvalidArgumentError(
+                        f"line {line} is longer than {longest >> 10} KiB"
+                        + "; a larger --memory-budget allows more" * (longest < LONGEST_LINE)
+                    )
+                more = stream.read(size)
+                if more:  # A \r at the very end may be half of a line end.
+                    end = 1 + (data.rfind(b"\n") if b"\n" in data else data.rfind(b"\r", 0, -1))
+                    saved, data = data[:end], data[end:] + more
+                else:
+                    saved, data = data if data.endswith(b"\n") else data + b"\n", b""
+                del more
+                block = Block(line, _without_marks(saved), raw.tell() / total, not data)
+                if data:
+                    line += count_lines(block.text)
+                yield block.after(first_line - block.line) if block.line < first_line else block
 
 
-def _json_object(number: int, line: str) -> dict[str, object]:
-    try:
-        row = json.loads(line)
-    except (ValueError, RecursionError):
-        row = None
-    if not isinstance(row, dict):
-        cut = f" of at most {_LONGEST_LINE >> 20} MiB" * (len(line) == _LONGEST_LINE)
-        raise InvalidArgumentError(f"line {number} is not a JSON object{cut}: {quoted(line)}")
-    return row
+def _without_marks(text: bytes) -> bytes:
+    """A byte order mark also stands wherever files were joined."""
+    if codecs.BOM_UTF8[:1] not in text:
+        return text
+    return text.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+
+
+def count_lines(text: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+
+
+def _grouped(
+    blocks: Iterable[tuple[Piece, Block]], size: int
+) -> Iterator[list[tuple[Piece, Block]]]:
+    group: list[tuple[Piece, Block]] = []
+    held = 0
+    for piece, block in blocks:
+        if group and held + len(block.saved) > size:
+            yield group
+            group, held = [], 0
+        group.append((piece, block))
+        held += len(block.saved) + 1024  # What Python's objects take.
+        if 2 * held >= size:
+            yield group
+            group, held = [], 0
+    if group:
+        yield group
+
+
+@cache
+def _database() -> DuckDBPyConnection:
+    import duckdb
+
+    # The calling thread does the work. Nothing is downloaded, spilled or kept between queries.
+    settings: dict[str, str | bool | int | float | list[str]] = {
+        "threads": 1,
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "temp_directory": "",
+        "enable_external_file_cache": False,
+    }
+    return duckdb.connect(config=settings)
+
+
+@contextmanager
+def querying(text: bytes) -> Iterator[tuple[DuckDBPyConnection, str]]:
+    """A connection of its own, and a path at which it finds the text."""
+    import duckdb
+
+    with machine.nameless_file("text") as file, _database().cursor() as connection:
+        file.write(text)
+        file.seek(0)
+        try:
+            connection.execute("SET enable_progress_bar = false")
+            yield connection, f"/dev/fd/{file.fileno()}"
+        except duckdb.InvalidInputException as error:
+            raise ParseError(str(error)) from None
+
+
+def literal(text: str) -> str:
+    """As a string in SQL."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def selected(connection: DuckDBPyConnection, query: str) -> list[pa.Array]:
+    table = connection.sql(query).to_arrow_table()
+    if not len(table):
+        return [pa.nulls(0, kind) for kind in table.schema.types]
+    return list(sizes.concatenated(table.to_batches()).columns)

@@ -1,0 +1,74 @@
+"""The last task of a fit: a column's sorted counts, merged into its vocabulary's file."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+from pyarrow import parquet
+
+from tensorops_server.datasets.fitting import counted, ordering
+from tensorops_server.datasets.fitting.job import Job
+from tensorops_server.datasets.fitting.ordering import Run
+from tensorops_server.datasets.fitting.remarks import Remarks
+from tensorops_server.datasets.locations import Location
+from tensorops_server.datasets.reading import sizes
+from tensorops_server.datasets.running.runners import Advance
+from tensorops_server.datasets.writing.staging import fresh
+from tensorops_server.vocabulary_files import (
+    COUNT_COLUMN,
+    FORMAT_KEY,
+    FORMAT_VERSION,
+    VALUE_COLUMN,
+)
+
+_GROUP_BYTES = 4 << 20
+
+
+class Written(NamedTuple):
+    location: Location
+    size: int
+    remarks: Sequence[str]
+
+
+def write(
+    job: Job, column: str, runs: Sequence[Run], folder: Location, from_text: bool, advance: Advance
+) -> Written:
+    location, rows, kind, remarks = fresh(folder), 0, job.kinds[column], Remarks(column)
+    schema = pa.schema(
+        [pa.field(VALUE_COLUMN, kind, False), pa.field(COUNT_COLUMN, pa.int64(), False)],
+        {FORMAT_KEY: str(FORMAT_VERSION)},
+    )
+    with (
+        location.create() as sink,
+        parquet.ParquetWriter(
+            sink,
+            schema,
+            use_dictionary=False,
+            column_encoding={COUNT_COLUMN: "DELTA_BINARY_PACKED"},
+            write_statistics=False,
+            write_page_checksum=True,
+        ) as writer,
+    ):
+        for group in _row_groups(ordering.merged(job, runs, advance)):
+            keys, times = group.columns
+            values = counted.values_of(keys, kind)
+            writer.write_batch(pa.record_batch([values, times], schema=schema))
+            if from_text and kind == pa.string():
+                remarks.look_at(values, times)
+            rows += len(group)
+    return Written(location, rows, remarks.said())
+
+
+def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Cut by the rows alone, so that the file's bytes do not depend on the budget either."""
+    rest: list[pa.RecordBatch] = []
+    for batch in batches:
+        rest.append(batch)
+        if sum(each.nbytes for each in rest) > _GROUP_BYTES:
+            joined = sizes.concatenated(rest)
+            while (rows := ordering.rows_within(joined, _GROUP_BYTES)) < len(joined):
+                yield joined[:rows]
+                joined = joined[rows:]
+            rest = [joined]
+    if any(map(len, rest)):
+        yield sizes.concatenated(rest)

@@ -1,0 +1,103 @@
+"""What the user says about how the files are written."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypedDict
+
+import pyarrow as pa
+
+from tensorops.core.errors import InvalidArgumentError, quoted
+
+FORMATS = ("parquet", "arrow", "csv", "tsv", "jsonl")
+_MOST_DELIMITER_BYTES = 4  # DuckDB's limit.
+
+
+class Keywords(TypedDict, total=False):
+    """The keywords that `fit` and `transform` share, each of which is also a flag."""
+
+    format: str | None
+    types: Mapping[str, str | pa.DataType] | None
+    names: Sequence[str] | None
+    delimiter: str | None
+    encoding: str
+    quoting: bool
+    escape: str | None
+    null_values: str | Sequence[str]
+    skip_rows: int
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    format: str | None
+    types: Mapping[str, pa.DataType]
+    names: tuple[str, ...] | None
+    delimiter: str | None
+    encoding: str
+    quoting: bool
+    escape: str
+    null_values: Sequence[str]
+    skip_rows: int
+
+
+def read_dialect(
+    *,
+    format: str | None = None,
+    types: Mapping[str, str | pa.DataType] | None = None,
+    names: Sequence[str] | None = None,
+    delimiter: str | None = None,
+    encoding: str = "utf-8",
+    quoting: bool = True,
+    escape: str | None = None,
+    null_values: str | Sequence[str] = (),
+    skip_rows: int = 0,
+) -> Dialect:
+    if format not in (None, *FORMATS):
+        raise InvalidArgumentError(f"--format {quoted(format)} must be one of {', '.join(FORMATS)}")
+    if delimiter is not None:
+        delimiter = delimiter.replace(r"\t", "\t")  # As a shell hands it over.
+        size = len(delimiter.encode(errors="replace"))
+        if not 0 < size <= _MOST_DELIMITER_BYTES or {*delimiter} & {*'\r\n\0"'}:
+            raise InvalidArgumentError(
+                f"--delimiter {quoted(delimiter)} must take 1 to {_MOST_DELIMITER_BYTES} bytes, "
+                "and hold no quote or line end"
+            )
+    if escape is not None and not (len(escape) == 1 and "!" <= escape <= "~"):
+        raise InvalidArgumentError(f"--escape {quoted(escape)} must be one ASCII character")
+    if escape is not None and not quoting:
+        raise InvalidArgumentError("--escape acts inside quotes, so it excludes --no-quoting")
+    try:
+        encoding = codecs.lookup(encoding).name
+    except LookupError:
+        raise InvalidArgumentError(f"--encoding {quoted(encoding)} is unknown") from None
+    markers = [null_values] if isinstance(null_values, str) else list(null_values)
+    if not all(isinstance(marker, str) for marker in markers):
+        raise InvalidArgumentError(f"--null-values {quoted(null_values)} must be texts")
+    if type(skip_rows) is not int or skip_rows < 0:
+        raise InvalidArgumentError(f"--skip-rows {quoted(skip_rows)} must be a number of lines")
+    declared = {name: _read_type(name, kind) for name, kind in (types or {}).items()}
+    header = tuple(names) if names else None
+    return Dialect(
+        format, declared, header, delimiter, encoding, quoting, escape or '"', markers, skip_rows
+    )
+
+
+def _read_type(name: str, given: str | pa.DataType) -> pa.DataType:
+    """A type as Arrow prints it, or `list<type>`."""
+    if isinstance(given, pa.DataType):
+        return given
+    text = str(given).strip()
+    if text.startswith("list<") and text.endswith(">"):
+        return pa.list_(_read_type(name, text[5:-1]))
+    if zoned := re.fullmatch(r"timestamp\[(s|ms|us|ns), *(?:tz=)?(\S+)\]", text):
+        return pa.timestamp(*zoned.groups())
+    try:
+        return pa.type_for_alias(text)
+    except ValueError:
+        raise InvalidArgumentError(
+            f"{quoted(text)}, given for {quoted(name)}, is not a type such as "
+            "string, int64, date32, timestamp[us], timestamp[us,UTC] or list<int64>"
+        ) from None

@@ -1,0 +1,79 @@
+"""Refusing to hash a number or a date whose type nothing states.
+
+A CSV does not say whether 196 is a string, an int32 or an int64, and most hashes tell those
+apart. Whichever we took, the same row could get another bucket from Spark or from JSON.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tensorops.core.errors import InvalidTypeError, quoted
+from tensorops.core.ops import Cross, Hash, HashBucket, Lookup, Transform
+from tensorops.core.ops.base import Step
+from tensorops_server.datasets.reading import conversion
+from tensorops_server.datasets.reading.data_set import DataSet
+from tensorops_server.datasets.reading.formats.base import Reading
+from tensorops_server.datasets.running.runners import LEAST_SHARE
+
+_SAMPLED_VALUES = 10_000
+# Not 007, which no writer of numbers makes.
+_NUMBER = r"^ *[-+]?(0|[1-9]\d*)(\.\d+)?([eE][-+]\d+)? *$"
+_DATE_OR_FLAG = r"^(\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?|[Tt]rue|[Ff]alse|TRUE|FALSE)$"
+
+
+def check(op: Transform, data: DataSet) -> None:
+    doubts = {
+        (column, pattern): name
+        for name, feature in op.features.items()
+        for column in feature.columns
+        if column in data.untyped and (pattern := _typed_text(feature.steps))
+    }
+    for column, pattern, example in _matching(list(doubts), data):
+        raise InvalidTypeError(
+            f"features[{quoted(doubts[column, pattern])}]: column {quoted(column)} has values "
+            f"such as {quoted(example)}, whose type the files do not state, and the result depends "
+            f"on it; give the type that they have elsewhere, as in --types {column}=int64, "
+            f"{column}=int32, {column}=date32 or {column}=string"
+        )
+
+
+def _typed_text(steps: Sequence[Step]) -> str | None:
+    """A pattern for the texts that these steps would treat otherwise if they had a type."""
+    for step in steps:
+        if isinstance(step, Lookup):  # It refuses values of another kind than its vocabulary's.
+            return None
+        if isinstance(step, Hash):
+            return _NUMBER
+        if isinstance(step, Cross) and step.scheme == "tensorflow":
+            return _NUMBER
+        if isinstance(step, HashBucket) and step.scheme == "tensorflow":
+            return conversion.WHOLE_FLOAT  # It hashes an integer as its digits.
+        if isinstance(step, HashBucket | Cross):
+            only_strings = step.scheme in ("sklearn", "spark_hashing_tf")
+            return None if only_strings else f"{_NUMBER}|{_DATE_OR_FLAG}"
+    return None
+
+
+def _matching(doubts: Sequence[tuple[str, str]], data: DataSet) -> Iterator[tuple[str, str, str]]:
+    """The columns and patterns of which the first values all match, with one of those values."""
+    seen = dict.fromkeys(doubts, 0)
+    examples: dict[tuple[str, str], str] = {}
+    if not seen:
+        return
+    reading = Reading(LEAST_SHARE, LEAST_SHARE // 32)
+    with closing(data.whole(*data.files).batches(reading, lambda _: None)) as batches:
+        for rows in batches:
+            for column, pattern in list(seen):
+                texts = rows.columns[column].cast(pa.string())
+                values = conversion.without(texts, conversion.NULL_MARKERS).drop_null()
+                if pc.match_substring_regex(values, pattern).false_count:
+                    del seen[column, pattern]
+                elif len(values):
+                    seen[column, pattern] += len(values)
+                    examples.setdefault((column, pattern), values[0].as_py())
+            if all(count >= _SAMPLED_VALUES for count in seen.values()):
+                break
+    yield from ((*doubt, examples[doubt]) for doubt, count in seen.items() if count)
