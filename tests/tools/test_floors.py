@@ -70,4 +70,10 @@ def test_torchs_transforms(python):
 
 
 def test_data_sets(python):
-    run_tests(python, "tests/test_transform_files.py")
+    run_tests(
+        python,
+        *(
+            f"tests/datasets/test_{name}.py"
+            for name in ("transform", "text", "json_lines", "columnar")
+        ),
+    )

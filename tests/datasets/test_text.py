@@ -1,0 +1,220 @@
+"""CSV and TSV as they are really written: read exactly, or refused with the line and the flag."""
+
+import codecs
+import csv
+import datetime as dt
+import io
+import random
+import re
+import threading
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from tensorops import InvalidArgumentError, TensorOpsError
+from tensorops_server import cli, machine
+from tensorops_server.datasets.reading.formats import delimited
+from tests.support.data_sets import fitted, read_rows, rows
+
+
+def saved(text, name="in.csv"):
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return name
+
+
+@pytest.mark.parametrize(
+    ("text", "keywords", "values"),
+    [
+        ('id,c\n1,"tv 55\\""\n2,"a\\\\, b"\n', {"escape": "\\"}, ['tv 55"', "a\\, b"]),
+        ('id,c\n1,"Dawn\n2,"Live" at home\n', {"quoting": False}, ['"Dawn', '"Live" at home']),
+        ("1::Dawn: Part 2\n", {"delimiter": "::", "names": ["id", "c"]}, ["Dawn: Part 2"]),
+        ('id, c\n1, hat\n2, "a, b"\n', {"delimiter": ", "}, ["hat", "a, b"]),
+        ("id§c\n1§hat\n", {"delimiter": "§"}, ["hat"]),
+        ("id'c\n1'hat\n", {"delimiter": "'"}, ["hat"]),
+        ('Sales, "2026\n\nid,c\n1,hat\n', {"skip_rows": 1}, ["hat"]),
+        ("Sales\r\n1,hat\r\n", {"skip_rows": 1, "names": ["id", "c"]}, ["hat"]),
+        ("\n  \nid,c\n1,hat\n   \n\t\n2, \n ", {}, ["hat", " "]),
+        ("id,c\n1,hat\n", {"names": ["id", "c"]}, ["hat"]),
+        ('"ID","C"\n1,hat\n', {"names": ["id", "c"]}, ["hat"]),
+        ("c\nhat\n", {"names": ["c"]}, ["hat"]),
+        ('id,c\n1,hat\n\ufeff"id","c"\r\n2,c\nid,c\nid,id\n', {}, ["hat", "c", "id"]),
+        ("c,,\nhat,,\n", {}, ["hat"]),
+        ("id,c\n" + "1,hat\n \n" * 500, {}, ["hat"] * 500),
+        (",c\n0,hat\n,c\n1,c\n", {}, ["hat", "c"]),
+        ("\ufeffhat,1\n\ufeffcap,2\n", {"names": ["c", "id"]}, ["hat", "cap"]),
+        ('"two\nlines",c\n1,hat\n', {}, ["hat"]),
+        ('id,c\r\n1,"a\r\nb"\n2,"a\nb"\r3,"a\rb"\r\n', {}, ["a\r\nb", "a\nb", "a\rb"]),
+        ("c\r\nhat\r\n\r\n  \r\n", {}, ["hat", None, "  "]),
+        ("id,c\n1,\\N\n2,NULL\n3,\n4,NA\n", {"null_values": ["\\N", "NULL"]}, [*[None] * 3, "NA"]),
+        (b"id,c,unused\n1,hat,\xe9\n", {}, ["hat"]),
+        (
+            "id,c\n1,104.0\n2,\n3,-7.00\n4,+5\n5, 6 \n",
+            {"types": {"c": "int8"}},
+            [104, None, -7, 5, 6],
+        ),
+        ("c\n0x1F\n-1\n", {"types": {"c": "int64"}}, [31, -1]),
+        ("c\n0xFFFFFFFFFFFFFFFF\n", {"types": {"c": "uint64"}}, [2**64 - 1]),
+        ("c\n7\nNA\n", {"types": {"c": "int64"}, "null_values": "NA"}, [7, None]),
+        ("c\nTrue\nfalse\n1\n", {"types": {"c": "bool"}}, [True, False, True]),
+        ("c\n2025-03-09\n", {"types": {"c": "date32"}}, [dt.date(2025, 3, 9)]),
+        ("c\n03:04:05\n", {"types": {"c": "time32[s]"}}, [dt.time(3, 4, 5)]),
+        ("c\n5\n", {"types": {"c": "duration[s]"}}, [dt.timedelta(seconds=5)]),
+    ],
+)
+def test_it_is_read(text, keywords, values):
+    assert read_rows(saved(text), "c", **keywords) == {"c": values}
+
+
+def test_a_row_like_a_header_of_numbers_is_data():
+    assert read_rows(saved("0,1\n0,1\n1,0\n"), "1") == {"1": ["1", "0"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "says"),
+    [
+        (
+            'id\tc\n1\that\n2\t"Dawn\n3\tcap\n4\t"Live" at home\n',
+            ["--format=tsv"],
+            r"line 3 has a quote .*\"Dawn.*--no-quoting",
+        ),
+        ('id,c\n1,"tv 55\\""\n2,"tv 65\\""\n', [], r"line 2 has a quote .*--escape '\\'"),
+        ('id,c\n1,"a\nb"\r\n\n2,"open\n3,x\n', [], "line 5 has a quote"),
+        ('id,"c\n1,hat\n', [], "line 1 has a quote"),
+        ("id,c\n1,Doe, John\n", [], "line 2 has more fields than the 2 of the header"),
+        ("id,c,note\n1,Doe, John,\n", [], "line 2 has more fields"),
+        ("Sales of 2026\nid,c\n1,hat\n", [], "no column 'c'.*--skip-rows"),
+        ("Sales\n1,hat\n", ["--names=id,c"], "line 1 has fewer .* of --names.*--skip-rows"),
+        ("id,C\n1,hat\n", [], "no column 'c'.* The nearest is 'C'"),
+        ("id,c\n1,hat\nc,id\ncap,2\n", [], "names in another order"),
+        ("c,id\nhat,1\n", ["--names=id,c"], "names in another order"),
+        ("c\nhat\nc\n", [], "a value or the header again.*--skip-rows 1"),
+        (b"id,c\n1,hat\n2,\xe9\n", [], "line 3 is not UTF-8.*--encoding"),
+        ("id,c\n1,hat\n".encode("utf-16"), [], "--encoding"),
+        ("c\n0xFFFFFFFFFFFFFFFF\n", ["--types=c=int64"], "'0xFFFFFFFFFFFFFFFF' is too large"),
+        ("c\n0x80\n1.0\n", ["--types=c=int8"], "'0x80' is too large"),
+        ("c\n104.5\n", ["--types=c=int64"], "'104.5'"),
+        ("c\n9007199254740992.0\n", ["--types=c=int64"], "too large for a double"),
+        ("c\n7\nNULL\n", ["--types=c=int64"], "'NULL'.*--null-values"),
+        ("c\n", ["--delimiter=:::::"], "--delimiter"),
+        ("c\n", ["--escape=\\", "--no-quoting"], "--escape"),
+        ("c\n", ["--skip-rows=-1"], "--skip-rows"),
+    ],
+)
+def test_it_is_refused(text, flags, says):
+    with pytest.raises(SystemExit, match=says):
+        cli.main(["fit", saved(text), "--columns=c", "-o=vocab", *flags])
+    assert not Path("vocab").exists()
+
+
+def test_the_flags_are_the_keywords():
+    saved('Title\nid::c\n1::"a\\""\n2::\\N\n3::NULL\n')
+    flags = ["--skip-rows=1", "--delimiter=::", "--escape=\\", "--null-values=\\N,NULL"]
+    cli.main(["fit", "in.csv", "--columns=c", "-o=vocab", *flags])
+    assert rows("vocab/c.parquet") == [('a"', 1)]
+
+
+@pytest.mark.parametrize("kind", ["timestamp[us,UTC]", "timestamp[us, tz=UTC]"])
+def test_a_type_may_have_a_zone(kind):
+    saved("c,id\n2025-03-09T01:00:00+01:00,1\n")
+    cli.main(["fit", "in.csv", "--columns=c,id", "-o=vocab", f"--types=c={kind},id=int8"])
+    assert rows("vocab/c.parquet") == [(dt.datetime(2025, 3, 9, tzinfo=dt.UTC), 1)]
+
+
+def test_fit_tells_of_text_that_is_probably_not_meant(capsys):
+    saved("a,b,c\n\\N,104.0,1.0\n\\N,,1.5\nNA,7.0,hat\nhat,7.0,hat\n")
+    cli.main(["fit", "in.csv", "--columns=a,b,c", "-o=vocab"])
+    backslash, na, floats = capsys.readouterr().err.splitlines()
+    assert re.search(r"'a' has the text \\N 2 times.*--null-values '\\N'", backslash)
+    assert re.search("'a' has the text NA 1 time,", na)
+    assert re.search(r"'b' look like 7\.0.*--types b=int64", floats)
+    with pytest.warns(UserWarning, match="NA 1 time"):
+        assert fitted("in.csv", "a", null_values="\\N") == [("hat", 1), ("NA", 1)]
+
+
+@pytest.mark.parametrize("ending", ["", ".gz", ".bz2", ".zst", ".lz4"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "shift_jis"])
+def test_any_compression_and_encoding_across_blocks(ending, encoding):
+    words = [f"用{n}\r\n" * (n % 3) + "x" for n in range(300)]
+    text = "id,c\r\n" + "".join(f'1,"{word}"\r\n' for word in words)
+    with pa.output_stream(f"in.csv{ending}") as file:
+        file.write(text.encode(encoding))
+    assert read_rows(f"in.csv{ending}", "c", encoding=encoding, batch_bytes=2000) == {"c": words}
+
+
+def by_python(text):
+    """The rows as Python's own strict reader gives them, or None if it refuses them."""
+    try:
+        found = [row for row in csv.reader(io.StringIO(text, newline=""), strict=True) if row]
+    except csv.Error:
+        return None
+    return found if all(len(row) == 3 for row in found) else None
+
+
+def draw_file(draw, is_damaged):
+    def field():
+        value = "".join(draw.choices('xyé",\n\r\\', [6, 6, 1, 1, 1, 1, 1, 1], k=draw.randrange(5)))
+        is_bare = not re.search('^"|[,\r\n]', value) and draw.random() < 0.7
+        return value if is_bare else '"' + value.replace('"', '""') + '"'
+
+    ends = draw.choice([["\n"], ["\r\n"], ["\r"], ["\n", "\r\n", "\r", "\n\n"]])
+    lines = [",".join(field() for _ in range(3)) for _ in range(draw.randrange(1, 14))]
+    text = "".join(line + draw.choice(ends) for line in lines)
+    if is_damaged:
+        at = draw.randrange(len(text))
+        text = text[:at] + draw.choice(['"', ",", "\n", ""]) + text[at + draw.randrange(2) :]
+    return text.rstrip("\r\n") if draw.random() < 0.3 else text
+
+
+@pytest.mark.parametrize("seed", [*range(4), pytest.param(None, marks=pytest.mark.stress)])
+def test_random_files_are_read_or_refused_as_by_pythons_strict_reader(seed):
+    draw, refused = random.Random(99 if seed is None else seed), 0
+    for case in range(1000 if seed is None else 40):
+        texts = [draw_file(draw, draw.random() < 0.3) for _ in range(draw.randrange(1, 4))]
+        paths = [saved(f"a,b,c\n{text}", f"{case}-{at}.csv") for at, text in enumerate(texts)]
+        expected = list(map(by_python, texts))
+        how = {"batch_bytes": draw.choice([400, 1 << 20]), "cores": draw.choice([1, 3])}
+        if None in expected:
+            refused += 1
+            with pytest.raises(InvalidArgumentError, match=rf"{paths[expected.index(None)]}: line"):
+                read_rows(paths, "c", "a", **how)
+        else:
+            every = [row for own in expected for row in own]
+            columns = {
+                "c": [row[2] or None for row in every],
+                "a": [row[0] or None for row in every],
+            }
+            assert read_rows(paths, "c", "a", **how) == columns, texts
+    assert refused
+
+
+def test_a_quote_does_not_run_from_one_small_file_into_the_next():
+    paths = [saved('id,c\n1,"open\n', "a.csv"), saved('id,c\n2,shut"\n', "b.csv")]
+    with pytest.raises(TensorOpsError, match=r"a\.csv: line 2 has a quote"):
+        read_rows(paths, "c")
+
+
+@pytest.mark.parametrize(
+    ("row", "says"),
+    [('2,"open', "has a quote"), ("2", "has fewer"), ("2," + "x" * 9000, "is longer")],
+)
+@pytest.mark.parametrize("cores", [1, 2])
+def test_a_late_fault_has_its_line(row, says, cores):
+    good = '1,"a\r\nb"\r\n' * 1000
+    saved(codecs.BOM_UTF8 + f"id,c\r\n{good}{row}\r\n".encode() + b"3,x\r\n" * 2000)
+    with pytest.raises(TensorOpsError, match=f"line 2002 {says}"):
+        read_rows("in.csv", "c", batch_bytes=4000, cores=cores)
+
+
+def test_one_file_is_parsed_on_all_cores(monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 3)
+    parse, together, calls = delimited.Csv._parse, threading.Barrier(3), iter(range(99))
+
+    def meet(*arguments):
+        if next(calls) < 3:
+            together.wait(60)
+        return parse(*arguments)
+
+    monkeypatch.setattr(delimited.Csv, "_parse", meet)
+    saved("id,c\n" + "1,hat\n2,cap\n3,hat\n" * 300_000)
+    assert fitted("in.csv", "c", memory_budget="192MiB") == [("hat", 600_000), ("cap", 300_000)]
