@@ -40,6 +40,7 @@ USUAL = [
     lookups.lookup,
     sequences.sequences,
     data_sets.fit,
+    data_sets.fit_shapes,
     resources.memory,
     resources.scaling,
     resources.startup,
