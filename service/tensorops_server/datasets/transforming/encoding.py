@@ -77,7 +77,7 @@ class Encoder:
 
     @property
     def _batch_bytes(self) -> int:
-        return min(self.share // 32, _MOST_BATCH_BYTES)
+        return min(self.share // 64, _MOST_BATCH_BYTES)
 
     def _calls(self, target: Target, reading: Reading, advance: Advance) -> Iterator[_Call]:
         """At least one."""
