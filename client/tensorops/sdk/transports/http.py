@@ -102,7 +102,7 @@ class _Rest:
         connection, tag = self._pool.take(), headers["tensorops-tag"]
         try:
             reply = yield from connection.ask(path, headers, body, deadline)
-            # An older server gives no tag back, and nor does a proxy that answers by itself.
+            # A proxy that answers by itself gives no tag back.
             if reply.headers.get("tensorops-tag", tag) != tag:
                 raise ConnectionError("the reply that came belongs to another call")
         except BaseException:
