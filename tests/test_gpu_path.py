@@ -3,6 +3,7 @@
 import warnings
 import weakref
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -84,3 +85,32 @@ def test_only_small_calls_run_on_the_stream_for_them(monkeypatch):
     for count in (10, 3_000_000, 10):
         ops.unstack(np.zeros((1, count)))
     assert used == ["small", "default", "small"]
+
+
+@pytest.mark.parametrize("is_worker", [True, False])
+def test_cuda_is_touched_only_with_the_own_gpu_selected(monkeypatch, is_worker):
+    current, touched = [0], []
+
+    @contextmanager
+    def device(chosen):
+        current.append(chosen.index)
+        yield
+        current.pop()
+
+    def touch(*arguments, **keywords):
+        touched.append(current[-1])
+        return SimpleNamespace(total_memory=1)
+
+    monkeypatch.setattr(torch, "set_num_threads", lambda count: None)
+    monkeypatch.setattr(torch.cuda, "device", device)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda own: current.__setitem__(0, own.index))
+    monkeypatch.setattr(
+        torch.cuda, "stream", lambda stream: contextmanager(lambda: (yield touch()))()
+    )
+    for name in ("Stream", "get_device_properties"):
+        monkeypatch.setattr(torch.cuda, name, touch)
+    backend = backends.create("torch", "cuda:0", 1, 4) if is_worker else TorchBackend("cuda:1")
+    assert current == [int(is_worker)]
+    current[0] = 0  # As on one of the engine's threads.
+    backend.run(touch, ())
+    assert touched == [1] * 4

@@ -5,7 +5,7 @@ most operations on wide unsigned types. `Tensor.dtype` says what the bits mean.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -60,13 +60,22 @@ class TorchBackend(Backend):
                 Lookup: self._host.apply,
             }
         )
-        if threads:
+        if (
+            threads
+        ):  # A worker, whose process is ours. An embedded client leaves its caller's alone.
             torch.set_num_threads(threads)
+            if self._device.type == "cuda":
+                torch.cuda.set_device(self._device)
         self._small_stream: torch.cuda.Stream | None = None
         if self._device.type == "cuda":
-            # On the default stream, a small call would wait for every large kernel before it.
-            self._small_stream = torch.cuda.Stream(self._device, priority=-1)  # type: ignore[no-untyped-call]
-            self.memory = torch.cuda.get_device_properties(self._device).total_memory
+            with self._selected():
+                # On the default stream, a small call would wait for every large kernel before it.
+                self._small_stream = torch.cuda.Stream(self._device, priority=-1)  # type: ignore[no-untyped-call]
+                self.memory = torch.cuda.get_device_properties(self._device).total_memory
+
+    def _selected(self) -> AbstractContextManager[object]:
+        """Each thread starts on GPU 0, where anything that names no device would open a context."""
+        return torch.cuda.device(self._device) if self._device.type == "cuda" else nullcontext()
 
     def apply(self, op: Step, *inputs: Tensor) -> Outputs:
         if _stay_on_host(op, inputs) or (
@@ -113,13 +122,14 @@ class TorchBackend(Backend):
 
     def run(self, work: Callable[[], Outputs], stages: Sequence[Stage]) -> Outputs:
         apart = self._small_stream is not None and _effort(stages) <= _SMALL_BYTES
-        with (
-            suppress(torch.OutOfMemoryError),
-            torch.cuda.stream(self._small_stream) if apart else nullcontext(),
-        ):
-            return work()
-        # Only here is the error gone, and with it the frames that hold the call's tensors.
-        torch.cuda.empty_cache()
+        with self._selected():
+            with (
+                suppress(torch.OutOfMemoryError),
+                torch.cuda.stream(self._small_stream) if apart else nullcontext(),
+            ):
+                return work()
+            # Only here is the error gone, and with it the frames that hold the call's tensors.
+            torch.cuda.empty_cache()
         raise UnavailableError(f"{self.device} is out of memory")
 
     def scratch(self, stage: Stage) -> int:
