@@ -15,7 +15,7 @@ import pytest
 
 from tensorops import Client
 from tensorops.v1 import tensorops_pb2 as pb
-from tensorops_server.rest.connections import Connections
+from tensorops_server.transports.rest.connection_limits import Connections
 from tests.support import formats
 from tests.support.memory import MIB, growth, unary, unary_request
 from tests.support.pace import slow_link

@@ -13,7 +13,7 @@ from tensorops.core.ops import INPUT, Op, Stack, Unique, Unstack
 from tensorops.core.ops.base import Chain, Stage
 from tensorops.core.ops.plan import plan
 from tensorops.core.tensor import Outputs, Tensor
-from tensorops.sdk import inputs, tables
+from tensorops.sdk import inputs, table_inputs
 from tensorops.sdk.arrays import to_array
 from tensorops.sdk.ragged import Ragged
 from tensorops.sdk.results import UniqueResult
@@ -28,7 +28,7 @@ _NARROW_FROM = 1 << 16
 class PreparedCall:
     def __init__(self, op: Op, x: Any, *, remote: bool) -> None:
         try:
-            tensors, given = tables.read(op, x) if op.takes_table else _one_input(op, x)
+            tensors, given = table_inputs.read(op, x) if op.takes_table else _one_input(op, x)
             planned = plan(op, tensors)
             self._chains = [_ChainResult(*each, given) for each in planned.chains]
         except TensorOpsError as error:
@@ -53,9 +53,9 @@ def _takes_pieces(op: Op) -> bool:
     return isinstance(chain.steps[0], Stack)
 
 
-def _one_input(op: Op, x: Any) -> tables.Table:
+def _one_input(op: Op, x: Any) -> table_inputs.Table:
     x = inputs.stacked(x) if op.derived(_takes_pieces) else x
-    return tables.Table({INPUT: inputs.to_tensor(x)}, {INPUT: x})
+    return table_inputs.Table({INPUT: inputs.to_tensor(x)}, {INPUT: x})
 
 
 class _ChainResult:

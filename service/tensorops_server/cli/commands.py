@@ -22,7 +22,7 @@ from tensorops.core.tensor import Inputs, Outputs, Tensor
 from tensorops.sdk import transports
 from tensorops.sdk.retries import Patience
 from tensorops.sdk.transports.base import Endpoint, Request, Transport
-from tensorops_server.cli import files, tables
+from tensorops_server.cli import files, table_files
 from tensorops_server.settings import Settings
 
 _SHOWN = 40
@@ -63,7 +63,9 @@ def run_op(given: Namespace) -> None:
 
 def _read(given: Namespace) -> tuple[Inputs, dict[str, object]]:
     if given.kind.takes_table:
-        return tables.read(given.input, given.columns, ReadOptions(given.dtype, None, given.lists))
+        return table_files.read(
+            given.input, given.columns, ReadOptions(given.dtype, None, given.lists)
+        )
     x, in_file = files.read(given.input, ReadOptions(given.dtype, given.column, given.lists))
     return {INPUT: x}, in_file
 

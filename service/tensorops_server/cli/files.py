@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tensorops.core import codecs
 from tensorops.core.codecs import arrow, json
-from tensorops.core.codecs.arrow.tables import Reader
+from tensorops.core.codecs.arrow.fields import Reader
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, UnsupportedFormatError

@@ -81,7 +81,7 @@ def transform(
     """
     from tensorops_server.datasets.locations import Location
     from tensorops_server.datasets.reading.listing import list_files
-    from tensorops_server.datasets.transforming import engines, planning
+    from tensorops_server.datasets.transforming import executors, planning
 
     op = planning.read_features(features)
     dialect, start = read_dialect(**written_as), _starter(cluster, memory_budget, progress)
@@ -89,16 +89,16 @@ def transform(
     others = [] if isinstance(features, Mapping) else [Location.of(features)]
     with _advising():
         endpoint = Endpoint(url, token, ca_file, cert_file, key_file) if url else None
-        engine = engines.choose(op, endpoint, timeout, device, vocabularies)
+        executor = executors.choose(op, endpoint, timeout, device, vocabularies)
     return planning.transform(
         listing,
         dialect,
         op,
         Location.of(output),
         start,
-        engine,
+        executor,
         keep=[keep] if isinstance(keep, str) else keep,
-        other_inputs=[*others, *engine.inputs],
+        other_inputs=[*others, *executor.inputs],
     )
 
 

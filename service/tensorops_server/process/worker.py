@@ -16,13 +16,13 @@ from tensorops_server.backends.base import Backend
 from tensorops_server.backends.vocabularies import Vocabularies
 from tensorops_server.engine import heap
 from tensorops_server.engine.engine import Engine
-from tensorops_server.grpc import server as grpc_server
-from tensorops_server.inference import grpc as inference_grpc
-from tensorops_server.inference import rest as inference_rest
 from tensorops_server.process import ports
-from tensorops_server.rest.app import App
-from tensorops_server.rest.server import HttpServer
 from tensorops_server.settings import Settings
+from tensorops_server.transports.grpc import server as grpc_server
+from tensorops_server.transports.kserve import grpc as kserve_grpc
+from tensorops_server.transports.kserve import rest as kserve_rest
+from tensorops_server.transports.rest.app import App
+from tensorops_server.transports.rest.server import HttpServer
 
 log = logging.getLogger(__name__)
 
@@ -69,12 +69,12 @@ async def _serve(
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     engine = Engine(settings, backend)
     app = App(engine)
-    inference_rest.add_routes(app)
+    kserve_rest.add_routes(app)
     listener = ports.listen(settings.host, settings.http_port)
     http = HttpServer(app, settings, listener, connections)
     serving = asyncio.create_task(http.serve([listener, unix] if unix else [listener]))
     address = ports.address(settings.host, settings.grpc_port)
-    grpc = await grpc_server.start(engine, address, inference_grpc.services, connections)
+    grpc = await grpc_server.start(engine, address, kserve_grpc.services, connections)
     ready()
 
     watching = asyncio.create_task(_keep_up(engine))

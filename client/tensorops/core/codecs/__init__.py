@@ -3,10 +3,11 @@
 import re
 from collections.abc import Mapping
 
-from tensorops.core.codecs import arrow, json_writing, npy, npz, tables
+from tensorops.core.codecs import arrow, json_writing, npy, npz
 from tensorops.core.codecs.body import Body
 from tensorops.core.dtypes import Bytes
 from tensorops.core.ops import Op
+from tensorops.core.tables import selection
 from tensorops.core.tensor import Tensor
 
 NPY = "application/x-npy"
@@ -47,7 +48,7 @@ def encode(
 ) -> Body:
     """The outputs of `op` in a format."""
     if media_type in (ARROW_STREAM, ARROW_FILE):
-        one_row = not (op.shares_rows and tables.have_equal_rows(outputs))
+        one_row = not (op.shares_rows and selection.have_equal_rows(outputs))
         return arrow.encode(outputs, one_row=one_row, file=media_type == ARROW_FILE)
     if media_type == JSON:
         return json_writing.encode(outputs, int64_as_string)

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
-from tensorops.core.codecs import json, parameters, tables
+from tensorops.core.codecs import json, parameters
 from tensorops.core.codecs.reading import ReadOptions
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError
 from tensorops.core.ops import Op
+from tensorops.core.tables import selection
 from tensorops.core.tensor import Inputs, Tensor
 
 
@@ -27,14 +28,14 @@ def to_table(op: Op, table: object, options: ReadOptions) -> Inputs:
     def read(name: str) -> Tensor:
         return json.to_tensor(_find(table, name), options)
 
-    return tables.each_column(op, table, read)
+    return selection.each_column(op, table, read)
 
 
 def _find(table: dict[str, object], name: str) -> object:
     """The column of that name or, failing that, for `a.b` the member `b` of the object `a`."""
     if name in table:
         return table[name]
-    for struct, field in tables.splits(name, table):
+    for struct, field in selection.splits(name, table):
         if isinstance(inner := table[struct], dict):
             return _find(inner, field)
-    raise tables.absent(table)
+    raise selection.absent(table)

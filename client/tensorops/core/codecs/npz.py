@@ -8,12 +8,13 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from tensorops.core.codecs import npy, tables
+from tensorops.core.codecs import npy
 from tensorops.core.codecs.body import CHUNK_BYTES, Body, Chunk, Sink
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
 from tensorops.core.ops import Op
+from tensorops.core.tables import selection
 from tensorops.core.tensor import Inputs, Tensor, is_level, join_lod, split_lod
 
 MAGIC = b"PK"
@@ -62,13 +63,13 @@ def decode_table(body: Bytes, op: Op, options: ReadOptions, allowance: Allowance
     with _opened(body) as archive:
         members = _members(archive)
         wanted = set(op.columns or members)
-        sizes = [m.file_size for name, m in members.items() if tables.column_of(name) in wanted]
+        sizes = [m.file_size for name, m in members.items() if selection.column_of(name) in wanted]
         allowance.expand(sum(sizes), "the unpacked .npz")
 
         def read(name: str, member: zipfile.ZipInfo) -> Tensor:
             return _read(name, _unpack(archive, member), options, allowance)
 
-        return tables.read_flat(op, members, read)
+        return selection.read_flat(op, members, read)
 
 
 @contextmanager
@@ -99,7 +100,7 @@ def _wanted(members: dict[str, zipfile.ZipInfo]) -> dict[str, zipfile.ZipInfo]:
             f"the .npz must hold one array, or one named 'input', but has {quoted(arrays)}"
         )
     others = set(arrays) - {"input" if "input" in arrays else arrays[0]}
-    return {name: each for name, each in members.items() if tables.column_of(name) not in others}
+    return {name: each for name, each in members.items() if selection.column_of(name) not in others}
 
 
 def _read(name: str, data: Bytes, options: ReadOptions, allowance: Allowance) -> Tensor:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorops.core.codecs import arrow, proto, tables
+from tensorops.core.codecs import arrow, proto
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops.core.ops import Op
+from tensorops.core.tables import selection
 from tensorops.core.tensor import Inputs, Tensor
 from tensorops.v1 import tensorops_pb2 as pb
 
@@ -23,10 +24,10 @@ def read_table(op: Op, message: pb.Table, allowance: Allowance) -> Inputs:
 
     def read(name: str) -> Tensor:
         if name not in columns:
-            raise tables.absent(columns)
+            raise selection.absent(columns)
         return proto.read_tensor(columns[name], allowance)
 
-    return tables.each_column(op, columns, read)
+    return selection.each_column(op, columns, read)
 
 
 def read_stream(
@@ -40,7 +41,7 @@ def read_stream(
     parts = {}
     for header in headers:
         parts[header.name], data = (header, data[: header.byte_size]), data[header.byte_size :]
-    return tables.read_flat(op, parts, lambda _, part: proto.read_part(*part, allowance))
+    return selection.read_flat(op, parts, lambda _, part: proto.read_part(*part, allowance))
 
 
 def _refuse_repeats(names: Sequence[str]) -> None:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from tensorops.core import dtypes
 from tensorops.core.codecs.arrow import read_column
-from tensorops.core.codecs.arrow.tables import Fields
+from tensorops.core.codecs.arrow.fields import Fields
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
 from tensorops.core.strings import arrow_numbers

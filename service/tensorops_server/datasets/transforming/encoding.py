@@ -22,7 +22,7 @@ from tensorops_server.datasets.reading.formats.base import Reading
 from tensorops_server.datasets.reading.parts import Part
 from tensorops_server.datasets.running.runners import Advance
 from tensorops_server.datasets.threads import in_order
-from tensorops_server.datasets.transforming.engines import Engine
+from tensorops_server.datasets.transforming.executors import Executor
 from tensorops_server.datasets.writing import feature_files
 from tensorops_server.datasets.writing.staging import fresh
 
@@ -48,7 +48,7 @@ class _Call(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Encoder:
     op: Transform
-    engine: Engine
+    executor: Executor
     folder: Location
     share: int
     metadata: Mapping[str, bytes]
@@ -61,7 +61,7 @@ class Encoder:
         scratch = self.folder.path if self.folder.is_local else None
         reading = Reading(self.share, self._batch_bytes, cores, scratch=scratch)
         written = {}
-        with closing(self.engine.open()) as transport:
+        with closing(self.executor.open()) as transport:
             for target in targets:
                 calls, location = self._calls(target, reading, advance), fresh(self.folder)
                 batches = in_order(partial(self._encoded, transport, target), calls, cores)
@@ -91,7 +91,9 @@ class Encoder:
 
     def _encoded(self, transport: Transport, target: Target, call: _Call) -> pa.RecordBatch:
         with _blaming(target, call.start):
-            outputs = Patience(self.engine.timeout, None).run(partial(transport.call, call.request))
+            outputs = Patience(self.executor.timeout, None).run(
+                partial(transport.call, call.request)
+            )
             named = {name: outputs[key] for key, name in column_names(call.request.plan).items()}
             # As a server's reply in Arrow has them.
             batch = pa.ipc.open_stream(arrow.encode(named).read()).read_next_batch()

@@ -20,9 +20,9 @@ from tensorops_server.datasets.reading.dialect import Dialect
 from tensorops_server.datasets.reading.files import File, blaming
 from tensorops_server.datasets.reading.listing import Listing
 from tensorops_server.datasets.running.runners import LEAST_SHARE, Phase, Starter
-from tensorops_server.datasets.transforming import encoding, engines, unstated_types
+from tensorops_server.datasets.transforming import encoding, executors, unstated_types
 from tensorops_server.datasets.transforming.encoding import Encoder, Target
-from tensorops_server.datasets.transforming.engines import Engine
+from tensorops_server.datasets.transforming.executors import Executor
 from tensorops_server.datasets.writing import feature_files, guards, staging
 
 _SUFFIX = ".parquet"
@@ -46,7 +46,7 @@ def transform(
     op: Transform,
     output: Location,
     start: Starter,
-    engine: Engine,
+    executor: Executor,
     *,
     keep: Sequence[str],
     other_inputs: Sequence[Location],
@@ -68,15 +68,17 @@ def transform(
     targets = [_target(data, name, file, written, keep) for name, file in names.items()]
     least = _least_share(data, len(written) + len(keep))
     with (
-        start(least, engine.nbytes) as runner,
+        start(least, executor.nbytes) as runner,
         staging.stage(folder, runner) as stage,
         # Held open, so that the tasks of this process need not each load the vocabularies.
-        nullcontext() if runner.is_remote else closing(engine.open()),
+        nullcontext() if runner.is_remote else closing(executor.open()),
     ):
         unstated_types.check(op, data)
-        about = feature_files.metadata(op, engine.digests)
+        about = feature_files.metadata(op, executor.digests)
         share = runner.share - data.held_bytes(together=True)
-        encoder = Encoder(engines.pinned(op, engine.digests), engine, stage.folder, share, about)
+        encoder = Encoder(
+            executors.pinned(op, executor.digests), executor, stage.folder, share, about
+        )
         count = min(len(targets), _TASKS_A_SLOT * runner.slots)
         targets.sort(key=lambda target: -target.part.size)
         groups = [targets[i::count] for i in range(count)]

@@ -33,7 +33,7 @@ def fresh(folder: Location) -> Location:
     return folder / secrets.token_hex(8)
 
 
-class Stage:
+class Staging:
     def __init__(self, output: Location, folder: Location) -> None:
         self._output = output
         self.folder = folder
@@ -103,7 +103,7 @@ def _locked(folder: Location) -> Iterator[None]:
 
 
 @contextmanager
-def stage(output: Location, runner: Runner) -> Iterator[Stage]:
+def stage(output: Location, runner: Runner) -> Iterator[Staging]:
     """For files of the folder `output`, which is not made before they are published."""
     home = output
     while output.is_local and not home.exists:
@@ -111,11 +111,11 @@ def stage(output: Location, runner: Runner) -> Iterator[Stage]:
     if home.exists and not home.is_folder:
         raise InvalidArgumentError(f"{home} is a file, where a folder is needed")
     with _hidden_folder(home, runner) as folder:
-        yield Stage(output, folder)
+        yield Staging(output, folder)
 
 
 @contextmanager
-def scratch(given: FilePath | None, staged: Stage, runner: Runner) -> Iterator[Location]:
+def scratch(given: FilePath | None, staged: Staging, runner: Runner) -> Iterator[Location]:
     """A folder for what tasks hand each other. /tmp comes last, since it may be memory."""
     if given is None and (staged.folder.is_local or runner.is_remote):
         yield staged.folder

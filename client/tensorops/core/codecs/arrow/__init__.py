@@ -6,8 +6,7 @@ import pyarrow as pa
 
 from tensorops.core.codecs.arrow import framing
 from tensorops.core.codecs.arrow.columns import data_columns, pick, read_column, refusing_malformed
-from tensorops.core.codecs.arrow.framing import FILE_MAGIC, STREAM_MAGIC
-from tensorops.core.codecs.arrow.tables import (
+from tensorops.core.codecs.arrow.fields import (
     Fields,
     Path,
     Reader,
@@ -15,13 +14,14 @@ from tensorops.core.codecs.arrow.tables import (
     paths_of,
     read_columns,
 )
+from tensorops.core.codecs.arrow.framing import FILE_MAGIC, STREAM_MAGIC
 from tensorops.core.codecs.arrow.writing import encode
 from tensorops.core.codecs.body import Body
 from tensorops.core.codecs.reading import Allowance, ReadOptions
-from tensorops.core.codecs.tables import have_equal_rows, splits
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import TensorOpsError
 from tensorops.core.ops import Op
+from tensorops.core.tables.selection import have_equal_rows, splits
 from tensorops.core.tensor import Inputs, Outputs, Tensor
 
 __all__ = [

@@ -9,7 +9,7 @@ from tensorops.core import codecs, dtypes
 from tensorops.core.ops import OPS, STEPS, Op
 from tensorops.core.ops.parameters import SPELLINGS
 from tensorops.core.tensor import MAX_RANK
-from tensorops_server.rest import problems
+from tensorops_server.transports.rest import problems
 
 Schema = dict[str, Any]
 

@@ -12,10 +12,10 @@ import uvicorn
 from uvicorn._types import ASGISendEvent
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from tensorops_server.rest.app import App
-from tensorops_server.rest.connections import Connections
-from tensorops_server.rest.direct import DirectBody
 from tensorops_server.settings import Settings
+from tensorops_server.transports.rest.app import App
+from tensorops_server.transports.rest.connection_limits import Connections
+from tensorops_server.transports.rest.socket_reads import DirectBody
 
 _MAX_HEAD_BYTES = 512 << 10
 _BYTES_PER_HEADER = 128

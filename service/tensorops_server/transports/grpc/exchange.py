@@ -24,8 +24,8 @@ from tensorops_server.engine.ledger import overloaded
 from tensorops_server.engine.refusals import RETRY_AFTER_SECONDS, NotFoundError
 from tensorops_server.engine.waiting import CallerGone, Waiting
 from tensorops_server.engine.work import Decoder
-from tensorops_server.grpc.intake import Intake, Read
-from tensorops_server.grpc.messages import EXPANSION, HEADER_BYTES, as_bytes, parse
+from tensorops_server.transports.grpc.intake import Intake, Read
+from tensorops_server.transports.grpc.messages import EXPANSION, HEADER_BYTES, as_bytes, parse
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Message)

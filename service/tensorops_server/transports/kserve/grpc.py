@@ -19,10 +19,10 @@ from tensorops.core.errors import InvalidArgumentError
 from tensorops.core.ops import Op
 from tensorops.core.strings import Strings
 from tensorops.core.tensor import Inputs, Outputs, Tensor, check_shape
-from tensorops_server.grpc.exchange import Context, Exchange, Handler, Port
-from tensorops_server.grpc.messages import parse_with_tensors
-from tensorops_server.inference import models, raw
-from tensorops_server.inference.statistics import statistics
+from tensorops_server.transports.grpc.exchange import Context, Exchange, Handler, Port
+from tensorops_server.transports.grpc.messages import parse_with_tensors
+from tensorops_server.transports.kserve import models, raw
+from tensorops_server.transports.kserve.statistics import statistics
 
 # tritonclient, KServe and MLServer each put these same names in protobuf's default pool.
 _POOL = descriptor_pool.DescriptorPool()

@@ -57,7 +57,7 @@ class Embedded:
             return transport
 
 
-Engine: TypeAlias = Server | Embedded
+Executor: TypeAlias = Server | Embedded
 
 _open: weakref.WeakValueDictionary[str, Transport] = weakref.WeakValueDictionary()
 _opening = threading.Lock()
@@ -69,7 +69,7 @@ def choose(
     timeout: float | None,
     device: str,
     vocabularies: FilePath | None,
-) -> Engine:
+) -> Executor:
     steps = [step for feature in op.features.values() for step in feature.steps]
     references = {step.vocabulary for step in steps if isinstance(step, Lookup)}
     if endpoint is None:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tensorops.core.errors import UnavailableError
-from tensorops_server.rest.direct import DirectBody
+from tensorops_server.transports.rest.socket_reads import DirectBody
 
 _MOST_STRANGERS, _FEWEST_STRANGERS = 1024, 16
 _HEAD_BYTES = 16 << 20

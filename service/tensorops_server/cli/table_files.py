@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from tensorops.core import codecs
 from tensorops.core.codecs import arrow, json, json_tables, npz
-from tensorops.core.codecs.arrow.tables import fields_in, paths_of
+from tensorops.core.codecs.arrow.fields import fields_in, paths_of
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import TensorOpsError, UnsupportedFormatError

@@ -2,9 +2,9 @@
 
 from tensorops.core import codecs
 from tensorops.core.ops import OPS
-from tensorops_server.inference import models
-from tensorops_server.rest import problems
-from tensorops_server.rest.openapi import Schema, record, reference
+from tensorops_server.transports.kserve import models
+from tensorops_server.transports.rest import problems
+from tensorops_server.transports.rest.openapi import Schema, record, reference
 
 _TEXT, _INTEGER, _FLAG = ({"type": kind} for kind in ("string", "integer", "boolean"))
 _SCALARS = {"type": "object", "additionalProperties": {"type": ["boolean", "number", "string"]}}

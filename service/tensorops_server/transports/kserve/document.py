@@ -5,11 +5,11 @@ from typing import Any, TypeVar
 
 from tensorops.core.codecs import json
 from tensorops.core.codecs.reading import ReadOptions
-from tensorops.core.codecs.tables import column_of
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
 from tensorops.core.ops import INPUT
+from tensorops.core.tables.selection import column_of
 from tensorops.core.tensor import Shape, Tensor, check_shape
-from tensorops_server.inference import models
+from tensorops_server.transports.kserve import models
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorops.core.ops import OPS
 from tensorops_server.engine.engine import Engine
-from tensorops_server.inference import models
+from tensorops_server.transports.kserve import models
 
 _STAGES = {
     "queue": "queue",

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tensorops.core.codecs import arrow, tables
+from tensorops.core.codecs import arrow
 from tensorops.core.codecs.reading import IN_PROCESS, Allowance
 from tensorops.core.errors import InvalidTypeError, TensorOpsError, quoted
 from tensorops.core.ops import Op
+from tensorops.core.tables import selection
 from tensorops.core.tensor import Inputs
 from tensorops.sdk import inputs
 
@@ -33,8 +34,10 @@ def read(op: Op, table: Any) -> Table:
     if (columns := _columns(table)) is None:
         return Table(arrow.read_columns(op, _to_arrow(table), IN_PROCESS, Allowance()), {})
     positions = _positions(columns)
-    given = tables.each_column(op, positions, lambda name: _find(columns, positions, name))
-    return Table(tables.each_column(op, given, lambda name: inputs.to_tensor(given[name])), given)
+    given = selection.each_column(op, positions, lambda name: _find(columns, positions, name))
+    return Table(
+        selection.each_column(op, given, lambda name: inputs.to_tensor(given[name])), given
+    )
 
 
 def _columns(table: Any) -> _Columns | None:
@@ -67,12 +70,12 @@ def _find(columns: _Columns, positions: Mapping[str, int | None], name: str) -> 
     """The column of that name or, failing that, for `a.b` the field `b` of the struct `a`."""
     if name in positions:
         if (position := positions[name]) is None:
-            raise tables.ambiguous()
+            raise selection.ambiguous()
         return columns.get(position)
-    for struct, field in tables.splits(name, positions):
+    for struct, field in selection.splits(name, positions):
         if (fields := _fields(_find(columns, positions, struct), field)) is not None:
             return _find(fields, _positions(fields), field)
-    raise tables.absent(positions)
+    raise selection.absent(positions)
 
 
 def _fields(column: Any, wanted: str) -> _Columns | None:

@@ -20,9 +20,9 @@ from tensorops.core.errors import InvalidArgumentError, TensorOpsError, Unavaila
 from tensorops.core.ops import OPS
 from tensorops_server.engine.engine import Engine
 from tensorops_server.engine.report import request_id
-from tensorops_server.rest import openapi, ops, problems, tags
-from tensorops_server.rest.exchange import Exchange, Handler, encoded, read_headers
-from tensorops_server.rest.problems import Rendered
+from tensorops_server.transports.rest import openapi, ops, problems, tags
+from tensorops_server.transports.rest.exchange import Exchange, Handler, encoded, read_headers
+from tensorops_server.transports.rest.problems import Rendered
 
 Renderer = Callable[..., Rendered]
 

@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 
 from tensorops import __version__
 from tensorops.core import dtypes
-from tensorops.core.codecs import json, json_tables, parameters, tables
+from tensorops.core.codecs import json, json_tables, parameters
 from tensorops.core.codecs.reading import ReadOptions
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
 from tensorops.core.ops import INPUT, OPS, Op, Step
 from tensorops.core.ops.plan import plan
+from tensorops.core.tables import selection
 from tensorops.core.tensor import (
     Inputs,
     Outputs,
@@ -117,8 +118,8 @@ def check_inputs(names: Sequence[str]) -> None:
 def read_inputs(op: Op, given: Mapping[str, T], read: Callable[[T], Tensor]) -> Inputs:
     """An op that takes a table has an input for each column, and reads only those it names."""
     if op.takes_table:
-        return tables.read_flat(op, given, lambda _, part: read(part))
-    if INPUT not in given or set(map(tables.column_of, given)) != {INPUT}:
+        return selection.read_flat(op, given, lambda _, part: read(part))
+    if INPUT not in given or set(map(selection.column_of, given)) != {INPUT}:
         raise InvalidArgumentError(
             f"the inputs are {quoted(list(given))}, but must be input, "
             "with any input.nulls and input.lod0, ..."
@@ -144,7 +145,9 @@ def select(outputs: Outputs, asked: Sequence[str]) -> Outputs:
                 f"there is no output {quoted(name)}, only {quoted(list(flat))}"
             )
     chosen = {name: flat[name] for name in asked}
-    return chosen | {name: flat[name] for name in flat if tables.column_of(name) in chosen} or flat
+    return (
+        chosen | {name: flat[name] for name in flat if selection.column_of(name) in chosen} or flat
+    )
 
 
 @cache

@@ -22,9 +22,9 @@ from tensorops.core.errors import (
 )
 from tensorops.core.ops import INPUT, Op
 from tensorops.core.tensor import Inputs, Outputs, split_lod
-from tensorops_server.rest import formats
-from tensorops_server.rest.exchange import Exchange
-from tensorops_server.rest.problems import Headers
+from tensorops_server.transports.rest import formats
+from tensorops_server.transports.rest.exchange import Exchange
+from tensorops_server.transports.rest.problems import Headers
 
 _MAX_QUERY_BYTES = 8192
 _MAX_METADATA_BYTES = 1 << 20

@@ -21,11 +21,11 @@ from tensorops.core.errors import InvalidArgumentError, TensorOpsError, Unavaila
 from tensorops.core.ops import OPS, Op
 from tensorops.core.tensor import Inputs, Outputs, Tensor
 from tensorops_server.engine.call import Call
-from tensorops_server.inference import document, models, openapi, raw
-from tensorops_server.inference.statistics import statistics
-from tensorops_server.rest import problems
-from tensorops_server.rest.app import App
-from tensorops_server.rest.exchange import Exchange
+from tensorops_server.transports.kserve import document, models, openapi, raw
+from tensorops_server.transports.kserve.statistics import statistics
+from tensorops_server.transports.rest import problems
+from tensorops_server.transports.rest.app import App
+from tensorops_server.transports.rest.exchange import Exchange
 
 _JSON_LENGTH = "inference-header-content-length"
 _BYTES_PER_ELEMENT = 25

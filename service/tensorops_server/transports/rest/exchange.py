@@ -15,9 +15,9 @@ from tensorops.core.errors import (
 from tensorops_server.engine.call import Call
 from tensorops_server.engine.engine import Engine
 from tensorops_server.engine.waiting import CallerGone
-from tensorops_server.rest import direct, one_write, problems, tags
-from tensorops_server.rest.connections import Connection
-from tensorops_server.rest.problems import Headers, Rendered
+from tensorops_server.transports.rest import one_write, problems, socket_reads, tags
+from tensorops_server.transports.rest.connection_limits import Connection
+from tensorops_server.transports.rest.problems import Headers, Rendered
 
 Handler = Callable[["Exchange"], Awaitable[tuple[Headers, Body]]]
 
@@ -91,7 +91,7 @@ class Exchange:
         declared = None if length is None else int(length)
         received, json = 0, is_json(b"")
         self.call.check_size(declared or 0, is_json=json)
-        rest: direct.DirectBody | None = None
+        rest: socket_reads.DirectBody | None = None
 
         async def read(inbox: Inbox) -> tuple[bytes, bool]:
             nonlocal received, json, rest
@@ -107,7 +107,7 @@ class Exchange:
             if json:
                 self.call.check_size(declared or received, is_json=True)
             missing, take_over = (declared or 0) - received, self._connection.take_over
-            if missing >= direct.LEAST_BYTES and take_over and chunk and message["more_body"]:
+            if missing >= socket_reads.LEAST_BYTES and take_over and chunk and message["more_body"]:
                 rest = take_over(missing)
             return chunk, message["more_body"]
 

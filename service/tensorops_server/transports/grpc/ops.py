@@ -17,8 +17,8 @@ from tensorops.core.ops import INPUT, OPS, Op
 from tensorops.core.tensor import MAX_RANK, Inputs, Outputs
 from tensorops.v1 import tensorops_pb2 as pb
 from tensorops_server.engine.report import Report
-from tensorops_server.grpc.exchange import Context, Exchange, Handler, Port
-from tensorops_server.grpc.messages import HEADER_BYTES, parse, parse_with_tensors
+from tensorops_server.transports.grpc.exchange import Context, Exchange, Handler, Port
+from tensorops_server.transports.grpc.messages import HEADER_BYTES, parse, parse_with_tensors
 
 _INPUT, _DATA = pb.UniqueRequest.INPUT_FIELD_NUMBER, pb.Tensor.DATA_FIELD_NUMBER
 _TO_TENSOR_DATA = [(_INPUT, _DATA)]

@@ -16,7 +16,7 @@ from time import perf_counter
 from tensorops_server.engine.engine import Engine
 from tensorops_server.engine.ledger import Account, Ledger, overloaded
 from tensorops_server.engine.waiting import Waiting
-from tensorops_server.grpc import connections
+from tensorops_server.transports.grpc import received_bytes
 
 _AT_ONCE = 4
 _MOST_WAITING = 256
@@ -148,7 +148,7 @@ class Intake:
 
     def _measure(self, read: Read) -> int:
         """The most that gRPC can be holding for it."""
-        total = None if read.descriptor is None else connections.bytes_received(read.descriptor)
+        total = None if read.descriptor is None else received_bytes.bytes_received(read.descriptor)
         if total is None:
             return self._engine.max_message_bytes
         moved = total - (read.received or total)
@@ -166,7 +166,7 @@ class Intake:
 
 
 def _find_connections(reads: list[Read]) -> None:
-    found = connections.descriptors() if reads else {}
+    found = received_bytes.descriptors() if reads else {}
     for read in reads:
-        peer = connections.peer_of(read.peer())
+        peer = received_bytes.peer_of(read.peer())
         read.sought, read.descriptor = True, found.get(peer) if peer else None

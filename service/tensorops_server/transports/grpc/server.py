@@ -11,9 +11,9 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from tensorops.core.codecs import proto
 from tensorops_server.engine.engine import Engine
-from tensorops_server.grpc import ops
-from tensorops_server.grpc.exchange import Context, Handler, Port
 from tensorops_server.settings import Settings
+from tensorops_server.transports.grpc import ops
+from tensorops_server.transports.grpc.exchange import Context, Handler, Port
 
 Services = Mapping[str, dict[str, Handler]]
 """By the name of each service, its handlers by the name of their RPC."""

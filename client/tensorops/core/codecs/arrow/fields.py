@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from tensorops.core.codecs import tables
 from tensorops.core.codecs.arrow.columns import data_columns, read_column, refusing_malformed
 from tensorops.core.codecs.arrow.writing import LAYOUT_KEY
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.ops import Op
+from tensorops.core.tables import selection
 from tensorops.core.tensor import Inputs, Tensor
 
 Path = tuple[int, ...]
@@ -29,14 +29,14 @@ class Fields:
     def find(self, name: str) -> Path:
         """The column of that name or, failing that, for `a.b` the field `b` of the struct `a`."""
         if name in self._repeated:
-            raise tables.ambiguous()
+            raise selection.ambiguous()
         if name in self._positions:
             return (self._positions[name],)
-        for struct, field in tables.splits(name, self._positions):
+        for struct, field in selection.splits(name, self._positions):
             (position,) = self.find(struct)
             if pa.types.is_struct(kind := self._owner.field(position).type):
                 return (position, *Fields(kind).find(field))
-        raise tables.absent(self._names)
+        raise selection.absent(self._names)
 
 
 def paths_of(op: Op, schema: pa.Schema) -> dict[str, Path]:
@@ -44,7 +44,7 @@ def paths_of(op: Op, schema: pa.Schema) -> dict[str, Path]:
     names = schema.names
     if op.columns is None:
         names = [names[position] for position in data_columns(schema)]
-    return tables.each_column(op, names, Fields(schema).find)
+    return selection.each_column(op, names, Fields(schema).find)
 
 
 def fields_in(paths: Iterable[Path]) -> list[int]:
@@ -54,7 +54,7 @@ def fields_in(paths: Iterable[Path]) -> list[int]:
 def read_columns(op: Op, table: pa.Table, options: ReadOptions, allowance: Allowance) -> Inputs:
     reader = Reader(table, options, allowance)
     paths = paths_of(op, table.schema)
-    return tables.each_column(op, paths, lambda name: reader.read(paths[name]))
+    return selection.each_column(op, paths, lambda name: reader.read(paths[name]))
 
 
 class Reader:

@@ -5,7 +5,7 @@ This stands in for `RequestResponseCycle.send`, whose version pyproject.toml pin
 
 from starlette.types import Send
 
-from tensorops_server.rest.problems import Headers
+from tensorops_server.transports.rest.problems import Headers
 
 
 def answered(send: Send, headers: Headers, body: bytes) -> bool:
