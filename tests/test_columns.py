@@ -30,7 +30,7 @@ from tensorops.v1.tensorops_pb2_grpc import TensorOpsStub
 from tensorops_server import cli
 from tests.conftest import BACKENDS
 from tests.support.formats import JSON, NPY, STREAM, ipc, npy, npz
-from tests.test_bad_input import ARGUMENT, FORMAT, TYPE, assert_problem, assert_refused
+from tests.transports.test_bad_input import ARGUMENT, FORMAT, TYPE, assert_problem, assert_refused
 
 ALL = {"return_inverse": True, "return_counts": True, "return_index": True}
 LOW, HIGH = UUID(int=256), UUID(int=2**127)

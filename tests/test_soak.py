@@ -11,7 +11,7 @@ from tensorops import Client
 from tests.support.load import mixed_calls
 from tests.support.server import Server, eventually
 from tests.support.stalls import stalled_upload, unread_reply
-from tests.test_bad_input import BODIES, STATUS
+from tests.transports.test_bad_input import BODIES, STATUS
 
 ROUNDS, THREADS, CALLS = 10, 4, 2500
 

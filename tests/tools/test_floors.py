@@ -55,7 +55,11 @@ def test_the_cases_on_each_transport_and_backend(python):
 
 
 def test_what_leans_on_the_web_stack_and_the_telemetry(python):
-    files = [f"tests/test_{name}.py" for name in ("http", "inference", "observability")]
+    files = [
+        "tests/transports/test_http.py",
+        "tests/transports/test_kserve.py",
+        "tests/engine/test_observability.py",
+    ]
     run_tests(sys.executable, *files, SERVER_PYTHON=python)
 
 
@@ -66,7 +70,7 @@ def test_the_fused_kernel(python):
 def test_torchs_transforms(python):
     """This torch compiles around a call, but cannot take it into one graph."""
     chosen = "not (each_transport or one_graph or parameters_that_vary)"
-    run_tests(python, "tests/test_torch_transforms.py", "-k", chosen)
+    run_tests(python, "tests/sdk/test_torch_transforms.py", "-k", chosen)
 
 
 def test_data_sets(python):

@@ -111,5 +111,5 @@ def test_the_base_install_on_the_newest_python(folder, server):
     installed = dict(re.findall(r"(\S+)==(\S+)", output(scripts / "pip", "freeze")))
     assert not installed.keys() & {"torch", "numba", "fastapi"}
     assert int(installed["tritonclient"].split(".")[1]) >= 75
-    tests = ["tests/test_sdk.py", "-k", "not embedded", "-p", "no:cacheprovider"]
+    tests = ["tests/sdk/test_sdk.py", "-k", "not embedded", "-p", "no:cacheprovider"]
     print(output(scripts / "pytest", *tests, SERVER_PYTHON=sys.executable))

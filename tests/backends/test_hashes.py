@@ -27,7 +27,7 @@ from tensorops.v1.tensorops_pb2_grpc import TensorOpsStub
 from tests.support import formats, hash_oracles, oracles
 from tests.support.values import INTEGERS, Value
 
-VECTORS = json.loads((Path(__file__).parent / "vectors/columns.json").read_text("utf-8"))
+VECTORS = json.loads((Path(__file__).parents[1] / "vectors/columns.json").read_text("utf-8"))
 SPELT = {
     "float32": (pa.float32(), float),
     "float64": (pa.float64(), float),

@@ -17,7 +17,7 @@ from tests.support import formats
 from tests.support.callers import proto_params
 from tests.support.cases import CASES
 from tests.support.values import value
-from tests.test_formats import SAME_MATRIX, WORDS, column
+from tests.transports.test_formats import SAME_MATRIX, WORDS, column
 
 EFFORT = [1, pytest.param(20, marks=pytest.mark.stress)]
 NUMBERS = [0, 1, 127, 255, 2**15, 2**31 - 1, 2**31, 2**32 - 1, 2**62, 2**63, 2**64 - 1]

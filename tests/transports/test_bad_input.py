@@ -19,7 +19,7 @@ from tests.support.formats import JSON, NPY, NPZ, STREAM, ipc, npy, npz, read_nu
 from tests.support.server import Server
 from tests.support.stalls import head, raw_http
 from tests.support.values import BFLOAT16
-from tests.test_formats import CURL, column, written
+from tests.transports.test_formats import CURL, column, written
 
 IDS = np.arange(10)
 ARGUMENT, TYPE, FORMAT = "invalid_argument", "invalid_type", "unsupported_format"
