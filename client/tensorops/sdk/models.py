@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from tensorops.core.ops import Feature, Op, Pipeline, Transform
+from tensorops.core.ops import INPUT, Feature, Op, Pipeline, Transform
 
 
 class _Absent:
@@ -18,18 +18,24 @@ class _Absent:
 ABSENT: Any = _Absent()
 # Equal values of one of these types are the same parameter, which 0.0 and -0.0 are not.
 _PLAIN = frozenset({bool, int, str, type(None), _Absent})
-_MOST_KEPT = 256
+# Ops that are made anew for each call never come again, so what they can pile up is bounded.
+_MOST_KEPT_STEPS = 4096
+_LEAST_STEPS = 16
 _kept: dict[Hashable, Op] = {}
+_kept_steps = 0
 
 
 def model(kind: type[Op], params: Mapping[str, Any]) -> Op:
+    global _kept_steps
     key = _key(kind, params)
     if (op := _kept.get(key)) is not None:
         return op
     op = kind(**{name: value for name, value in params.items() if value is not ABSENT})
     if key is not None:
-        if len(_kept) >= _MOST_KEPT:
+        steps = max(sum(len(chain.steps) for chain in op.chains([INPUT])), _LEAST_STEPS)
+        if (_kept_steps := _kept_steps + steps) > _MOST_KEPT_STEPS:
             _kept.clear()
+            _kept_steps = steps
         _kept[key] = op.for_reuse()
     return op
 
