@@ -63,6 +63,12 @@ def to_tensor(nested: object, dtype: str | None = None, *, json: bool = False) -
     return tensor.with_nulls(nulls.reshape(shape), form)
 
 
+def is_sequence(cell: object) -> bool:
+    return isinstance(cell, list | tuple | range) or (
+        isinstance(cell, np.ndarray) and cell.ndim > 0
+    )
+
+
 def null_types() -> set[type]:
     """pandas' own can only occur where it has been imported."""
     pandas = sys.modules.get("pandas")

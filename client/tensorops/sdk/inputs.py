@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tensorops.core import dtypes, lists
 from tensorops.core.codecs import arrow
-from tensorops.core.codecs.reading import IN_PROCESS, Allowance
+from tensorops.core.codecs.reading import IN_PROCESS, Allowance, ReadOptions
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
 from tensorops.core.tensor import Tensor
 
@@ -36,12 +36,12 @@ def is_torch(x: object) -> bool:
     return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
 
 
-def to_tensor(x: Any) -> Tensor:
+def to_tensor(x: Any, options: ReadOptions = IN_PROCESS) -> Tensor:
     """Each kind of container is read by its own storage, or is refused by name."""
     if type(x) is np.ndarray and x.dtype.kind in "iuf":
         return Tensor.from_numpy(x)
     if isinstance(x, pa.Array | pa.ChunkedArray):
-        return _from_column(x)
+        return _from_column(x, options)
     if isinstance(x, np.ndarray | np.generic):
         return _from_numpy(x)
     if isinstance(x, Container):
@@ -54,13 +54,13 @@ def to_tensor(x: Any) -> Tensor:
         return lists.to_tensor(list(x))
     if pandas := sys.modules.get("pandas"):
         if isinstance(x, pandas.DataFrame):
-            return to_tensor(x.iloc[:, _only(range(x.shape[1]))])
+            return to_tensor(x.iloc[:, _only(range(x.shape[1]))], options)
         if isinstance(x, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray):
             from tensorops.sdk import pandas_columns
 
-            return pandas_columns.to_tensor(x)
+            return pandas_columns.to_tensor(x, options)
     if hasattr(x, "__arrow_c_stream__") or hasattr(x, "__arrow_c_array__"):
-        return _from_arrow(x)
+        return _from_arrow(x, options)
     if hasattr(x, "__array__"):
         return _from_wrapper(x)
     raise InvalidTypeError(
@@ -94,7 +94,7 @@ def _from_wrapper(x: Any) -> Tensor:
     )
 
 
-def _from_arrow(x: Any) -> Tensor:
+def _from_arrow(x: Any, options: ReadOptions) -> Tensor:
     if polars := sys.modules.get("polars"):
         if isinstance(x, polars.DataFrame):
             x = x.to_series(_only(range(x.width)))
@@ -111,15 +111,15 @@ def _from_arrow(x: Any) -> Tensor:
         what = getattr(x, "dtype", type(x).__name__)
         raise InvalidTypeError(f"the column of {what} cannot be read as Arrow: {error}") from None
     if isinstance(x, pa.Table):
-        return arrow.read_table(x, _only(arrow.data_columns(x.schema)), IN_PROCESS, Allowance())
-    return _from_column(x)
+        return arrow.read_table(x, _only(arrow.data_columns(x.schema)), options, Allowance())
+    return _from_column(x, options)
 
 
-def _from_column(column: pa.Array | pa.ChunkedArray) -> Tensor:
+def _from_column(column: pa.Array | pa.ChunkedArray, options: ReadOptions) -> Tensor:
     if not isinstance(kind := column.type, pa.StructType):
-        return arrow.read_column(column, IN_PROCESS, Allowance())
+        return arrow.read_column(column, options, Allowance())
     field = kind.field(_only(range(kind.num_fields)))
-    return arrow.read_column(column.flatten()[0], IN_PROCESS, Allowance(), field.metadata)
+    return arrow.read_column(column.flatten()[0], options, Allowance(), field.metadata)
 
 
 def _only(columns: Sequence[int]) -> int:

@@ -4,7 +4,6 @@ Imported only where pandas already is.
 """
 
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,34 +12,35 @@ import pyarrow as pa
 
 from tensorops.core import dtypes, lists, times
 from tensorops.core.codecs import arrow, rows
-from tensorops.core.codecs.reading import IN_PROCESS, Allowance
+from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Array, Described
 from tensorops.core.errors import InvalidTypeError, quoted
+from tensorops.core.tables import cells
 from tensorops.core.tensor import Tensor
 
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
 
 
-def to_tensor(x: Any) -> Tensor:
+def to_tensor(x: Any, options: ReadOptions) -> Tensor:
     if isinstance(x, pd.MultiIndex):
         raise InvalidTypeError("a MultiIndex is several columns: pass one, by get_level_values()")
     dtype = x.dtype
     if isinstance(dtype, np.dtype):
-        return _from_numpy(np.asarray(x))
+        return _from_numpy(np.asarray(x), options)
     array = x if isinstance(x, pd.api.extensions.ExtensionArray) else x.array
     if isinstance(array, _MASKED):
         data = array.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
         return Tensor.from_numpy(data).with_nulls(array.isna())
     if isinstance(array, pd.Categorical):
-        missing, categories = array.codes < 0, to_tensor(array.categories)
+        missing, categories = array.codes < 0, to_tensor(array.categories, options)
         return rows.take(categories, array.codes, missing if missing.any() else None, Allowance())
     if isinstance(dtype, pd.DatetimeTZDtype):
         name = Described(dtypes.TIMESTAMP, dtype.unit, times.zone_name(dtype.tz)).name
-        return _from_numpy(np.asarray(array.tz_convert(None))).named(dtypes.checked(name))
+        return _from_numpy(np.asarray(array.tz_convert(None)), options).named(dtypes.checked(name))
     if isinstance(array, pd.arrays.SparseArray):
-        return _from_sparse(array)
+        return _from_sparse(array, options)
     if isinstance(array, pd.arrays.NumpyExtensionArray):
-        tensor = _from_numpy(np.asarray(array))
+        tensor = _from_numpy(np.asarray(array), options)
         # Its dtype holds also where it has no value to tell it by.
         untyped = isinstance(dtype, pd.StringDtype) and tensor.dtype != dtypes.STRING
         return (
@@ -51,13 +51,13 @@ def to_tensor(x: Any) -> Tensor:
     if hasattr(array, "__arrow_array__") and not isinstance(
         dtype, pd.PeriodDtype | pd.IntervalDtype
     ):
-        return arrow.read_column(array.__arrow_array__(), IN_PROCESS, Allowance())
+        return arrow.read_column(array.__arrow_array__(), options, Allowance())
     raise InvalidTypeError(
         f"the pandas dtype {quoted(str(dtype))} is none of ours; convert it, as by astype(str)"
     )
 
 
-def _from_sparse(array: Any) -> Tensor:
+def _from_sparse(array: Any, options: ReadOptions) -> Tensor:
     stored, fill = array.sp_values, array.fill_value
     gaps = np.ones(len(array), bool)
     gaps[array.sp_index.to_int_index().indices] = False
@@ -70,48 +70,34 @@ def _from_sparse(array: Any) -> Tensor:
     dense[~gaps] = stored
     if not missing:
         dense[gaps] = fill
-    return _from_numpy(dense).with_nulls(gaps if missing and dense.dtype != object else None)
+    return _from_numpy(dense, options).with_nulls(
+        gaps if missing and dense.dtype != object else None
+    )
 
 
-def _from_numpy(array: Array) -> Tensor:
+def _from_numpy(array: Array, options: ReadOptions) -> Tensor:
     if array.dtype.kind != "O" or array.ndim != 1:
         return lists.from_array(array)
     if pd.api.types.infer_dtype(array, skipna=True) == "string":
         # Ten times as fast. What it cannot encode is refused below.
         with suppress(UnicodeError, pa.ArrowException):
             column = pa.array(array, pa.large_string(), from_pandas=True)
-            return arrow.read_column(column, IN_PROCESS, Allowance())
-    cells = array.copy()
-    cells[pd.isna(array)] = None
-    tensor = _from_cells(cells.tolist())
-    if tensor.dtype == dtypes.BYTES and tensor.data.is_utf8():  # As a column of Arrow's binary.
+            return arrow.read_column(column, options, Allowance())
+    tensor = cells.to_tensor(cells_of(array), promotes=not options.in_table)
+    # As a column of Arrow's binary.
+    if tensor.dtype == dtypes.BYTES and not options.in_table and tensor.data.is_utf8():
         tensor.dtype = dtypes.STRING
     return _with_nulls_as_a_column(tensor)
+
+
+def cells_of(objects: Array) -> list[Any]:
+    """With None for whatever pandas takes to be missing, such as NaN."""
+    found = objects.copy()
+    found[pd.isna(objects)] = None
+    return list(found.tolist())
 
 
 def _with_nulls_as_a_column(tensor: Tensor) -> Tensor:
     if tensor.null_form == "literal":
         tensor.null_form = "column"
     return tensor
-
-
-def _from_cells(cells: list[Any]) -> Tensor:
-    """Cells that are lists or arrays make a ragged tensor, with a null as an empty sequence."""
-    absent = lists.null_types()
-    kinds = set(map(type, cells)) - absent
-    if not kinds or not all(issubclass(kind, list | tuple | np.ndarray) for kind in kinds):
-        return lists.to_tensor(cells)
-    if any(
-        isinstance(cell, np.ndarray) and not cell.ndim for cell in cells if type(cell) not in absent
-    ):
-        return lists.to_tensor(cells)
-    lengths = np.array([0 if type(cell) in absent else len(cell) for cell in cells])
-    # An empty cell says nothing of the dtype, unless all are empty.
-    filled = [cell for cell, length in zip(cells, lengths.tolist(), strict=True) if length]
-    filled = filled or [next(cell for cell in cells if type(cell) not in absent)]
-    forms = {type(cell) is np.ndarray and cell.ndim == 1 and cell.dtype for cell in filled}
-    if len(forms) == 1 and isinstance(form := forms.pop(), np.dtype) and form.kind != "O":
-        values = lists.from_array(np.concatenate(filled))
-    else:
-        values = _from_cells(list(chain.from_iterable(filled)))
-    return values.with_lod([lengths, *values.lod])

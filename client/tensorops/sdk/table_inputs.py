@@ -1,20 +1,25 @@
 """Whatever a caller passes for a table, as the tensors of the columns that an op reads."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tensorops.core.codecs import arrow
-from tensorops.core.codecs.reading import IN_PROCESS, Allowance
+from tensorops.core.codecs.arrow.fields import field_of, struct_in
+from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.errors import InvalidTypeError, TensorOpsError, quoted
 from tensorops.core.ops import Op
-from tensorops.core.tables import selection
-from tensorops.core.tensor import Inputs
+from tensorops.core.tables import cells, selection, untyped
+from tensorops.core.tables.paths import Columns, fields_of_objects
+from tensorops.core.tensor import Inputs, Tensor
 from tensorops.sdk import inputs
+
+_IN_TABLE = ReadOptions(trusted=True, in_table=True)
 
 
 class Table(NamedTuple):
@@ -23,34 +28,43 @@ class Table(NamedTuple):
     """Each column as the caller had it, where it could be torch's."""
 
 
-class _Columns(NamedTuple):
-    names: Sequence[str]
-    get: Callable[[int], Any]
-
-
 def read(op: Op, table: Any) -> Table:
     if op.columns is None and isinstance(table, list | tuple):
         table = {str(position): column for position, column in enumerate(table)}
     if (columns := _columns(table)) is None:
-        return Table(arrow.read_columns(op, _to_arrow(table), IN_PROCESS, Allowance()), {})
-    positions = _positions(columns)
-    given = selection.each_column(op, positions, lambda name: _find(columns, positions, name))
-    return Table(
-        selection.each_column(op, given, lambda name: inputs.to_tensor(given[name])), given
-    )
+        return Table(arrow.read_columns(op, _to_arrow(table), _IN_TABLE, Allowance()), {})
+    given = selection.each_column(op, columns.positions, lambda name: columns.find(name, _fields))
+    tensors = selection.each_column(op, given, lambda name: _to_tensor(given[name]))
+    blank = {n for n, x in tensors.items() if untyped.is_blank(x) and _has_no_type(given[n])}
+    return Table(untyped.settled(op, tensors, blank), given)
 
 
-def _columns(table: Any) -> _Columns | None:
+def _to_tensor(column: Any) -> Tensor:
+    is_objects = type(column) is np.ndarray and column.dtype == object and column.ndim == 1
+    if is_objects or isinstance(column, list | tuple):
+        return cells.to_tensor(column)
+    return inputs.to_tensor(column, _IN_TABLE)
+
+
+def _has_no_type(column: Any) -> bool:
+    """Whether only its values could tell one."""
+    if isinstance(column, list | tuple):
+        return True
+    kind = column.dtype if hasattr(column, "dtype") else getattr(column, "type", None)
+    return str(kind) in ("object", "null", "null[pyarrow]", "Null")
+
+
+def _columns(table: Any) -> Columns | None:
     """Those of a table that hands them over one by one, so that unused ones are never converted."""
     if isinstance(table, Mapping):
         keys = list(table)
-        return _Columns(list(map(str, keys)), lambda position: table[keys[position]])
+        return Columns(list(map(str, keys)), lambda position: table[keys[position]])
     if _is_a(table, "pandas", "DataFrame"):
-        return _Columns(list(map(str, table.columns)), lambda position: table.iloc[:, position])
+        return Columns(list(map(str, table.columns)), lambda position: table.iloc[:, position])
     if _is_a(table, "polars", "DataFrame"):
-        return _Columns(table.columns, table.to_series)
+        return Columns(table.columns, table.to_series)
     if isinstance(table, np.ndarray) and (names := table.dtype.names):
-        return _Columns(names, lambda position: table[names[position]])
+        return Columns(names, lambda position: table[names[position]])
     return None
 
 
@@ -58,58 +72,32 @@ def _is_a(x: object, library: str, kind: str) -> bool:
     return library in sys.modules and isinstance(x, getattr(sys.modules[library], kind))
 
 
-def _positions(columns: _Columns) -> dict[str, int | None]:
-    """None for a name that several columns have."""
-    positions: dict[str, int | None] = {}
-    for position, name in enumerate(columns.names):
-        positions[name] = None if name in positions else position
-    return positions
-
-
-def _find(columns: _Columns, positions: Mapping[str, int | None], name: str) -> Any:
-    """The column of that name or, failing that, for `a.b` the field `b` of the struct `a`."""
-    if name in positions:
-        if (position := positions[name]) is None:
-            raise selection.ambiguous()
-        return columns.get(position)
-    for struct, field in selection.splits(name, positions):
-        if (fields := _fields(_find(columns, positions, struct), field)) is not None:
-            return _find(fields, _positions(fields), field)
-    raise selection.absent(positions)
-
-
-def _fields(column: Any, wanted: str) -> _Columns | None:
-    """Those of a column that is a struct, in whichever library's way."""
+def _fields(column: Any, wanted: str) -> Columns | None:
+    """Those of a column of structs, or of lists of them, in whichever library's way."""
     if (fields := _columns(column)) is not None:
         return fields
-    if _is_a(column, "polars", "Series"):
-        is_struct = column.dtype == sys.modules["polars"].Struct
-        return _columns(column.struct.unnest()) if is_struct else None
-    if isinstance(column, list) or getattr(column, "dtype", None) == np.dtype(object):
-        return _fields_of_mappings(column, wanted)
+    is_polars = _is_a(column, "polars", "Series")
+    if is_polars and column.dtype == sys.modules["polars"].Struct:
+        # Not through Arrow, which may have no type for a field that is not in use.
+        return _columns(column.struct.unnest())
+    is_objects = not is_polars and getattr(column, "dtype", None) == np.dtype(object)
+    if is_objects and _is_a(column, "pandas", "Series"):
+        from tensorops.sdk import pandas_columns
+
+        series = partial(sys.modules["pandas"].Series, dtype=object)
+        return fields_of_objects(pandas_columns.cells_of(np.asarray(column)), wanted, series)
+    if is_objects or isinstance(column, list | tuple):
+        return fields_of_objects(column, wanted)
     if isinstance(column, pa.Array) or hasattr(column, "__arrow_c_stream__"):
         with suppress(pa.ArrowException):  # Then it is of a type that is no struct.
-            structs = pa.chunked_array([column] if isinstance(column, pa.Array) else column)
-            if pa.types.is_struct(structs.type):
-                return _Columns(structs.type.names, structs.flatten().__getitem__)
+            whole = pa.chunked_array([column] if isinstance(column, pa.Array) else column)
+            if (struct := struct_in(whole.type)) is not None:
+                chunks = whole.chunks or [pa.nulls(0, whole.type)]
+                return Columns(
+                    struct.names,
+                    lambda at: pa.chunked_array([field_of(c, at, Allowance()) for c in chunks]),
+                )
     return None
-
-
-def _fields_of_mappings(column: Any, wanted: str) -> _Columns | None:
-    """A field is read by the rules of its column. Where all rows are null, so is any field."""
-    in_pandas = _is_a(column, "pandas", "Series")
-    given = column.where(column.notna(), None) if in_pandas else column
-    rows: list[Any] = [{} if row is None else row for row in given]
-    unknown = [wanted] * all(row is None for row in given)
-    if not all(isinstance(row, Mapping) for row in rows):
-        return None
-    keys = list({key: None for row in rows for key in row}) or unknown
-
-    def field(position: int) -> object:
-        cells = [row.get(keys[position]) for row in rows]
-        return sys.modules["pandas"].Series(cells, dtype=object) if in_pandas else cells
-
-    return _Columns(list(map(str, keys)), field)
 
 
 def _to_arrow(table: Any) -> pa.Table:

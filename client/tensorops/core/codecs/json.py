@@ -14,6 +14,7 @@ from tensorops.core.errors import (
     TensorOpsError,
     quoted,
 )
+from tensorops.core.tables import cells
 from tensorops.core.tensor import Tensor, check_shape
 
 T = TypeVar("T")
@@ -101,8 +102,11 @@ def small(value: T, what: str) -> T:
     raise InvalidArgumentError(f"{what} are too many, or nested too deeply")
 
 
-def to_tensor(value: object, options: ReadOptions) -> Tensor:
-    """Read nested lists, or an object of `data` with `dtype`, `shape` and `lod` if it likes."""
+def to_tensor(value: object, options: ReadOptions, *, is_column: bool = False) -> Tensor:
+    """Read nested lists, or an object of `data` with `dtype`, `shape` and `lod` if it likes.
+
+    In a table's column, nested lists are sequences unless a `shape` or a `lod` says what they are.
+    """
     options.refuse_arrow_only()
     if isinstance(value, list):
         value = {"data": value}
@@ -117,6 +121,9 @@ def to_tensor(value: object, options: ReadOptions) -> Tensor:
     dtype = options.dtype if value.get("dtype") is None else dtypes.checked(value["dtype"])
     if options.dtype not in (None, dtype):
         raise InvalidTypeError(f"dtype={options.dtype} contradicts the input's dtype, {dtype}")
+    is_bare = value.get("shape") is None and value.get("lod") is None
+    if is_column and is_bare and isinstance(value["data"], list) and dtype not in dtypes.COMPLEX:
+        return cells.to_tensor(value["data"], dtype, json=True)
     tensor = _elements(value["data"], dtype)
     if value.get("shape") is not None:
         tensor = _reshaped(tensor, value["shape"])

@@ -6,7 +6,7 @@ from tensorops.core.codecs import json, parameters
 from tensorops.core.codecs.reading import ReadOptions
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError
 from tensorops.core.ops import Op
-from tensorops.core.tables import selection
+from tensorops.core.tables import paths, selection, untyped
 from tensorops.core.tensor import Inputs, Tensor
 
 
@@ -25,17 +25,20 @@ def to_table(op: Op, table: object, options: ReadOptions) -> Inputs:
     if not isinstance(table, dict):
         raise InvalidTypeError('input is no table: give an object such as {"user_id": [7, 8]}')
 
+    columns, blank = paths.Columns.of(table), set()
+
     def read(name: str) -> Tensor:
-        return json.to_tensor(_find(table, name), options)
+        value = columns.find(name, _fields_of)
+        x = json.to_tensor(value, options, is_column=True)
+        if isinstance(value, list) and options.dtype is None and untyped.is_blank(x):
+            blank.add(name)
+        return x
 
-    return selection.each_column(op, table, read)
+    return untyped.settled(op, selection.each_column(op, table, read), blank)
 
 
-def _find(table: dict[str, object], name: str) -> object:
-    """The column of that name or, failing that, for `a.b` the member `b` of the object `a`."""
-    if name in table:
-        return table[name]
-    for struct, field in selection.splits(name, table):
-        if isinstance(inner := table[struct], dict):
-            return _find(inner, field)
-    raise selection.absent(table)
+def _fields_of(column: object, wanted: str) -> paths.Columns | None:
+    """Of an object of columns, or of a column of objects."""
+    if isinstance(column, dict):
+        return paths.Columns.of(column)
+    return paths.fields_of_objects(column, wanted) if isinstance(column, list) else None

@@ -9,7 +9,7 @@ from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops.core.ops import Op
-from tensorops.core.tables import selection
+from tensorops.core.tables import paths, selection
 from tensorops.core.tensor import Inputs, Tensor
 from tensorops.v1 import tensorops_pb2 as pb
 
@@ -24,7 +24,7 @@ def read_table(op: Op, message: pb.Table, allowance: Allowance) -> Inputs:
 
     def read(name: str) -> Tensor:
         if name not in columns:
-            raise selection.absent(columns)
+            raise paths.absent(columns)
         return proto.read_tensor(columns[name], allowance)
 
     return selection.each_column(op, columns, read)

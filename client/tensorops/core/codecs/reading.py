@@ -21,6 +21,8 @@ class ReadOptions:
     lists: str | None = None
     trusted: bool = False
     """Whether Arrow data was built in this process, and so need not be validated."""
+    in_table: bool = False
+    """A table's column means what its type says, so binary is bytes even if it is all UTF-8."""
 
     def __post_init__(self) -> None:
         if self.dtype is not None:

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
 from tensorops.core.ops.base import INPUT, MAX_COLUMNS, Op
+from tensorops.core.tables.paths import absent
 from tensorops.core.tensor import Inputs, Tensor, is_level, join_lod
 
 T = TypeVar("T")
@@ -12,11 +13,12 @@ T = TypeVar("T")
 
 def each_column(op: Op, names: Collection[str], use: Callable[[str], T]) -> dict[str, T]:
     """`use` of each column that `op` reads of a table's `names`. An error names its feature."""
-    wanted = op.columns
-    if wanted is None and len(names) > MAX_COLUMNS:
-        raise InvalidArgumentError(f"the table has {len(names)} columns, past {MAX_COLUMNS}")
+    if (wanted := op.columns) is None:
+        if len(names) > MAX_COLUMNS:
+            raise InvalidArgumentError(f"the table has {len(names)} columns, past {MAX_COLUMNS}")
+        wanted = [name for name in names if not is_row_label(name)] or list(names)
     found = {}
-    for name in names if wanted is None else wanted:
+    for name in wanted:
         try:
             found[name] = use(name)
         except TensorOpsError as error:
@@ -25,12 +27,9 @@ def each_column(op: Op, names: Collection[str], use: Callable[[str], T]) -> dict
     return found
 
 
-def absent(names: Collection[str]) -> InvalidArgumentError:
-    return InvalidArgumentError(f"the table has no such column, only {quoted(list(names))}")
-
-
-def ambiguous() -> InvalidArgumentError:
-    return InvalidArgumentError("the table has several columns of that name")
+def is_row_label(name: str) -> bool:
+    """pandas stores its index under such a name, which then stays through Parquet and Polars."""
+    return name.startswith("__index_level_")
 
 
 def column_of(name: str) -> str:
@@ -51,12 +50,6 @@ def read_flat(op: Op, parts: Mapping[str, T], read: Callable[[str, T], Tensor]) 
         return join_lod({key: read(key, part) for key, part in columns[name].items()})[INPUT]
 
     return each_column(op, columns, read_column)
-
-
-def splits(name: str, names: Collection[str]) -> list[tuple[str, str]]:
-    """The ways to read `name` as `<struct>.<field>` with one of `names`, the longest first."""
-    structs = [each for each in names if name.startswith(f"{each}.")]
-    return [(each, name[len(each) + 1 :]) for each in sorted(structs, key=len, reverse=True)]
 
 
 def have_equal_rows(tensors: Inputs) -> bool:

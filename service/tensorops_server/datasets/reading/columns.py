@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensorops.core import dtypes
 from tensorops.core.codecs.arrow import read_column
-from tensorops.core.codecs.arrow.fields import Fields
+from tensorops.core.codecs.arrow.fields import Fields, field_of, is_list
+from tensorops.core.codecs.arrow.writing import DTYPE_KEY, EXTENSION_KEY
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
 from tensorops.core.strings import arrow_numbers
 from tensorops.core.tensor import Tensor
 
-_LISTS = (pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType)
+_DTYPE_KEYS = (DTYPE_KEY, EXTENSION_KEY)
 
 
 class Place(NamedTuple):
@@ -27,11 +27,13 @@ class Place(NamedTuple):
     """How many lists are around each of those structs."""
     type: pa.DataType
     """With those lists around it: `e.id`, where `e` is a list of structs, is a list of ids."""
+    metadata: Mapping[bytes, bytes]
+    """What its field says of its dtype, where Arrow has no type for that."""
 
 
 def find(schema: pa.Schema, names: Iterable[str]) -> dict[str, Place]:
     """The places of those names that the schema has."""
-    fields, found = Fields(_without_lists(schema)), {}
+    fields, found = Fields(schema), {}
     for name in names:
         try:
             found[name] = _place(schema, fields.find(name))
@@ -41,12 +43,6 @@ def find(schema: pa.Schema, names: Iterable[str]) -> dict[str, Place]:
     return found
 
 
-def _without_lists(kind: pa.Schema | pa.DataType) -> pa.DataType:
-    if isinstance(kind, pa.Schema | pa.StructType):
-        return pa.struct([(field.name, _without_lists(field.type)) for field in kind])
-    return _without_lists(kind.value_type) if is_list(kind) else kind
-
-
 def _place(schema: pa.Schema, positions: Sequence[int]) -> Place:
     field = schema.field(positions[0])
     path, lists = [field.name], []
@@ -54,7 +50,8 @@ def _place(schema: pa.Schema, positions: Sequence[int]) -> Place:
         lists.append(depth(field.type))
         field = element(field.type).field(position)
         path.append(field.name)
-    return Place(tuple(path), tuple(lists), in_lists(field.type, sum(lists)))
+    about = {key: text for key, text in (field.metadata or {}).items() if key in _DTYPE_KEYS}
+    return Place(tuple(path), tuple(lists), in_lists(field.type, sum(lists)), about)
 
 
 def roots(name: str) -> Iterator[str]:
@@ -63,11 +60,12 @@ def roots(name: str) -> Iterator[str]:
     return (".".join(parts[:count]) for count in range(len(parts), 0, -1))
 
 
-def pick(column: pa.Array, fields: Sequence[str]) -> pa.Array:
+def pick(column: pa.Array, names: Sequence[str]) -> pa.Array:
     """A field of a field of the column's structs. It is null where one of them is."""
-    if not fields:
-        return column
-    return map_elements(column, lambda each: pick(pc.struct_field(each, [fields[0]]), fields[1:]))
+    for name in names:
+        position = element(column.type).get_field_index(name)
+        column = field_of(column, position, Allowance())
+    return column
 
 
 def map_elements(column: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.Array:
@@ -116,19 +114,13 @@ def in_lists(kind: pa.DataType, count: int) -> pa.DataType:
     return pa.list_(in_lists(kind, count - 1)) if count else kind
 
 
-def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, (*_LISTS, pa.FixedSizeListType)) and not pa.types.is_map(kind)
-
-
 def is_open(kind: pa.DataType) -> bool:
     """Whether the type only says that no value was seen."""
     return bool(element(plain(kind)) == pa.null())
 
 
 def to_tensor(column: pa.Array) -> Tensor:
-    """Binary is always bytes here: whether it is all UTF-8 could differ from batch to batch."""
-    dtype = dtypes.BYTES if element(plain(column.type)) == pa.binary() else None
-    return read_column(column, ReadOptions(dtype), Allowance())
+    return read_column(column, ReadOptions(in_table=True), Allowance())
 
 
 def agreed(name: str, by_file: Mapping[str, pa.DataType]) -> pa.DataType:

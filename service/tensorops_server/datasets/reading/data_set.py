@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from tensorops.core.errors import InvalidArgumentError, quoted
+from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
 from tensorops_server.datasets.reading import columns, formats
 from tensorops_server.datasets.reading.columns import Place
 from tensorops_server.datasets.reading.dialect import Dialect
@@ -43,7 +43,7 @@ class DataSet:
         if not examples:
             raise InvalidArgumentError(f"{listing.base or files[0].location} has no columns")
         survey = _Survey(telling, dict(reversed(examples.items())), listing.schema, dialect)
-        schema = pa.schema([(name, survey.type_of(name)) for name in names])
+        schema = pa.schema(map(survey.field_of, names))
         for name in dialect.types.keys() - {*names}:
             survey.check_known(name)
         return cls(schema, dialect, files, [name for name in names if survey.is_untyped(name)])
@@ -114,7 +114,21 @@ class _Survey:
         self._files, self._examples, self._logged, self._dialect = files, examples, logged, dialect
         self._partitions = {key for file in files for key in file.partitions}
 
-    def type_of(self, name: str) -> pa.DataType:
+    def field_of(self, name: str) -> pa.Field:
+        kind = self._type_of(name)
+        places = {f.location: e.found[name] for e, f in self._examples.items() if name in e.found}
+        if name in self._dialect.types or not places:
+            return pa.field(name, kind)
+        (source, first), *others = places.items()
+        for location, place in others:
+            if place.metadata != first.metadata:
+                raise InvalidTypeError(
+                    f"column {quoted(name)} has another dtype in the metadata of {location} than "
+                    f"in that of {source}; --types converts it to one type"
+                )
+        return pa.field(name, kind, metadata=first.metadata or None)
+
+    def _type_of(self, name: str) -> pa.DataType:
         if columns.find(self._logged, [name]):
             return self._dialect.types[name]
         if name not in self._partitions:

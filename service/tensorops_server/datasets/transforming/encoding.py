@@ -10,14 +10,14 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tensorops.core.codecs import arrow
-from tensorops.core.errors import InvalidTypeError, TensorOpsError, quoted
+from tensorops.core.codecs.reading import Allowance, ReadOptions
+from tensorops.core.errors import InvalidTypeError, TensorOpsError
 from tensorops.core.ops import Transform
 from tensorops.core.ops.plan import Plan, plan
-from tensorops.core.tensor import Inputs, Tensor
+from tensorops.core.tensor import Inputs
 from tensorops.sdk.retries import Patience
 from tensorops.sdk.transports.base import Request, Transport
 from tensorops_server.datasets.locations import Location
-from tensorops_server.datasets.reading import columns
 from tensorops_server.datasets.reading.formats.base import Reading
 from tensorops_server.datasets.reading.parts import Part
 from tensorops_server.datasets.running.runners import Advance
@@ -85,7 +85,7 @@ class Encoder:
         done = 0
         for rows in chain([next(batches, no_rows(target.part.schema))], batches):
             with _blaming(target, done):
-                for own, inputs, planned in self._planned(rows):
+                for own, inputs, planned in self._planned(target.part.schema, rows):
                     yield _Call(done, own, Request(self.op, inputs, planned))
                     done += len(next(iter(own.values())))
 
@@ -103,10 +103,10 @@ class Encoder:
         return pa.record_batch([*batch.columns, *kept], schema=schema)
 
     def _planned(
-        self, rows: Mapping[str, pa.Array]
+        self, schema: pa.Schema, rows: Mapping[str, pa.Array]
     ) -> Iterator[tuple[Mapping[str, pa.Array], Inputs, Plan]]:
         """The rows in as many slices as keep the outputs small, which padding can make vast."""
-        inputs = read_inputs(self.op, rows)
+        inputs = read_inputs(self.op, schema, rows)
         planned = plan(self.op, inputs)
         stages = [stage for _, own in planned.chains for stage in own]
         size = sum(spec.nbytes for stage in stages for spec in stage.outputs.values())
@@ -117,7 +117,7 @@ class Encoder:
             return
         step = max(count * self._batch_bytes // size, 1)
         for start in range(0, count, step):
-            yield from self._planned({k: v.slice(start, step) for k, v in rows.items()})
+            yield from self._planned(schema, {k: v.slice(start, step) for k, v in rows.items()})
 
 
 @contextmanager
@@ -133,14 +133,11 @@ def no_rows(schema: pa.Schema) -> dict[str, pa.Array]:
     return {field.name: pa.nulls(0, field.type) for field in schema}
 
 
-def read_inputs(op: Transform, rows: Mapping[str, pa.Array]) -> Inputs:
-    inputs: dict[str, Tensor] = {}
-    for name in op.columns:
-        try:
-            inputs[name] = columns.to_tensor(rows[name])
-        except TensorOpsError as error:
-            raise error.within(f"column {quoted(name)}") from None
-    return inputs
+def read_inputs(op: Transform, schema: pa.Schema, rows: Mapping[str, pa.Array]) -> Inputs:
+    """As a server reads them, should the same rows be sent to it."""
+    fields = [schema.field(name).with_type(rows[name].type) for name in op.columns]
+    table = pa.Table.from_arrays([rows[name] for name in op.columns], schema=pa.schema(fields))
+    return arrow.read_columns(op, table, ReadOptions(), Allowance())
 
 
 def column_names(planned: Plan) -> dict[str, str]:

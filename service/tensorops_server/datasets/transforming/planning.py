@@ -62,7 +62,7 @@ def transform(
     if check_alone:
         check_alone(folder, names)
 
-    inputs = encoding.read_inputs(op, encoding.no_rows(data.schema))
+    inputs = encoding.read_inputs(op, data.schema, encoding.no_rows(data.schema))
     _check_row_per_row(op, inputs)
     written = list(encoding.column_names(plan(op, inputs)).values())
     targets = [_target(data, name, file, written, keep) for name, file in names.items()]

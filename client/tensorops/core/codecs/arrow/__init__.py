@@ -21,7 +21,8 @@ from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import TensorOpsError
 from tensorops.core.ops import Op
-from tensorops.core.tables.selection import have_equal_rows, splits
+from tensorops.core.tables.paths import splits
+from tensorops.core.tables.selection import have_equal_rows
 from tensorops.core.tensor import Inputs, Outputs, Tensor
 
 __all__ = [

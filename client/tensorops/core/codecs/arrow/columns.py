@@ -21,6 +21,7 @@ from tensorops.core.codecs.reading import Allowance, ReadOptions, named
 from tensorops.core.dtypes import Array
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
 from tensorops.core.strings import Strings
+from tensorops.core.tables.selection import is_row_label
 from tensorops.core.tensor import Tensor, check_levels, check_shape
 
 Chunks = Sequence[pa.Array]
@@ -53,7 +54,7 @@ def _malformed(reason: str) -> InvalidArgumentError:
 def data_columns(schema: pa.Schema) -> list[int]:
     """The positions of all columns but those in which pandas stores its row labels."""
     names, labels = schema.names, _row_labels(schema)
-    unnamed = [i for i, name in enumerate(names) if not name.startswith("__index_level_")]
+    unnamed = [i for i, name in enumerate(names) if not is_row_label(name)]
     return [i for i in unnamed if names[i] not in labels] or unnamed
 
 
@@ -103,7 +104,9 @@ def read_column(
             dtype = dtypes.checked(metadata[DTYPE_KEY].decode(errors="replace"))
     if dtype is not None:
         tensor = named(tensor, dtype, allowance)
-    elif tensor.dtype == dtypes.BYTES and tensor.data.is_utf8(tensor.nulls):
+    elif (
+        tensor.dtype == dtypes.BYTES and not options.in_table and tensor.data.is_utf8(tensor.nulls)
+    ):
         tensor.dtype = dtypes.STRING
     if metadata and metadata.get(SHAPE_KEY) == b"[]" and tensor.shape == (1,) and not tensor.lod:
         return tensor.reshape(())

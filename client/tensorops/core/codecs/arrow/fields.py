@@ -1,7 +1,7 @@
 """The columns of an Arrow table, found by name and read as tensors."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -9,34 +9,74 @@ from tensorops.core.codecs.arrow.columns import data_columns, read_column, refus
 from tensorops.core.codecs.arrow.writing import LAYOUT_KEY
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.ops import Op
-from tensorops.core.tables import selection
+from tensorops.core.tables import selection, untyped
+from tensorops.core.tables.paths import Columns
 from tensorops.core.tensor import Inputs, Tensor
 
 Path = tuple[int, ...]
 """A column's position in its table, and then that of each field on the way down its structs."""
 
+_LISTS = {
+    pa.ListType: pa.list_,
+    pa.LargeListType: pa.large_list,
+    pa.ListViewType: pa.list_view,
+    pa.LargeListViewType: pa.large_list_view,
+}
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return type(kind) in _LISTS or isinstance(kind, pa.FixedSizeListType)
+
+
+def struct_in(kind: pa.DataType) -> pa.StructType | None:
+    """The type of a column's structs, if it holds structs or lists of them."""
+    while is_list(kind):
+        kind = kind.value_type
+    return kind if isinstance(kind, pa.StructType) else None
+
 
 class Fields:
-    """The fields of a table or a struct, by name."""
+    """The fields of a table, by name."""
 
-    def __init__(self, owner: pa.Schema | pa.StructType) -> None:
-        self._owner = owner
-        self._names: list[str] = owner.names
-        self._positions = {name: position for position, name in enumerate(self._names)}
-        repeated = len(self._positions) < len(self._names)
-        self._repeated = {k for k, n in Counter(self._names).items() if n > 1} if repeated else ()
+    def __init__(self, schema: pa.Schema) -> None:
+        self._columns = Columns(schema.names, lambda at: (schema, (at,)))
 
     def find(self, name: str) -> Path:
-        """The column of that name or, failing that, for `a.b` the field `b` of the struct `a`."""
-        if name in self._repeated:
-            raise selection.ambiguous()
-        if name in self._positions:
-            return (self._positions[name],)
-        for struct, field in selection.splits(name, self._positions):
-            (position,) = self.find(struct)
-            if pa.types.is_struct(kind := self._owner.field(position).type):
-                return (position, *Fields(kind).find(field))
-        raise selection.absent(self._names)
+        path: Path = self._columns.find(name, _fields_of)[1]
+        return path
+
+
+def _fields_of(place: tuple[pa.Schema | pa.StructType, Path], wanted: str) -> Columns | None:
+    owner, path = place
+    if (struct := struct_in(owner.field(path[-1]).type)) is None:
+        return None
+    return Columns(struct.names, lambda at: (struct, (*path, at)))
+
+
+def field_of(array: pa.Array, position: int, allowance: Allowance) -> pa.Array:
+    """A field of an array's structs, inside the same lists. It is null where a struct is.
+
+    No offset is read here, so the array need have passed only the quick validation.
+    """
+    kind = array.type
+    if not is_list(kind):
+        allowance.spend(len(array) * kind.num_fields // 8)
+        return array.flatten()[position]
+    values = field_of(array.values, position, allowance)
+    own = (
+        _LISTS[type(kind)](values.type)
+        if type(kind) in _LISTS
+        else pa.list_(values.type, kind.list_size)
+    )
+    buffers = array.buffers()[: kind.num_buffers]
+    return pa.Array.from_buffers(own, len(array), buffers, offset=array.offset, children=[values])
+
+
+def field_at(schema: pa.Schema, path: Sequence[int]) -> pa.Field:
+    field = schema.field(path[0])
+    for position in path[1:]:
+        field = (struct_in(field.type) or field.type).field(position)
+    return field
 
 
 def paths_of(op: Op, schema: pa.Schema) -> dict[str, Path]:
@@ -52,9 +92,12 @@ def fields_in(paths: Iterable[Path]) -> list[int]:
 
 
 def read_columns(op: Op, table: pa.Table, options: ReadOptions, allowance: Allowance) -> Inputs:
-    reader = Reader(table, options, allowance)
-    paths = paths_of(op, table.schema)
-    return selection.each_column(op, paths, lambda name: reader.read(paths[name]))
+    reader, schema = Reader(table, replace(options, in_table=True), allowance), table.schema
+    paths = paths_of(op, schema)
+    found = selection.each_column(op, paths, lambda name: reader.read(paths[name]))
+    blank = [name for name, x in found.items() if x.nulls is not None or not len(table)]
+    nulls = {n for n in blank if field_at(schema, paths[n]).type == pa.null()}
+    return untyped.settled(op, found, nulls)
 
 
 class Reader:
@@ -68,13 +111,16 @@ class Reader:
         )
 
     def read(self, path: Path) -> Tensor:
-        column, field = self._table.column(path[0]), self._schema.field(path[0])
+        column = self._table.column(path[0])
         if self._one_row or len(path) > 1:
             with refusing_malformed():
                 column.validate()
                 for position in path[1:]:
-                    self._allowance.spend(len(column) * field.type.num_fields // 8)
-                    column, field = column.flatten()[position], field.type.field(position)
+                    chunks = column.chunks or [pa.nulls(0, column.type)]
+                    column = pa.chunked_array(
+                        [field_of(c, position, self._allowance) for c in chunks]
+                    )
                 if self._one_row and isinstance(column.type, pa.ListType | pa.LargeListType):
                     column = pa.chunked_array([chunk.flatten() for chunk in column.chunks])
-        return read_column(column, self._options, self._allowance, field.metadata)
+        metadata = field_at(self._schema, path).metadata
+        return read_column(column, self._options, self._allowance, metadata)

@@ -23,6 +23,7 @@ from tensorops_server.datasets.reading.formats.text import SEPARATOR, Block, Par
 
 _SAMPLED_LINES = 10_000
 _MOST_DEPTH = 64
+_KEY_BYTES = 64 << 10  # DuckDB's vectors for each step of `_tagged`.
 _MIXED = pa.binary()  # JSON has none, so it can stand for values of several kinds.
 _TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
 
@@ -68,7 +69,8 @@ class JsonLines(Text):
             rows += _look_at(block, names, shape)
             if rows >= _SAMPLED_LINES:
                 break
-        return Contents(self._schema(shape, names), [1.0] * bool(rows), start)
+        held = _KEY_BYTES * len(names)
+        return Contents(self._schema(shape, names), [1.0] * bool(rows), start, held)
 
     def search(self, location: Location, name: str) -> Place | None:
         """Look through all of the file for a value of a key that its first lines lack."""
