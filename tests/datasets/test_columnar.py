@@ -69,6 +69,21 @@ def test_a_file_of_another_table_is_no_older_file(extension):
         fitted("in")
 
 
+@pytest.mark.parametrize("other", [{"ID": 2}, "text"], ids=str)
+def test_a_field_that_is_spelt_or_typed_otherwise_is_not_merely_new(other):
+    write({"a": [{"id": 1}]}, Path("in/a.parquet"))
+    write({"a": [other]}, Path("in/b.parquet"))
+    with pytest.raises(TensorOpsError, match=r"b\.parquet has no column 'a\.id'"):
+        fitted("in", "a.id")
+
+
+@pytest.mark.parametrize("view", [pa.list_view, pa.large_list_view])
+def test_list_views_are_converted_whole(view):
+    path = write({"x": pa.array([["1", "NA"], None, ["5"]], view(pa.string()))}, Path("in.feather"))
+    found = read_rows(path, "x", types={"x": "list<int32>"}, null_values="NA")
+    assert found == {"x": [[1, None], None, [5]]}
+
+
 def test_null_values_apply_in_any_format_and_layout():
     words = pa.array(["NA", "hat", None])
     table = {"d": words.dictionary_encode(), "l": [["NA", "hat"], None, []], "n": [1, 2, 3]}

@@ -43,13 +43,14 @@ def lines(*values):
             None,
             ['"q" é😀\0', "", "null"],
         ),
+        (lines("true"), "float64", [1.0]),
         (lines("true", "false"), None, [True, False]),
         (lines("[[1], []]", "[null]"), None, [[[1], []], [None]]),
         (LATE + lines("null", '"late"'), None, [None] * 20_001 + ["late"]),
         (lines("[]") * 20_000 + lines("[5]"), None, [[]] * 20_000 + [[5]]),
         ('\ufeff{"c": 1}\r\n \r\n\ufeff{"c": 2}', None, [1, 2]),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_it_is_read(text, kind, values):
     assert read_rows(saved(text), "c", types=kind and {"c": kind}) == {"c": values}
@@ -63,7 +64,8 @@ def test_it_is_read(text, kind, values):
         (lines(7) * 20_000 + lines(7.5), None, "7.5"),
         (lines(7) * 20_000 + lines("true"), None, "'true' is bool"),
         (lines('"a"') * 20_000 + lines("[1]"), None, r"'\[1\]' stands where one value should"),
-        (lines("[1]") * 20_000 + lines('"[1]"'), None, "Expected ARRAY"),
+        (lines("[1]") * 20_000 + lines('"[1]"'), None, "line 20001: Expected ARRAY"),
+        (lines(2**53 + 1, 0.5), None, "9007199254740993"),
         (lines(7) * 20_000 + "\n{oops}\n", None, "line 20002 is not a JSON object"),
         (lines(7.5, '"a"'), "string", "7.5"),
         (lines('{"a": 1}', '"a"'), "string", "stands where one value should"),
@@ -72,7 +74,7 @@ def test_it_is_read(text, kind, values):
         (LATE, None, "no column 'c'"),
         (LATE, "int64", "no column 'c'"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_it_is_refused(text, kind, says):
     with pytest.raises(TensorOpsError, match=rf"in\.jsonl.*{says}"):

@@ -131,7 +131,7 @@ def test_a_log_in_a_database_is_told_by_its_names(path, says):
 
 
 def test_folders_that_only_have_such_names_are_data():
-    for name in ("metadata", "snapshot", "base_2024"):
+    for name in ("metadata", "snapshot", "base_20240101"):
         write({"x": ["a"]}, Path(f"in/{name}/a.parquet"))
     assert fitted("in") == [("a", 3)]
 

@@ -30,6 +30,13 @@ def saved(text, name="in.csv"):
         ('id,c\n1,"Dawn\n2,"Live" at home\n', {"quoting": False}, ['"Dawn', '"Live" at home']),
         ("1::Dawn: Part 2\n", {"delimiter": "::", "names": ["id", "c"]}, ["Dawn: Part 2"]),
         ('id, c\n1, hat\n2, "a, b"\n', {"delimiter": ", "}, ["hat", "a, b"]),
+        ('id,c\n1, "5 inch\n2, 7"\n3,"a ""b"""\n', {}, [' "5 inch', ' 7"', 'a "b"']),
+        ('id,c\n1,"x\\y,"\n', {"escape": "\\"}, ["x\\y,"]),
+        ('id::c\n1::"a::b"\n', {"delimiter": "::"}, ["a::b"]),
+        ('idsc\r\n1s"a\r\nb"\r\n', {"delimiter": "s"}, ["a\r\nb"]),
+        ("\t\n\t\n", {"delimiter": "\t", "names": ["id", "c"]}, [None, None]),
+        ("C\nhat\n", {"names": ["c"]}, ["C", "hat"]),
+        ('c\n\n"a\n\nb"\n', {}, [None, "a\n\nb"]),
         ("id§c\n1§hat\n", {"delimiter": "§"}, ["hat"]),
         ("id'c\n1'hat\n", {"delimiter": "'"}, ["hat"]),
         ('Sales, "2026\n\nid,c\n1,hat\n', {"skip_rows": 1}, ["hat"]),
@@ -68,6 +75,15 @@ def test_it_is_read(text, keywords, values):
 
 def test_a_row_like_a_header_of_numbers_is_data():
     assert read_rows(saved("0,1\n0,1\n1,0\n"), "1") == {"1": ["1", "0"]}
+    assert read_rows("in.csv", "1", names=["0", "1"]) == {"1": ["1", "1", "0"]}
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("id,c\n1,x\n", "2,y\n"), ("id,c,\n1,x,\n", "2,y,\n3,z,\n")]
+)
+def test_a_part_that_lacks_its_header_is_refused(first, second):
+    with pytest.raises(TensorOpsError, match=r"b\.csv has no column 'c'.*--names"):
+        read_rows([saved(first, "a.csv"), saved(second, "b.csv")], "c")
 
 
 @pytest.mark.parametrize(
@@ -80,6 +96,11 @@ def test_a_row_like_a_header_of_numbers_is_data():
         ),
         ('id,c\n1,"tv 55\\""\n2,"tv 65\\""\n', [], r"line 2 has a quote .*--escape '\\'"),
         ('id,c\n1,"a\nb"\r\n\n2,"open\n3,x\n', [], "line 5 has a quote"),
+        ('id::c\n1::"Dawn": Part 2\n', ["--delimiter=::"], "line 2 has a quote"),
+        ('id,c\n1,"Heroes" "Live"\n', [], "line 2 has a quote"),
+        ("c\nhat,,,\n", [], "line 2 has more fields"),
+        ("c\n", ["--escape=,"], "--escape"),
+        ("c\n", ["--encoding=hex"], "--encoding"),
         ('id,"c\n1,hat\n', [], "line 1 has a quote"),
         ("id,c\n1,Doe, John\n", [], "line 2 has more fields than the 2 of the header"),
         ("id,c,note\n1,Doe, John,\n", [], "line 2 has more fields"),
@@ -153,7 +174,7 @@ def by_python(text):
 
 def draw_file(draw, is_damaged):
     def field():
-        value = "".join(draw.choices('xyé",\n\r\\', [6, 6, 1, 1, 1, 1, 1, 1], k=draw.randrange(5)))
+        value = "".join(draw.choices('x é",\n\r\\', [6, 3, 1, 1, 1, 1, 1, 1], k=draw.randrange(5)))
         is_bare = not re.search('^"|[,\r\n]', value) and draw.random() < 0.7
         return value if is_bare else '"' + value.replace('"', '""') + '"'
 
@@ -163,6 +184,8 @@ def draw_file(draw, is_damaged):
     if is_damaged:
         at = draw.randrange(len(text))
         text = text[:at] + draw.choice(['"', ",", "\n", ""]) + text[at + draw.randrange(2) :]
+    # We allow spaces after a closing quote, and lines of spaces. Python does not.
+    text = re.sub(" +([,\r\n]|$)", r"\1", text)
     return text.rstrip("\r\n") if draw.random() < 0.3 else text
 
 

@@ -287,7 +287,7 @@ def test_numbers_in_text_need_a_type_where_the_result_depends_on_it():
     [
         (["2025-03-09"], SPARK, True),
         (["2025-03-09 01:02:03"], SPARK, True),
-        (["1.5", "NULL", "-2"], SPARK, True),
+        (["1.5", "NULL", "-2", "1.0E10", ".5", "Infinity"], SPARK, True),
         ([None] * 300_000 + ["7"], SPARK, True),
         (["104.0"], TENSORFLOW, True),
         (["104"], TENSORFLOW, False),
@@ -302,6 +302,14 @@ def test_which_texts_need_a_type(values, step, is_refused):
     write({"x": pa.array(values, pa.string()), "other": ["padding"] * len(values)}, Path("in.csv"))
     with pytest.raises(TensorOpsError, match="--types") if is_refused else nullcontext():
         assert transform("in.csv", {"f": Feature("x", step)}, "out.parquet") == len(values)
+
+
+def test_neither_padded_folders_nor_null_keys_state_a_type():
+    write({"x": [196], "long": ["x" * 2_500_000]}, Path("in/month=01/a.csv"))
+    write({"x": [None]}, Path("in/month=12/b.jsonl"))
+    for column in ("month", "x"):
+        with pytest.raises(TensorOpsError, match=f"'{column}' has values such as"):
+            transform("in", {"f": Feature(column, SPARK)}, "out", memory_budget="2GiB")
 
 
 def test_one_file_on_several_cores_keeps_its_order(monkeypatch):

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tensorops.core.codecs.arrow.fields import is_list
 from tensorops.core.dtypes import Array
 from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops.core.strings import Strings
@@ -46,7 +47,7 @@ def without(column: pa.Array, markers: Sequence[str]) -> pa.Array:
     def blank(values: pa.Array) -> pa.Array:
         return only(values, pc.invert(pc.is_in(values, texts(markers))))
 
-    return columns.map_elements(_decoded(column, kind), blank).cast(kind)
+    return columns.map_elements(_decoded(column), blank).cast(kind)
 
 
 def only(values: pa.Array, mask: pa.Array) -> pa.Array:
@@ -54,24 +55,35 @@ def only(values: pa.Array, mask: pa.Array) -> pa.Array:
     return pc.if_else(mask, values, pa.nulls(1, values.type)[0])
 
 
-def _decoded(column: pa.Array, kind: pa.DataType) -> pa.Array:
-    is_runs = isinstance(column, pa.RunEndEncodedArray)
-    return (pc.run_end_decode(column) if is_runs else column).cast(kind)
+def _decoded(column: pa.Array) -> pa.Array:
+    """In plain lists, which are built anew, since pyarrow's cast of a list view is wrong."""
+
+    def decode(values: pa.Array) -> pa.Array:
+        if isinstance(values, pa.ExtensionArray) and is_list(values.storage.type):
+            return _decoded(values.storage)
+        if isinstance(values, pa.RunEndEncodedArray):
+            return _decoded(pc.run_end_decode(values))
+        if isinstance(values, pa.DictionaryArray):
+            return _decoded(values.dictionary).take(values.indices)
+        return values.cast(plain(values.type))
+
+    return columns.map_elements(column, decode)
 
 
 def converted(column: pa.Array, kind: pa.DataType) -> pa.Array:
     """A cast that fails where it would change a value, or where a float already may have."""
-    if column.type == kind or columns.is_open(column.type):
-        return column.cast(kind)
+    if column.type == kind:
+        return column
+    if columns.is_open(column.type):
+        return _decoded(column).cast(kind)
     target = element(plain(kind))
-    values = _decoded(column, plain(column.type))
-    if isinstance(values.type, pa.FixedShapeTensorType):
-        values = values.storage
-    return columns.map_elements(values, lambda each: _elements(each, target)).cast(kind)
+    return columns.map_elements(_decoded(column), lambda each: _elements(each, target)).cast(kind)
 
 
 def _elements(values: pa.Array, target: pa.DataType) -> pa.Array:
     types, source = pa.types, values.type
+    if source == target:
+        return values
     if source in _TEXTS:
         return values.cast(target) if target in _TEXTS else _parsed(values.cast("string"), target)
     if types.is_floating(source) and (types.is_integer(target) or target in _TEXTS):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from tensorops.core.codecs.arrow.fields import struct_in
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
 from tensorops_server.datasets.reading import columns, formats
 from tensorops_server.datasets.reading.columns import Place
@@ -44,6 +45,7 @@ class DataSet:
             raise InvalidArgumentError(f"{listing.base or files[0].location} has no columns")
         survey = _Survey(telling, dict(reversed(examples.items())), listing.schema, dialect)
         schema = pa.schema(map(survey.field_of, names))
+        survey.check_headers(files)
         for name in dialect.types.keys() - {*names}:
             survey.check_known(name)
         return cls(schema, dialect, files, [name for name in names if survey.is_untyped(name)])
@@ -96,7 +98,7 @@ class _Inspector:
             key = format, schema.remove_metadata().serialize().to_pybytes()
             if key not in self._layouts:
                 found = columns.find(schema, self._names)
-                self._layouts.setdefault(key, Layout(format, tuple(schema.names), found))
+                self._layouts.setdefault(key, Layout(format, schema.remove_metadata(), found))
         return File(location, version, entry.partitions, self._layouts[key], *contents[1:])
 
 
@@ -112,6 +114,8 @@ class _Survey:
     ) -> None:
         """`examples` has the first file of each layout. `logged` is from a table's log."""
         self._files, self._examples, self._logged, self._dialect = files, examples, logged, dialect
+        self._typeless: set[str] = set()
+        """The columns for which JSON has only the type that a CSV lent it."""
         self._partitions = {key for file in files for key in file.partitions}
 
     def field_of(self, name: str) -> pa.Field:
@@ -148,8 +152,19 @@ class _Survey:
         return pa.int64() if whole else pa.string()
 
     def is_untyped(self, name: str) -> bool:
-        stating = (each for each in self._examples if each.format not in formats.DELIMITED)
-        return not (name in self._dialect.types or any(name in layout.found for layout in stating))
+        layouts = (each for each in self._examples if each.format not in formats.DELIMITED)
+        kinds = (each.found[name].type for each in layouts if name in each.found)
+        is_stated = name not in self._typeless and not all(map(columns.is_open, kinds))
+        return not (is_stated or name in self._dialect.types)
+
+    def check_headers(self, files: Sequence[File]) -> None:
+        """A part of one row and no header would pass for a header and no rows."""
+        usual = {column for layout in self._examples for column in layout.header if column}
+        for file in files:
+            layout = file.layout
+            is_bare = layout and layout.format in formats.DELIMITED and not file.sections
+            if layout and is_bare and layout.header and usual and usual.isdisjoint(layout.header):
+                raise _missing(min(usual), file)
 
     def check_known(self, name: str) -> None:
         """For a column that is in `--types` but not in use, where it would hide a misspelling."""
@@ -165,6 +180,11 @@ class _Survey:
         if not layouts or (name in self._partitions and not places):
             return
         best = next((place for place in places if not columns.is_open(place.type)), None)
+        stating = [each for each in self._examples if each.format not in formats.DELIMITED]
+        if best and all(
+            columns.is_open(each.found[name].type) for each in stating if name in each.found
+        ):
+            self._typeless.add(name)
         if best is None and not (places and name in self._dialect.types):
             best = self._search_json(name)
         if best := best or next(iter(places), None):
@@ -188,12 +208,23 @@ class _Survey:
         lacking = [layout for layout in self._examples if name not in layout.found]
         if len(lacking) in (0, len(self._examples)):
             return
-        usual = {column for each in self._examples if name in each.found for column in each.header}
+        having = [layout for layout in self._examples if name in layout.found]
+        usual = {path for layout in having for path, _ in _paths(layout.schema) if path}
         for layout in lacking:
-            strange = [column for column in layout.header if column not in usual]
-            is_foreign = len(strange) == len(layout.header) and layout.format != "jsonl"
-            if is_foreign or _folded(name) in map(_folded, strange):
+            own = dict(_paths(layout.schema))
+            is_foreign = usual.isdisjoint(own) and layout.format != "jsonl"
+            is_misspelt = _folded(name) in map(_folded, own.keys() - usual)
+            is_no_struct = any(own.get(root) for root in columns.roots(name))
+            if is_foreign or is_misspelt or is_no_struct:
                 raise _missing(name, self._examples[layout])
+
+
+def _paths(owner: pa.Schema | pa.StructType, prefix: str = "") -> Iterator[tuple[str, bool]]:
+    """Each column and each field below it, and whether it is known to have no fields."""
+    for field in owner:
+        struct = struct_in(field.type)
+        yield prefix + field.name, struct is None and not columns.is_open(field.type)
+        yield from _paths(struct, f"{prefix}{field.name}.") if struct is not None else ()
 
 
 def _folded(name: str) -> str:

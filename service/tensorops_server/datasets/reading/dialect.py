@@ -67,9 +67,12 @@ def read_dialect(
             )
     if escape is not None and not (len(escape) == 1 and "!" <= escape <= "~"):
         raise InvalidArgumentError(f"--escape {quoted(escape)} must be one ASCII character")
+    if escape is not None and escape in (delimiter or ","):
+        raise InvalidArgumentError(f"--escape {quoted(escape)} must differ from the delimiter")
     if escape is not None and not quoting:
         raise InvalidArgumentError("--escape acts inside quotes, so it excludes --no-quoting")
     try:
+        "a".encode(encoding)  # Unlike the lookup, it refuses codecs that are not for text.
         encoding = codecs.lookup(encoding).name
     except LookupError:
         raise InvalidArgumentError(f"--encoding {quoted(encoding)} is unknown") from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -19,9 +19,13 @@ class Layout:
     """What the files of one format and schema share. Thousands of files usually have one."""
 
     format: str
-    header: tuple[str, ...]
+    schema: pa.Schema
     found: dict[str, Place]
     """Where they have the columns that are wanted."""
+    header: tuple[str, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.header = tuple(self.schema.names)
 
 
 class Contents(NamedTuple):

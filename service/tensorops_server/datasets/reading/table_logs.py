@@ -26,7 +26,9 @@ _LOGS = {
 }
 # Those whose log is in a database, by the path of a file.
 _NAMINGS = {
-    "a transactional Hive table": re.compile(r"/(base_\d{7,}|(delete_)?delta_\d{7,}_\d{7,})[^/]*/"),
+    "a transactional Hive table": re.compile(
+        r"/(base_\d{7,}|(delete_)?delta_\d{7,}_\d{7,})[^/]*/(bucket_\d+|\d{6}_\d+)[^/]*$"
+    ),
     "a DuckLake table": re.compile(r"/ducklake-[\da-f-]{36}[^/]*$"),
 }
 _COMMIT = re.compile(r"_(started|committed)_\w+")

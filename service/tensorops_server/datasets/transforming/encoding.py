@@ -18,6 +18,7 @@ from tensorops.core.tensor import Inputs
 from tensorops.sdk.retries import Patience
 from tensorops.sdk.transports.base import Request, Transport
 from tensorops_server.datasets.locations import Location
+from tensorops_server.datasets.reading import conversion
 from tensorops_server.datasets.reading.formats.base import Reading
 from tensorops_server.datasets.reading.parts import Part
 from tensorops_server.datasets.running.runners import Advance
@@ -58,9 +59,7 @@ class Encoder:
     ) -> dict[str, tuple[Location, int]]:
         """By name, the file that was written and its rows."""
         self.op.for_reuse()
-        scratch = self.folder.path if self.folder.is_local else None
-        reading = Reading(self.share, self._batch_bytes, cores, scratch=scratch)
-        written = {}
+        reading, written = self.reading(cores), {}
         with closing(self.executor.open()) as transport:
             for target in targets:
                 calls, location = self._calls(target, reading, advance), fresh(self.folder)
@@ -74,6 +73,10 @@ class Encoder:
                     ) from None
                 written[target.name] = location, rows
         return written
+
+    def reading(self, cores: int) -> Reading:
+        scratch = self.folder.path if self.folder.is_local else None
+        return Reading(self.share, self._batch_bytes, cores, scratch=scratch)
 
     @property
     def _batch_bytes(self) -> int:
@@ -98,7 +101,7 @@ class Encoder:
             # As a server's reply in Arrow has them.
             batch = pa.ipc.open_stream(arrow.encode(named).read()).read_next_batch()
         fields = [target.part.schema.field(name) for name in target.keep]
-        kept = [call.rows[field.name].cast(field.type) for field in fields]
+        kept = [conversion.converted(call.rows[field.name], field.type) for field in fields]
         schema = pa.schema([*batch.schema, *fields], batch.schema.metadata)
         return pa.record_batch([*batch.columns, *kept], schema=schema)
 

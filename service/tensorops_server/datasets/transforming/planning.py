@@ -73,12 +73,12 @@ def transform(
         # Held open, so that the tasks of this process need not each load the vocabularies.
         nullcontext() if runner.is_remote else closing(executor.open()),
     ):
-        unstated_types.check(op, data)
         about = feature_files.metadata(op, executor.digests)
         share = runner.share - data.held_bytes(together=True)
         encoder = Encoder(
             executors.pinned(op, executor.digests), executor, stage.folder, share, about
         )
+        unstated_types.check(op, data, encoder.reading(1))
         count = min(len(targets), _TASKS_A_SLOT * runner.slots)
         targets.sort(key=lambda target: -target.part.size)
         groups = [targets[i::count] for i in range(count)]

@@ -16,22 +16,21 @@ from tensorops.core.ops.base import Step
 from tensorops_server.datasets.reading import conversion
 from tensorops_server.datasets.reading.data_set import DataSet
 from tensorops_server.datasets.reading.formats.base import Reading
-from tensorops_server.datasets.running.runners import LEAST_SHARE
 
 _SAMPLED_VALUES = 10_000
-# Not 007, which no writer of numbers makes.
-_NUMBER = r"^ *[-+]?(0|[1-9]\d*)(\.\d+)?([eE][-+]\d+)? *$"
+# Not 007, which no writer of numbers makes in a file.
+_NUMBER = r"^ *[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?|[Ii]nf(inity)?) *$"
 _DATE_OR_FLAG = r"^(\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?|[Tt]rue|[Ff]alse|TRUE|FALSE)$"
 
 
-def check(op: Transform, data: DataSet) -> None:
+def check(op: Transform, data: DataSet, reading: Reading) -> None:
     doubts = {
         (column, pattern): name
         for name, feature in op.features.items()
         for column in feature.columns
         if column in data.untyped and (pattern := _typed_text(feature.steps))
     }
-    for column, pattern, example in _matching(list(doubts), data):
+    for column, pattern, example in _matching(list(doubts), data, reading):
         raise InvalidTypeError(
             f"features[{quoted(doubts[column, pattern])}]: column {quoted(column)} has values "
             f"such as {quoted(example)}, whose type the files do not state, and the result depends "
@@ -57,18 +56,22 @@ def _typed_text(steps: Sequence[Step]) -> str | None:
     return None
 
 
-def _matching(doubts: Sequence[tuple[str, str]], data: DataSet) -> Iterator[tuple[str, str, str]]:
+def _matching(
+    doubts: Sequence[tuple[str, str]], data: DataSet, reading: Reading
+) -> Iterator[tuple[str, str, str]]:
     """The columns and patterns of which the first values all match, with one of those values."""
     seen = dict.fromkeys(doubts, 0)
     examples: dict[tuple[str, str], str] = {}
     if not seen:
         return
-    reading = Reading(LEAST_SHARE, LEAST_SHARE // 32)
+    in_folders = {column for column, _ in doubts if not data.is_delimited(column)}
     with closing(data.whole(*data.files).batches(reading, lambda _: None)) as batches:
         for rows in batches:
             for column, pattern in list(seen):
                 texts = rows.columns[column].cast(pa.string())
                 values = conversion.without(texts, conversion.NULL_MARKERS).drop_null()
+                if column in in_folders:  # Spark takes month=01 for a number.
+                    values = pc.replace_substring_regex(values, r"^0+(\d+)$", r"\1")
                 if pc.match_substring_regex(values, pattern).false_count:
                     del seen[column, pattern]
                 elif len(values):

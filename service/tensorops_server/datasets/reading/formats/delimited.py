@@ -3,41 +3,26 @@
 from __future__ import annotations
 
 import io
+import operator
 import re
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensorops.core.codecs.arrow import elements
 from tensorops.core.errors import InternalError, InvalidArgumentError, quoted
-from tensorops.core.strings import validity
 from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.reading import conversion
 from tensorops_server.datasets.reading.dialect import Dialect
 from tensorops_server.datasets.reading.files import Contents, Layout
 from tensorops_server.datasets.reading.formats import text
-from tensorops_server.datasets.reading.formats.text import Block, Parsed, Text, literal
+from tensorops_server.datasets.reading.formats.duckdb_csv import BROKEN_QUOTE, NOTE, SKIP, Scanner
+from tensorops_server.datasets.reading.formats.text import Block, Parsed, Text
 
-# DuckDB's vectors: those of each field of a line, and again of each that is selected.
+# DuckDB's vectors for each field that is selected.
 _FIELD_BYTES = 64 << 10
 _MOST_HEADER_LINES = 100
-_RAISE, _SKIP, _NOTE = "ignore_errors = false", "ignore_errors = true", "store_rejects = true"
-_BROKEN_QUOTE = "UNQUOTED VALUE"
-_FIRST_FAULTS = """
-    SELECT line_byte_position, error_type::VARCHAR, coalesce(column_idx, 1) FROM reject_errors
-    WHERE trim(csv_line, ' \t\n') != '' OR error_type != 'MISSING COLUMNS'
-    QUALIFY line = min(line) OVER ()
-"""
-
-
-class _Fault(NamedTuple):
-    position: int
-    """Of its row, or of empty lines before that, in bytes from 1."""
-    kind: str
-    field: int
 
 
 class Csv(Text):
@@ -46,6 +31,11 @@ class Csv(Text):
     def __init__(self, dialect: Dialect) -> None:
         super().__init__(dialect)
         self._delimiter = dialect.delimiter or self._usual_delimiter
+        self._scanner = Scanner(
+            self._delimiter, *(('"', dialect.escape) if dialect.quoting else ("", ""))
+        )
+        self._mark = "".join(each for each in self._mark if each not in self._delimiter)
+        self._blank = b" \n" + b"\t" * ("\t" not in self._delimiter)
         self._named = _schema(dialect.names) if dialect.names else None
         self._headers: dict[bytes, pa.Schema] = {}
 
@@ -56,15 +46,15 @@ class Csv(Text):
             for block in self._blocks(location, start, text.FIRST_BYTES)
             for each in enumerate(io.BytesIO(block.text), block.line)
         )
-        first = next((each for each in lines if each[1].strip()), None)
+        first = next((each for each in lines if each[1].strip(self._blank)), None)
         if first is None:
             return Contents(schema or pa.schema([]), [])
         has_rows = True
         if schema is None or schema.names[0].lower().encode() in first[1].lower():
             header, last = self._header(*first, lines)
-            if schema is None or _folded(header.names) == _folded(schema.names):
+            if schema is None or _is_header(header.names, schema.names):
                 schema, start = schema or header, last + 1
-                has_rows = any(len(schema) == 1 or line.strip(b" \n") for _, line in lines)
+                has_rows = any(len(schema) == 1 or line.strip(self._blank) for _, line in lines)
         held = _FIELD_BYTES * min(len(schema), len(names))
         return Contents(schema, [1.0] * has_rows, start, held)
 
@@ -75,7 +65,7 @@ class Csv(Text):
         block, last = Block(number, line), number
         while (schema := self._headers.get(block.saved)) is None:
             # With two fields put before it, the row has a fault for each of its own.
-            _, faults = self._scan(2 * self._delimiter.encode() + block.saved, 2, [0], _NOTE)
+            _, faults = self._scanner.scan(2 * self._delimiter.encode() + block.saved, 2, [0], NOTE)
             width = max([3, *(each.field for each in faults)]) - 2
             fields, unfinished = self._read(block, width, range(width))
             if not unfinished:
@@ -88,7 +78,7 @@ class Csv(Text):
         return schema, last
 
     def _separator(self, width: int) -> str:
-        return self._delimiter.join([text.SEPARATOR] * width)
+        return self._delimiter.join([self._mark] * width)
 
     def _parse(self, block: Block, layout: Layout, schema: pa.Schema) -> Parsed:
         header, width = layout.header, len(layout.header)
@@ -101,67 +91,26 @@ class Csv(Text):
             fields = [each.filter(pc.invert(is_header)) for each in fields]
         return Parsed(fields[0], dict(zip(layout.found, fields, strict=False)), unfinished)
 
-    def _scan(
-        self, lines: bytes, width: int, wanted: Sequence[int], on_fault: str = _RAISE
-    ) -> tuple[list[pa.Array], list[_Fault]]:
-        """The wanted fields of the good rows, and any noted faults of the first bad one."""
-        quote, escape = ('"', self.dialect.escape) if self.dialect.quoting else ("", "")
-        fields = ", ".join(f"c{at}" for at in wanted)
-        declared = ", ".join(f"c{at}: 'VARCHAR'" for at in range(width))
-        # DuckDB lets a line have any number of nulls too many, so it is told of none. But in a
-        # file of one column, that is what makes it take an empty line for a row.
-        nulls = "" if width == 1 else "\n"
-        with text.querying(lines) as (connection, path):
-            query = f"""
-                SELECT {fields} FROM read_csv(
-                    '{path}', columns = {{{declared}}}, auto_detect = false, header = false,
-                    delim = {literal(self._delimiter)}, quote = '{quote}',
-                    escape = {literal(escape)}, new_line = '\\n', nullstr = '{nulls}',
-                    allow_quoted_nulls = false, strict_mode = true, {on_fault},
-                    max_line_size = {len(lines) + 16}, buffer_size = {len(lines) + 32}
-                )
-            """
-            found = text.selected(connection, query)
-            faults = connection.sql(_FIRST_FAULTS).fetchall() if on_fault == _NOTE else []
-        return list(map(_null_if_empty, found)), [_Fault(*each) for each in faults]
-
     def _read(
         self, block: Block, width: int, wanted: Sequence[int]
     ) -> tuple[list[pa.Array], tuple[Block, InvalidArgumentError] | None]:
         """The wanted fields, and where a quote is not closed, if one is not. Other faults raise."""
         lines = block.text + f"{self._separator(width)}\n".encode()
         try:
-            found, faults = self._scan(lines, width, wanted)
+            found, faults = self._scanner.scan(lines, width, wanted)
         except text.ParseError as error:
-            found, faults = self._scan_past(error, lines, width, wanted)
+            found, faults = self._scanner.scan_past(error, lines, width, wanted)
         if not faults:
             # DuckDB has ways to stop early in silence, so the last line must be seen to arrive.
-            if found[0][-1:].to_pylist() != [text.SEPARATOR]:
+            if found[0][-1:].to_pylist() != [self._mark]:
                 raise InternalError(f"the parser lost rows after line {block.line}")
             return [each[:-1] for each in found], None
-        fault = next((each for each in faults if each.kind == _BROKEN_QUOTE), faults[0])
-        rest = lines[fault.position - 1 :].lstrip(b"\n")
-        start = block.after(text.count_lines(lines[: len(lines) - len(rest)]))
-        refusal = self._refusal(start.line, rest.partition(b"\n")[0], fault.kind, width)
-        if fault.kind != _BROKEN_QUOTE:
+        fault = next((each for each in faults if each.kind == BROKEN_QUOTE), faults[0])
+        start = block.after(fault.line)
+        refusal = self._refusal(start.line, start.text.partition(b"\n")[0], fault.kind, width)
+        if fault.kind != BROKEN_QUOTE:
             raise refusal
         return found, (start, refusal)
-
-    def _scan_past(
-        self, error: text.ParseError, lines: bytes, width: int, wanted: Sequence[int]
-    ) -> tuple[list[pa.Array], list[_Fault]]:
-        """Again, to find where the fault is, and whether it is only a line of spaces.
-
-        Noting faults is slow, so no more lines are taken than it needs to settle that.
-        """
-        row = re.search(r"Line: (\d+)", error.report)
-        more = len(lines) if "unterminated quote" in error.report or not row else 64
-        while True:
-            *head, rest = lines.split(b"\n", more + int(row[1] if row else 0))
-            found, faults = self._scan(b"\n".join([*head, b""]), width, wanted, _NOTE)
-            if not rest or (faults and _BROKEN_QUOTE not in {each.kind for each in faults}):
-                return found, faults
-            more *= 4
 
     def _refusal(self, number: int, line: bytes, kind: str, width: int) -> InvalidArgumentError:
         quotes = 'with --no-quoting, a " is a character like any other'
@@ -170,7 +119,7 @@ class Csv(Text):
         count = f"fields than the {width} of {'--names' if self.dialect.names else 'the header'}"
         others = "--skip-rows leaves out a title, and --delimiter sets the separator"
         fault, advice = {
-            _BROKEN_QUOTE: ("has a quote that is not closed where a field ends", quotes),
+            BROKEN_QUOTE: ("has a quote that is not closed where a field ends", quotes),
             "MISSING COLUMNS": (f"has fewer {count}", others),
             "TOO MANY COLUMNS": (f"has more {count}", quotes if b'\\"' in line else others),
             "INVALID ENCODING": ("is not UTF-8", "give --encoding"),
@@ -187,12 +136,13 @@ class Csv(Text):
         """
         if not any(pc.match_substring(each, "\n").true_count for each in fields):
             return fields
-        lf, crlf, cr = (f"\n{tag}{self._delimiter}" for tag in "lwc")
+        tags = [each for each in "uvwxyzq" if each not in self._delimiter]
+        lf, crlf, cr = (f"\n{tag}{self._delimiter}" for tag in tags[:3])
         steps = [("\n", lf), (f"\r{lf}", crlf), ("\r", cr)]
         lines = lf[1:].encode() + block.saved
         for saved, tagged in steps:
             lines = lines.replace(saved.encode(), tagged.encode())
-        found, _ = self._scan(lines, width + 1, [at + 1 for at in wanted], _SKIP)
+        found, _ = self._scanner.scan(lines, width + 1, [at + 1 for at in wanted], SKIP)
         for saved, tagged in reversed(steps):
             found = [pc.replace_substring(each, tagged, saved) for each in found]
         return [each[: len(fields[0])] for each in found]
@@ -204,7 +154,7 @@ class Csv(Text):
         names = conversion.texts(header)
         if header[position] and not pc.is_in(field, names).true_count:
             return None
-        if all(re.fullmatch(r"[\d.]*", name) for name in header):  # Such as pandas's 0,1,2.
+        if _are_numbers(header):
             return None
         if len(header) == 1:
             raise InvalidArgumentError(
@@ -227,17 +177,16 @@ class Tsv(Csv):
     _usual_delimiter = "\t"
 
 
-def _null_if_empty(fields: pa.Array) -> pa.Array:
-    offsets = elements.view(fields, "int32", more=1)
-    if not (is_empty := offsets[1:] == offsets[:-1]).any():
-        return fields
-    buffers = [validity(is_empty), pa.py_buffer(offsets), fields.buffers()[2]]
-    return pa.Array.from_buffers(fields.type, len(fields), buffers)
-
-
 def _schema(names: Sequence[str]) -> pa.Schema:
     return pa.schema([(name, pa.string()) for name in names])
 
 
-def _folded(names: Sequence[str]) -> list[str]:
-    return [name.strip().casefold() for name in names]
+def _are_numbers(names: Sequence[str]) -> bool:
+    """As in pandas's header 0,1,2, which cannot be told from data."""
+    return all(re.fullmatch(r"[\d.]*", name) for name in names)
+
+
+def _is_header(row: Sequence[str], names: Sequence[str]) -> bool:
+    """Whether a first row is the header that `--names` gives. Several may differ in case."""
+    folded = ([name.strip().casefold() for name in each] for each in (row, names))
+    return not _are_numbers(names) and (row == names or (len(names) > 1 and operator.eq(*folded)))

@@ -6,6 +6,7 @@ DuckDB's own conversions would round 7.5 to an integer, and make a string of any
 from __future__ import annotations
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
@@ -19,7 +20,7 @@ from tensorops_server.datasets.reading import columns, conversion
 from tensorops_server.datasets.reading.columns import Place
 from tensorops_server.datasets.reading.files import Contents, Layout
 from tensorops_server.datasets.reading.formats import text
-from tensorops_server.datasets.reading.formats.text import SEPARATOR, Block, Parsed, Text
+from tensorops_server.datasets.reading.formats.text import Block, Parsed, Text
 
 _SAMPLED_LINES = 10_000
 _MOST_DEPTH = 64
@@ -98,10 +99,12 @@ class JsonLines(Text):
                     f"column {quoted(name)} has values of several kinds, such as numbers and "
                     "strings; --types converts them to one type"
                 )
+            if "" in place.path:
+                raise InvalidArgumentError(f"column {quoted(name)}: an empty key cannot be read")
         return schema
 
     def _separator(self, width: int) -> str:
-        return json.dumps({SEPARATOR: SEPARATOR})
+        return json.dumps({self._mark: self._mark})
 
     def _parse(self, block: Block, layout: Layout, schema: pa.Schema) -> Parsed:
         depths = {name: columns.depth(schema.field(name).type) for name in layout.found}
@@ -109,12 +112,18 @@ class JsonLines(Text):
         try:
             with text.querying(block.text) as (connection, path):
                 for turn in _turns(layout.found):
-                    marks, *own = text.selected(connection, _query(path, block, turn, depths))
+                    marks, *own = text.selected(
+                        connection, _query(path, block, self._mark, turn, depths)
+                    )
                     values.update(zip(turn, own, strict=True))
         except InvalidArgumentError as error:
             list(_objects(block))  # It names the line of what is not JSON.
-            reason = str(error).rpartition(" in line ")[2].partition(": ")[2] or error
-            raise InvalidArgumentError(f"from line {block.line} on: {reason}") from None
+            if not (found := re.search(r" in line (\d+): (.*)", str(error))):
+                raise
+            filled = [
+                n for n, each in enumerate(block.text.split(b"\n"), block.line) if each.strip()
+            ]
+            raise InvalidArgumentError(f"line {filled[: int(found[1])][-1]}: {found[2]}") from None
         for name, tagged in values.items():
             with conversion.naming(name):
                 values[name] = self._typed(name, tagged, schema.field(name).type)
@@ -134,8 +143,9 @@ class JsonLines(Text):
                     )
                 if own == pa.string():
                     texts = conversion.without(texts, self.dialect.null_values)
-                # Digits lose nothing on their way to a number or a string.
+                # From its text, a number is rounded only once, and an integer has no limit.
                 is_direct = pa.types.is_floating(target) or pa.types.is_decimal(target)
+                is_direct &= own != pa.bool_() and name in self.dialect.types
                 is_direct |= own == pa.int64() and target in (pa.string(), pa.uint64())
                 source = texts if is_direct else conversion.converted(texts, own)
                 parts.append(conversion.converted(source, target))
@@ -175,7 +185,9 @@ def _turns(found: Mapping[str, Place]) -> list[Mapping[str, Place]]:
     return [{name: place} for name, place in found.items()]
 
 
-def _query(path: str, block: Block, found: Mapping[str, Place], depths: Mapping[str, int]) -> str:
+def _query(
+    path: str, block: Block, mark: str, found: Mapping[str, Place], depths: Mapping[str, int]
+) -> str:
     keys: _Keys = {}
     fields = []
     for name, place in found.items():
@@ -186,8 +198,8 @@ def _query(path: str, block: Block, found: Mapping[str, Place], depths: Mapping[
         fields.append(_tagged("line", steps))
     declared = "".join(f", {text.literal(k)}: {text.literal(_type(*v))}" for k, v in keys.items())
     return f"""
-        SELECT {", ".join([SEPARATOR, *fields])} FROM read_json(
-            '{path}', columns = {{{SEPARATOR}: 'VARCHAR'{declared}}}, records = true,
+        SELECT {", ".join([mark, *fields])} FROM read_json(
+            '{path}', columns = {{{mark}: 'VARCHAR'{declared}}}, records = true,
             format = 'newline_delimited', maximum_object_size = {len(block.saved) + 16}
         ) AS line
     """

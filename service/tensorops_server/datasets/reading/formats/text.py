@@ -33,9 +33,6 @@ COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 LONGEST_LINE = 8 << 20
 FIRST_BYTES = 32 << 10
 
-SEPARATOR = f"s{secrets.token_hex(16)}"
-"""In the row that stands between two blocks while they are parsed as one."""
-
 
 class ParseError(InvalidArgumentError):
     def __init__(self, report: str) -> None:
@@ -64,7 +61,7 @@ class Block(NamedTuple):
 
 class Parsed(NamedTuple):
     marks: pa.Array
-    """A text for each row, which may be `SEPARATOR`."""
+    """A text for each row, which shows whether it is a separator."""
     columns: dict[str, pa.Array]
     unfinished: tuple[Block, TensorOpsError] | None = None
     """The lines of a last row that the next block may complete, and the error if it does not."""
@@ -75,11 +72,14 @@ class Parsed(NamedTuple):
 
 
 class Text(Format):
+    _mark = f"s{secrets.token_hex(24)}"
+    """In the row that stands between two blocks while they are parsed as one."""
+
     def _parse(self, block: Block, layout: Layout, schema: pa.Schema) -> Parsed:
         raise NotImplementedError
 
     def _separator(self, width: int) -> str:
-        """A line whose mark is `SEPARATOR`."""
+        """A line that has the mark."""
         raise NotImplementedError
 
     def rows(
@@ -99,7 +99,9 @@ class Text(Format):
                 unfinished = parsed.unfinished
                 if unfinished and (block.is_last or len(unfinished[0].saved) > size):
                     with piece.file.blaming():
-                        raise unfinished[1]
+                        longer = f". Or else its row is longer than {size >> 10} KiB"
+                        longer += "; a larger --memory-budget allows more" * (size < LONGEST_LINE)
+                        raise InvalidArgumentError(f"{unfinished[1]}{longer * (not block.is_last)}")
                 if len(parsed.marks):
                     yield Rows(piece, len(parsed.marks), parsed.columns, block.done)
 
@@ -118,7 +120,7 @@ class Text(Format):
         except TensorOpsError:
             pass
         else:
-            is_separator = pc.is_in(parsed.marks, conversion.texts([SEPARATOR]))
+            is_separator = pc.is_in(parsed.marks, conversion.texts([self._mark]))
             stops = [*pc.indices_nonzero(is_separator).to_pylist(), len(parsed.marks)]
             if len(group) == 1:
                 results = [parsed]
@@ -218,7 +220,7 @@ def querying(text: bytes) -> Iterator[tuple[DuckDBPyConnection, str]]:
         try:
             connection.execute("SET enable_progress_bar = false")
             yield connection, f"/dev/fd/{file.fileno()}"
-        except duckdb.InvalidInputException as error:
+        except duckdb.ProgrammingError as error:
             raise ParseError(str(error)) from None
 
 
