@@ -250,7 +250,8 @@ def test_every_way_to_give_cross_its_columns(client):
         856,
         203,
     ]
-    assert client.cross([[["a"], ["b"]], [[7], [-1]]], **KERAS).tolist() == [[856], [203]]
+    matrices = [np.array([["a"], ["b"]]), np.array([[7], [-1]])]
+    assert client.cross(matrices, **KERAS).tolist() == [[856], [203]]
     ids = torch.tensor([3, 4])
     expected = hash_oracles.cross([pa.array([3, 4])] * 2, **KERAS)
     assert torch.equal(client.cross([ids, ids], **KERAS), torch.tensor(expected))
@@ -313,6 +314,7 @@ def test_hash_of_rows_of_every_length(ops, dtype):
         ),
         ("cross", [[1]], {}, InvalidArgumentError, "two or more columns"),
         ("cross", [[1], [1, 2]], {}, InvalidArgumentError, "column 1: .* equally long"),
+        ("cross", [np.array([[1, 2]]), [1]], {}, InvalidArgumentError, "column 0: it has shape"),
         ("cross", [[[1, 2]], [1]], {}, InvalidArgumentError, "column 0: .* one value a row"),
         ("cross", [[1], Ragged([1], [[1]])], {}, InvalidArgumentError, "column 1: .* lod"),
         ("cross", [[1], [1.5]], {}, InvalidTypeError, "column 1: the input is float64"),

@@ -14,7 +14,7 @@ from tensorops.core.errors import (
     TooLargeError,
     quoted,
 )
-from tensorops.core.ops.base import Scratch, Stage, Step, require_dense, require_dtype
+from tensorops.core.ops.base import Scratch, Stage, Step, require_dtype
 from tensorops.core.ops.parameters import Flag, Positive, from_numpy
 from tensorops.core.tensor import Shape, Spec, check_shape
 
@@ -203,7 +203,8 @@ class Cross(Step):
         _check_room(self.mod_by, self.mask)
         for position, column in enumerate((x, *others)):
             try:
-                require_dense(column)
+                if column.lod:
+                    raise InvalidArgumentError("it holds lists, but must have one value a row")
                 _check_dtype(column, self.scheme)
                 if column.shape[1:] not in ((), (1,)):
                     raise InvalidArgumentError(
