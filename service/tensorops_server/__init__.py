@@ -1,7 +1,7 @@
 """The tensorops server. These are its public names; the rest is run by `tensorops serve`."""
 
 from tensorops import Client
-from tensorops.sdk.transports.base import FilePath
+from tensorops.core.calls import FilePath
 from tensorops_server.datasets import fit, transform
 
 __all__ = ["embedded", "fit", "transform"]

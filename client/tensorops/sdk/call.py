@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorops.core import buffers, dtypes
+from tensorops.core.calls import Request
 from tensorops.core.errors import TensorOpsError
 from tensorops.core.ops import INPUT, Op, Stack, Unique, Unstack
 from tensorops.core.ops.base import Chain, Stage
@@ -17,7 +18,6 @@ from tensorops.sdk import inputs, table_inputs
 from tensorops.sdk.arrays import to_array
 from tensorops.sdk.ragged import Ragged
 from tensorops.sdk.results import UniqueResult
-from tensorops.sdk.transports.base import Request
 
 if TYPE_CHECKING:
     from tensorops.sdk.linear import Sender

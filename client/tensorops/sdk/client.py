@@ -6,6 +6,7 @@ import sys
 from functools import partial
 from typing import Any, Self
 
+from tensorops.core.calls import FilePath, Info, Transport
 from tensorops.core.errors import InvalidArgumentError
 from tensorops.core.ops import Op
 from tensorops.sdk import transports
@@ -13,7 +14,7 @@ from tensorops.sdk.call import PreparedCall
 from tensorops.sdk.methods import Methods
 from tensorops.sdk.retries import Patience
 from tensorops.sdk.signatures import Awaiting, Blocking
-from tensorops.sdk.transports.base import Endpoint, FilePath, Info, Transport
+from tensorops.sdk.transports.base import Endpoint
 
 
 class _Base(Methods):

@@ -12,6 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 from tensorops.core import dtypes, objects
+from tensorops.core.calls import Request, Transport
 from tensorops.core.codecs import parameters
 from tensorops.core.codecs.reading import ReadOptions
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
@@ -21,7 +22,7 @@ from tensorops.core.ops.plan import plan
 from tensorops.core.tensor import Inputs, Outputs, Tensor
 from tensorops.sdk import transports
 from tensorops.sdk.retries import Patience
-from tensorops.sdk.transports.base import Endpoint, Request, Transport
+from tensorops.sdk.transports.base import Endpoint
 from tensorops_server.cli import files, table_files
 from tensorops_server.settings import Settings
 

@@ -8,8 +8,9 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Unpack
 
+from tensorops.core.calls import FilePath
 from tensorops.core.errors import InvalidArgumentError
-from tensorops.sdk.transports.base import Endpoint, FilePath
+from tensorops.sdk.transports.base import Endpoint
 from tensorops_server import extras
 from tensorops_server.datasets.reading.dialect import Keywords, read_dialect
 

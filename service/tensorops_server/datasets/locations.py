@@ -16,8 +16,8 @@ from urllib.parse import unquote, urlsplit
 import pyarrow as pa
 from pyarrow import fs
 
+from tensorops.core.calls import FilePath
 from tensorops.core.errors import InvalidArgumentError
-from tensorops.sdk.transports.base import FilePath
 
 _S3_SETTINGS = {
     # Or all that a slow store has not yet taken would pile up in memory.

@@ -7,13 +7,13 @@ from functools import partial
 from typing import NamedTuple
 
 from tensorops import __version__
+from tensorops.core.calls import Info
 from tensorops.core.codecs.body import CHUNK_BYTES
 from tensorops.core.errors import TensorOpsError, TooLargeError
 from tensorops.core.ops import OPS
 from tensorops.core.ops.base import Chain, Stage
 from tensorops.core.ops.plan import Plan
 from tensorops.core.tensor import Inputs, Outputs, Spec, Tensor
-from tensorops.sdk.transports.base import Info
 from tensorops_server.backends.base import Backend
 
 # What a step takes however small its input, in bytes that would take as long.

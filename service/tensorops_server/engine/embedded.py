@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from tensorops.core.calls import FilePath, Info, Request
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, TooLargeError, quoted
 from tensorops.core.tensor import Outputs, Tensor
-from tensorops.sdk.transports.base import FilePath, Info, Request
 from tensorops_server import backends
 from tensorops_server.backends.cpu import strided
 from tensorops_server.backends.vocabularies import Vocabularies

@@ -4,8 +4,8 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from tensorops.core.calls import Info
 from tensorops.core.errors import TensorOpsError
-from tensorops.sdk.transports.base import Info
 from tensorops_server import machine
 from tensorops_server.backends.base import Backend
 from tensorops_server.engine import compute, heap, tracing

@@ -5,8 +5,9 @@ import re
 from dataclasses import replace
 from urllib.parse import urlsplit
 
+from tensorops.core.calls import AsyncTransport, Transport
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
-from tensorops.sdk.transports.base import AsyncTransport, Endpoint, Transport
+from tensorops.sdk.transports.base import Endpoint
 
 
 def connect(endpoint: Endpoint) -> Transport:

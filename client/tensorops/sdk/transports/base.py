@@ -1,20 +1,16 @@
-"""What a transport is, and where it connects to."""
+"""Where a transport connects to."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import TypeAlias
 from urllib.parse import SplitResult, unquote, urlsplit
 
+from tensorops.core.calls import FilePath
 from tensorops.core.codecs.body import Body, Chunk
-from tensorops.core.ops import Op
-from tensorops.core.ops.plan import Plan
-from tensorops.core.tensor import Inputs, Outputs
 
-FilePath: TypeAlias = str | os.PathLike[str]
-Info: TypeAlias = dict[str, Any]
 Progress: TypeAlias = Callable[[str, int, int | None], None]
 """Told the direction ("send" or "receive"), the bytes so far and the total."""
 
@@ -67,28 +63,3 @@ class Endpoint:
             yield chunk
             done += len(chunk)
             self.progress("send", done, body.nbytes)
-
-
-@dataclass(slots=True)
-class Request:
-    op: Op
-    """What goes on the wire. It may ask for narrower dtypes than the plan has."""
-    inputs: Inputs
-    plan: Plan
-
-
-class Transport(Protocol):
-    """One attempt at a call. It raises nothing but `TensorOpsError`.
-
-    It works in a fork and in any event loop, and a pickled copy opens connections of its own.
-    """
-
-    def call(self, request: Request, timeout: float | None) -> Outputs: ...
-    def info(self, timeout: float | None) -> Info: ...
-    def close(self) -> None: ...
-
-
-class AsyncTransport(Protocol):
-    async def call(self, request: Request, timeout: float | None) -> Outputs: ...
-    async def info(self, timeout: float | None) -> Info: ...
-    async def close(self) -> None: ...

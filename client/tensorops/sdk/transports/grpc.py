@@ -14,11 +14,12 @@ from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 
 from tensorops.core import errors
+from tensorops.core.calls import Info, Request
 from tensorops.core.codecs import proto
 from tensorops.core.codecs.inbox import Inbox
 from tensorops.core.tensor import Outputs
 from tensorops.sdk.transports import certificates, channels, grpc_messages, proxies
-from tensorops.sdk.transports.base import Endpoint, Info, Request, new_request_id
+from tensorops.sdk.transports.base import Endpoint, new_request_id
 from tensorops.sdk.transports.waits import Waits, block, deadline_after, suspend
 from tensorops.v1 import tensorops_pb2 as pb
 

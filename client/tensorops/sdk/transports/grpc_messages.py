@@ -5,13 +5,13 @@ from typing import Any
 
 from google.protobuf.message import Message
 
+from tensorops.core.calls import Request
 from tensorops.core.codecs import arrow, proto, proto_ops
 from tensorops.core.codecs.body import CHUNK_BYTES, Body
 from tensorops.core.codecs.reading import Allowance
 from tensorops.core.dtypes import Bytes
 from tensorops.core.ops import INPUT, Op
 from tensorops.core.tensor import Outputs
-from tensorops.sdk.transports.base import Request
 from tensorops.v1 import tensorops_pb2 as pb
 
 

@@ -11,10 +11,11 @@ from typing import Self, TypeVar
 import orjson
 
 from tensorops.core import errors
+from tensorops.core.calls import Info, Request
 from tensorops.core.codecs.body import Body
 from tensorops.core.tensor import Outputs
 from tensorops.sdk.transports import certificates, http_messages, proxies
-from tensorops.sdk.transports.base import Endpoint, Info, Request, new_request_id
+from tensorops.sdk.transports.base import Endpoint, new_request_id
 from tensorops.sdk.transports.connections import CONNECTIONS, Connection, Pool, Reply
 from tensorops.sdk.transports.direct import DirectConnection
 from tensorops.sdk.transports.waits import Waits, block, deadline_after, suspend

@@ -5,12 +5,12 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from tensorops.core import codecs, dtypes
+from tensorops.core.calls import Request
 from tensorops.core.codecs import arrow, npy, parameters
 from tensorops.core.codecs.body import Body
 from tensorops.core.dtypes import Bytes
 from tensorops.core.ops import INPUT, Op
 from tensorops.core.tensor import Outputs, Spec, join_lod
-from tensorops.sdk.transports.base import Request
 
 
 class Post(NamedTuple):

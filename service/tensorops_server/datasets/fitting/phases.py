@@ -8,8 +8,8 @@ from functools import partial
 
 import pyarrow as pa
 
+from tensorops.core.calls import FilePath
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
-from tensorops.sdk.transports.base import FilePath
 from tensorops_server.datasets.fitting import counted, counting, ordering, vocabulary
 from tensorops_server.datasets.fitting.job import Job
 from tensorops_server.datasets.fitting.ordering import Run

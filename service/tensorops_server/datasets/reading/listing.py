@@ -13,8 +13,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 from pyarrow import fs
 
+from tensorops.core.calls import FilePath
 from tensorops.core.errors import InvalidArgumentError
-from tensorops.sdk.transports.base import FilePath
 from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.reading import delta, globs, table_logs
 

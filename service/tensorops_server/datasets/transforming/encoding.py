@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from tensorops.core.calls import Request, Transport
 from tensorops.core.codecs import arrow
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.errors import InvalidTypeError, TensorOpsError
@@ -16,7 +17,6 @@ from tensorops.core.ops import Transform
 from tensorops.core.ops.plan import Plan, plan
 from tensorops.core.tensor import Inputs
 from tensorops.sdk.retries import Patience
-from tensorops.sdk.transports.base import Request, Transport
 from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.reading import conversion
 from tensorops_server.datasets.reading.formats.base import Reading

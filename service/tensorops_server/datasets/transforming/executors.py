@@ -9,12 +9,13 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from tensorops.core.calls import FilePath, Transport
 from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops.core.ops import Feature, Lookup, Transform
 from tensorops.core.ops.base import Step
 from tensorops.sdk import transports
 from tensorops.sdk.retries import Patience
-from tensorops.sdk.transports.base import Endpoint, FilePath, Transport
+from tensorops.sdk.transports.base import Endpoint
 from tensorops_server import vocabulary_files
 from tensorops_server.datasets.locations import Location, on_disk
 

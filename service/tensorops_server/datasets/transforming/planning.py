@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import cast
 
+from tensorops.core.calls import FilePath
 from tensorops.core.codecs import json
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
 from tensorops.core.ops import Feature, Transform
 from tensorops.core.ops.plan import plan
 from tensorops.core.tensor import Inputs
-from tensorops.sdk.transports.base import FilePath
 from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.reading import formats
 from tensorops_server.datasets.reading.data_set import DataSet

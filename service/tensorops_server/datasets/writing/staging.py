@@ -13,8 +13,8 @@ from typing import TypeAlias
 
 from pyarrow import fs
 
+from tensorops.core.calls import FilePath
 from tensorops.core.errors import InvalidArgumentError
-from tensorops.sdk.transports.base import FilePath
 from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.running.runners import Advance, Phase, Runner
 from tensorops_server.datasets.threads import in_order
