@@ -316,7 +316,7 @@ def test_hash_of_rows_of_every_length(ops, dtype):
         ("cross", [[1], [1, 2]], {}, InvalidArgumentError, "column 1: .* equally long"),
         ("cross", [np.array([[1, 2]]), [1]], {}, InvalidArgumentError, "column 0: it has shape"),
         ("cross", [[[1, 2]], [1]], {}, InvalidArgumentError, "column 0: .* one value a row"),
-        ("cross", [[1], Ragged([1], [[1]])], {}, InvalidArgumentError, "column 1: .* lod"),
+        ("cross", [[1], Ragged([1], [[1]])], {}, InvalidArgumentError, "column 1: it holds lists"),
         ("cross", [[1], [1.5]], {}, InvalidTypeError, "column 1: the input is float64"),
         ("cross", [[1, 2], pa.array([1, None])], {}, InvalidArgumentError, "pass mask=True"),
         ("cross", [[1], [1]], {"scheme": "iceberg"}, InvalidArgumentError, "scheme='iceberg'"),
