@@ -204,3 +204,10 @@ def test_a_slow_store_does_not_fill_the_memory(bucket, relay):
     print(f"transform to a slow S3: {grown >> 20} MiB of {BUDGET >> 20}")
     assert grown < BUDGET
     assert parquet.read_metadata("out/in.parquet", filesystem=system).num_rows == len(table)
+
+    slow = url("vocab", relay.address)
+    flags = ("fit", "--columns=x", f"-o={slow}", f"--scratch={slow}")
+    grown = growth(table[:6_000_000], Path("part.parquet"), *flags)
+    print(f"fit to a slow S3: {grown >> 20} MiB of {BUDGET >> 20}")
+    assert grown < BUDGET
+    assert parquet.read_metadata("vocab/x.parquet", filesystem=system).num_rows == 6_000_000

@@ -27,7 +27,7 @@ FEATURES = {
 }
 
 _MEASURED = """
-import re, shutil, sys, pathlib
+import re, sys, pathlib
 from tensorops_server import cli
 
 def status(field):
@@ -36,8 +36,8 @@ def status(field):
 
 small, large, command, *flags = sys.argv[1:]
 # Python, the libraries and the kernels are not the data's.
-cli.main([command, small, *flags, "--output=warm"])
-shutil.rmtree("warm")
+flags += ["--overwrite"] * (command == "fit")
+cli.main([command, small, *flags])
 pathlib.Path("/proc/self/clear_refs").write_text("5")
 before = status("VmRSS")
 cli.main([command, large, *flags])
@@ -47,7 +47,7 @@ print(status("VmHWM") - before)
 
 def growth(table, path, *flags, budget=BUDGET, **options):
     """By how many bytes the command's peak memory on `table` exceeds that on a few of its rows."""
-    small = write(table[-9:], path.with_name(f"small-{path.name}"))
+    small = write(table[-9:], path.parent / "small" / path.name)
     if not path.exists():
         write(table, path, **options)
     command = [sys.executable, "-c", _MEASURED, small, path, *flags, f"--memory-budget={budget}"]

@@ -73,6 +73,11 @@ class Location:
         return 1 if self.is_local else 16
 
     @property
+    def writing_bytes(self) -> int:
+        """What an open output holds here. S3 takes it in parts of 10 MiB."""
+        return 0 if self.is_local else 16 << 20
+
+    @property
     def parent(self) -> Location:
         return self.at(posixpath.dirname(self.path))
 

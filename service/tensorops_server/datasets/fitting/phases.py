@@ -58,7 +58,8 @@ def fit(
         staging.stage(output, runner) as stage,
         staging.scratch(scratch, stage, runner) as folder,
     ):
-        job = Job(folder, kinds, runner.share - held, runner.threads, min_count, top_k)
+        share = runner.share - held - folder.writing_bytes
+        job = Job(folder, kinds, share, runner.threads, min_count, top_k)
         runs = _few_runs(job, runner, _sorted_runs(job, runner, _spills(job, runner, data)))
         tasks = [
             partial(vocabulary.write, job, name, runs[name], stage.folder, data.is_delimited(name))

@@ -27,8 +27,8 @@ from tensorops_server.datasets.writing import feature_files, guards, staging
 
 _SUFFIX = ".parquet"
 _TASKS_A_SLOT = 4
-_LEAST_LEFT = 40 << 20
-_COLUMN_BYTES = 64 << 10
+_LEAST_LEFT = 28 << 20
+_COLUMN_BYTES = 128 << 10
 _GROWTH = 4  # From a file's size to that of its features in memory, as a rule.
 
 
@@ -66,7 +66,8 @@ def transform(
     _check_row_per_row(op, inputs)
     written = list(encoding.column_names(plan(op, inputs)).values())
     targets = [_target(data, name, file, written, keep) for name, file in names.items()]
-    least = _least_share(data, len(written) + len(keep))
+    held = data.held_bytes(together=True) + folder.writing_bytes
+    least = _least_share(data, len(written) + len(keep), held)
     with (
         start(least, executor.nbytes) as runner,
         staging.stage(folder, runner) as stage,
@@ -74,7 +75,7 @@ def transform(
         nullcontext() if runner.is_remote else closing(executor.open()),
     ):
         about = feature_files.metadata(op, executor.digests)
-        share = runner.share - data.held_bytes(together=True)
+        share = runner.share - held
         encoder = Encoder(
             executors.pinned(op, executor.digests), executor, stage.folder, share, about
         )
@@ -90,13 +91,13 @@ def transform(
     return sum(rows for _, rows in staged.values())
 
 
-def _least_share(data: DataSet, columns: int) -> int:
-    """Beside what an open file holds, it has room for batches, and for the output's footer."""
+def _least_share(data: DataSet, columns: int, held: int) -> int:
+    """Beside what open files hold, it has room for batches, and for the output's footer."""
     output_bytes = _GROWTH * max(file.size for file in data.files)
     own = max(
         _LEAST_LEFT + columns * _COLUMN_BYTES, feature_files.least_share(columns, output_bytes)
     )
-    return max(LEAST_SHARE, own + data.held_bytes(together=True))
+    return max(LEAST_SHARE, own + held)
 
 
 def _names_a_file(output: Location) -> bool:

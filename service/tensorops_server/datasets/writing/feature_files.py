@@ -11,7 +11,7 @@ from tensorops.core.ops import Transform
 from tensorops_server.datasets.locations import Location
 
 _MOST_GROUP_BYTES = 64 << 20
-_GROUPS_A_SHARE = 8
+_GROUPS_A_SHARE = 16
 # What the writer keeps of each column of each row group, until it writes the footer.
 _CHUNK_NOTE_BYTES = 1 << 10
 
@@ -35,9 +35,10 @@ def write(
     group = [next(batches)]
     rows, size, schema = len(group[0]), group[0].nbytes, group[0].schema
     schema = schema.with_metadata({**(schema.metadata or {}), **about})
+    dictionary = min(share // 512, 1 << 20)  # Its hash table takes up to 20 times as much.
     with (
         location.create() as sink,
-        parquet.ParquetWriter(sink, schema) as writer,
+        parquet.ParquetWriter(sink, schema, dictionary_pagesize_limit=dictionary) as writer,
     ):
         for batch in batches:
             if size >= min(share // _GROUPS_A_SHARE, _MOST_GROUP_BYTES):
