@@ -1,5 +1,7 @@
 """The `tensorops` command. It imports the server's dependencies only when it has to compute."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -17,6 +19,7 @@ _COMMANDS = {"info": commands.info, "fit": data_sets.fit, "transform": data_sets
 def main(argv: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # Or Python spends a fifth of a second on garbage as it ends.
     given = arguments.parser().parse_args(argv)
     try:
         if given.command == "serve":

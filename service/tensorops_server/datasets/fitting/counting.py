@@ -21,7 +21,7 @@ from tensorops_server.datasets.fitting.hash_tables import ONCE, Counter, counter
 from tensorops_server.datasets.fitting.job import Job
 from tensorops_server.datasets.fitting.ordering import Run
 from tensorops_server.datasets.fitting.spills import Span, Spill
-from tensorops_server.datasets.reading import columns
+from tensorops_server.datasets.reading import columns, sizes
 from tensorops_server.datasets.reading.formats.base import Rows
 from tensorops_server.datasets.reading.parts import Part
 from tensorops_server.datasets.running.runners import Advance
@@ -132,7 +132,7 @@ def _grouped(batches: Iterable[Rows], most_bytes: int) -> Iterator[list[Rows]]:
             can_join = all(kind == columns.plain(kind) for kind in own.values())
         group.append(rows)
         if can_join and rows.length < _FEW_ROWS:
-            size += sum(array.nbytes + 512 for array in rows.columns.values())
+            size += sum(sizes.decoded_bytes(array) + 512 for array in rows.columns.values())
             if 2 * size < most_bytes:
                 continue
         yield group

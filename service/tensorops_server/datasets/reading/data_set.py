@@ -95,10 +95,11 @@ class _Inspector:
             format = formats.format_of(location.name, self._dialect)
             contents = self._readers[format].inspect(location, self._names)
             schema = contents.schema
-            key = format, schema.remove_metadata().serialize().to_pybytes()
+            schema = schema.remove_metadata()
+            key = format, schema.serialize().to_pybytes()
             if key not in self._layouts:
                 found = columns.find(schema, self._names)
-                self._layouts.setdefault(key, Layout(format, schema.remove_metadata(), found))
+                self._layouts.setdefault(key, Layout(format, schema, found))
         return File(location, version, entry.partitions, self._layouts[key], *contents[1:])
 
 

@@ -67,6 +67,13 @@ class File(NamedTuple):
             )
 
     @contextmanager
+    def reading(self) -> Iterator[pa.NativeFile]:
+        """The open file, which must still be the same when it is closed."""
+        with self.blaming(), self.location.open() as raw:
+            yield raw
+        self.check_unchanged()
+
+    @contextmanager
     def blaming(self) -> Iterator[None]:
         """A file that changes while it is read can fail in any way, and the change is the cause."""
         try:

@@ -8,6 +8,13 @@ import pyarrow.compute as pc
 from tensorops.core.codecs.arrow import elements
 
 MOST_ROWS = 1 << 16
+# With the type of their offsets.
+_TEXTS = {
+    pa.string().id: "int32",
+    pa.binary().id: "int32",
+    pa.large_string().id: "int64",
+    pa.large_binary().id: "int64",
+}
 
 
 def cut(batch: pa.RecordBatch, most_bytes: int) -> Iterator[pa.RecordBatch]:
@@ -43,8 +50,11 @@ def concatenated(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
 def decoded_bytes(array: pa.Array) -> int:
     """With 8 bytes more for each element, since most become an id."""
     kind, own = array.type, 8 * len(array)
-    if not own:
-        return 0
+    if not own or isinstance(array, pa.NumericArray):
+        return 2 * own
+    if kind.id in _TEXTS:
+        offsets = elements.view(array, _TEXTS[kind.id], more=1)
+        return 2 * own + int(offsets[-1] - offsets[0])
     if isinstance(array, pa.ExtensionArray):
         return decoded_bytes(array.storage)
     if isinstance(array, pa.StructArray):
@@ -59,7 +69,7 @@ def decoded_bytes(array: pa.Array) -> int:
     if isinstance(array, pa.StringViewArray | pa.BinaryViewArray):
         return 2 * own + int(elements.view(array, "uint32", width=4)[::4].sum())
     if isinstance(array, pa.DictionaryArray):
-        if kind.value_type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+        if kind.value_type.id in _TEXTS:
             lengths = pc.binary_length(array.dictionary).take(array.indices)
             return own + int(pc.sum(lengths, min_count=0).as_py())
         return len(array) * _mean_bytes(array.dictionary)

@@ -5,18 +5,17 @@ from __future__ import annotations
 import io
 import mmap
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
 from tensorops.core.codecs.arrow import framing
 from tensorops_server.datasets.locations import Location
-from tensorops_server.datasets.reading.columns import Place
-from tensorops_server.datasets.reading.files import Contents, Piece
-from tensorops_server.datasets.reading.formats.base import Columnar, Reading, Rows, picked
+from tensorops_server.datasets.reading.files import Contents, Layout, Piece
+from tensorops_server.datasets.reading.formats.base import Format, Reading, Rows, picked
 
 
-class Arrow(Columnar):
+class Arrow(Format):
     def inspect(self, location: Location, names: Sequence[str]) -> Contents:
         with location.open() as raw:
             is_file = _is_file(raw)
@@ -24,35 +23,42 @@ class Arrow(Columnar):
             has_rows = any(batch.rows for batch in framing.stored_batches(raw, is_file))
         return Contents(schema, [1.0] * has_rows)
 
-    def _rows(self, piece: Piece, found: Mapping[str, Place], reading: Reading) -> Iterator[Rows]:
-        with piece.file.location.open() as raw:
-            is_file, source = _is_file(raw), _Source(raw, reading)
-            needed = {place.path[0] for place in found.values()}
-            names = _opened(raw, is_file, []).schema.names
-            fields = [at for at, name in enumerate(names) if name in needed] or [0]
-            # pyarrow copies the fields that it selects from a file, which `_Source` cannot help.
-            is_large = is_file and any(
-                batch.size > reading.most_bytes and not batch.is_compressed
-                for batch in framing.stored_batches(raw, is_file)
-            )
-            reader = _opened(
-                pa.PythonFile(source) if is_large or not is_file else raw,
-                is_file,
-                [] if is_large else fields,
-            )
-            if is_file:
-                count = reader.num_record_batches
-                batches = ((reader.get_batch(i), (i + 1) / count) for i in range(count))
-            else:
-                batches = ((batch, raw.tell() / raw.size()) for batch in reader)
-            done = 0.0
-            for batch, after in batches:
-                batch.validate()
-                step = (after - done) / max(len(batch), 1)
-                selected = batch.select(fields) if is_large else batch
-                for length, columns in picked(selected, found, reading):
-                    yield Rows(piece, length, columns, done := done + length * step)
-                    source.forget_pages()
+    def rows(
+        self, pieces: Sequence[Piece], layout: Layout, schema: pa.Schema, reading: Reading
+    ) -> Iterator[Rows]:
+        for piece in pieces:
+            with piece.file.reading() as raw:
+                yield from self._rows(piece, raw, layout, reading)
+
+    def _rows(
+        self, piece: Piece, raw: pa.NativeFile, layout: Layout, reading: Reading
+    ) -> Iterator[Rows]:
+        is_file, source = _is_file(raw), _Source(raw, reading)
+        needed = {place.path[0] for place in layout.found.values()}
+        fields = [at for at, name in enumerate(layout.header) if name in needed] or [0]
+        # pyarrow copies the fields that it selects from a file, which `_Source` cannot help.
+        is_large = is_file and any(
+            batch.size > reading.most_bytes and not batch.is_compressed
+            for batch in framing.stored_batches(raw, is_file)
+        )
+        reader = _opened(
+            pa.PythonFile(source) if is_large or not is_file else raw,
+            is_file,
+            [] if is_large else fields,
+        )
+        if is_file:
+            count = reader.num_record_batches
+            batches = ((reader.get_batch(i), (i + 1) / count) for i in range(count))
+        else:
+            batches = ((batch, raw.tell() / raw.size()) for batch in reader)
+        done = 0.0
+        for batch, after in batches:
+            batch.validate()
+            step = (after - done) / max(len(batch), 1)
+            selected = batch.select(fields) if is_large else batch
+            for length, columns in picked(selected, layout.found, reading):
+                yield Rows(piece, length, columns, done := done + length * step)
+                source.forget_pages()
 
 
 def _is_file(raw: pa.NativeFile) -> bool:

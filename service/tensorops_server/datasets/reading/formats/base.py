@@ -55,21 +55,6 @@ class Format:
         raise NotImplementedError
 
 
-class Columnar(Format):
-    """A format whose files give record batches."""
-
-    def rows(
-        self, pieces: Sequence[Piece], layout: Layout, schema: pa.Schema, reading: Reading
-    ) -> Iterator[Rows]:
-        for piece in pieces:
-            with piece.file.blaming():
-                yield from self._rows(piece, layout.found, reading)
-            piece.file.check_unchanged()
-
-    def _rows(self, piece: Piece, found: Mapping[str, Place], reading: Reading) -> Iterator[Rows]:
-        raise NotImplementedError
-
-
 def picked(
     batch: pa.RecordBatch, found: Mapping[str, Place], reading: Reading
 ) -> Iterable[tuple[int, dict[str, pa.Array]]]:

@@ -7,7 +7,7 @@ each row group, such that no order of short and long rows can make a batch too l
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, product
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +18,8 @@ from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.reading import columns, sizes
 from tensorops_server.datasets.reading.columns import Place
-from tensorops_server.datasets.reading.files import Contents, Piece
-from tensorops_server.datasets.reading.formats.base import Columnar, Reading, Rows, picked
+from tensorops_server.datasets.reading.files import Contents, Layout, Piece
+from tensorops_server.datasets.reading.formats.base import Format, Reading, Rows, picked
 
 LONGEST_ROW = 128 << 10
 """Where the footer cannot tell, a row is taken to be no longer than this."""
@@ -28,10 +28,11 @@ LONGEST_ROW = 128 << 10
 _OPEN_COLUMN_BYTES = 5 << 20
 # A value takes at most this beside its text: its levels, its offset or its number.
 _VALUE_BYTES = 16
+_SPARK = b"org.apache.spark.version"
 _PARSED_FOOTER = 12  # Times its size in the file.
 
 
-class Parquet(Columnar):
+class Parquet(Format):
     def inspect(self, location: Location, names: Sequence[str]) -> Contents:
         with location.open() as raw:
             file = _opened(raw)
@@ -48,21 +49,26 @@ class Parquet(Columnar):
         sections = [group.num_rows / total for group in groups]
         return Contents(schema, sections, 1, _PARSED_FOOTER * about.serialized_size, pages)
 
-    def _rows(self, piece: Piece, found: Mapping[str, Place], reading: Reading) -> Iterator[Rows]:
-        turns = [found]
-        if not reading.together and piece.file.open_bytes > reading.most_bytes:
-            turns = [{name: place} for name, place in found.items()] or turns
-        with piece.file.location.open() as raw:
-            file, done = _opened(raw), 0
-            about, schema = file.metadata, file.schema_arrow
-            groups = [at for at in piece.sections if piece.file.sections[at]]
-            total = len(turns) * sum(about.row_group(at).num_rows for at in groups)
-            for turn in turns:
-                leaves = _leaves(schema, turn.values())
-                for group in groups:
-                    for batch in _RowGroup(raw, file, group, reading).batches(leaves):
-                        for length, own in picked(batch, turn, reading):
-                            yield Rows(piece, length, own, (done := done + length) / total)
+    def rows(
+        self, pieces: Sequence[Piece], layout: Layout, schema: pa.Schema, reading: Reading
+    ) -> Iterator[Rows]:
+        together = [(layout.found, _leaves(layout.schema, layout.found.values()))]
+        for piece in pieces:
+            turns = together
+            if not reading.together and piece.file.open_bytes > reading.most_bytes:
+                places = layout.found.items()
+                turns = [({n: p}, _leaves(layout.schema, [p])) for n, p in places] or together
+            with piece.file.reading() as raw:
+                file, done, sections = _opened(raw), 0.0, piece.file.sections
+                total = len(turns) * sum(sections[at] for at in piece.sections)
+                for (found, leaves), at in product(turns, piece.sections):
+                    if not sections[at]:
+                        continue
+                    group = _RowGroup(raw, file, at, reading)
+                    for batch in group.batches(leaves):
+                        for length, own in picked(batch, found, reading):
+                            done += sections[at] * length / group.length
+                            yield Rows(piece, length, own, done / total)
 
 
 def _opened(raw: pa.NativeFile, int96: str = "us", **options: object) -> parquet.ParquetFile:
@@ -104,16 +110,22 @@ class _RowGroup:
     ) -> None:
         self._raw, self._file, self._index, self._reading = raw, file, index, reading
         self._about = file.metadata.row_group(index)
+        self.length: int = self._about.num_rows
 
     def batches(self, leaves: Sequence[int]) -> Iterator[pa.RecordBatch]:
         chunks = {leaf: self._about.column(leaf) for leaf in leaves}
         rows = self._rows_at_once(chunks)
-        if b"org.apache.spark.version" not in (self._file.metadata.metadata or {}):
-            for leaf, chunk in chunks.items():
-                if chunk.physical_type == "INT96":
-                    self._check_microseconds(leaf, rows)
+        for leaf, chunk in chunks.items():
+            if chunk.physical_type == "INT96" and _SPARK not in (
+                self._file.metadata.metadata or {}
+            ):
+                self._check_microseconds(leaf, rows)
         batches = self._read(self._file, rows, leaves)
-        return sizes.joined(batches, self._reading.batch_bytes // 2)
+        return (
+            batches
+            if rows >= self.length
+            else sizes.joined(batches, self._reading.batch_bytes // 2)
+        )
 
     def _read(
         self, file: parquet.ParquetFile, rows: int, leaves: Sequence[int]
@@ -121,7 +133,7 @@ class _RowGroup:
         yield from file.reader.iter_batches(rows, [self._index], leaves, use_threads=False)
 
     def _rows_at_once(self, chunks: Mapping[int, parquet.ColumnChunkMetaData]) -> int:
-        count, most = self._about.num_rows, self._reading.most_bytes
+        count, most = self.length, self._reading.most_bytes
         stored = sum(
             chunk.total_uncompressed_size + _VALUE_BYTES * chunk.num_values
             for chunk in chunks.values()
