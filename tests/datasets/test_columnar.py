@@ -21,9 +21,14 @@ AS_SPARK = {"use_deprecated_int96_timestamps": True, "store_schema": False}
 
 
 def test_int96_keeps_its_year():
-    times = [dt.datetime(9999, 12, 31), None, dt.datetime(1, 1, 1, 0, 0, 0, 1)]
-    write({"x": times, "l": [times, [], None]}, Path("in.parquet"), **AS_SPARK)
-    assert read_rows("in.parquet", "x", "l") == {"x": times, "l": [times, [], None]}
+    times = [
+        dt.datetime(9999, 12, 31),
+        dt.datetime(2300, 1, 1, 0, 0, 0, 1),
+        dt.datetime(1, 1, 1),
+        None,
+    ]
+    write({"x": times, "l": [times, [], None, []]}, Path("in.parquet"), **AS_SPARK)
+    assert read_rows("in.parquet", "x", "l") == {"x": times, "l": [times, [], None, []]}
     features = {"b": Feature("x", HashBucket(mod_by=1000, scheme="spark_hash"))}
     transform("in.parquet", features, "out.parquet", keep="x")
     found = parquet.read_table("out.parquet")
