@@ -23,7 +23,7 @@ def embedded(
     from tensorops_server import extras
 
     try:
-        from tensorops_server.engine.embedded import EmbeddedTransport
+        from tensorops_server.programs.embedded import EmbeddedTransport
 
         transport = EmbeddedTransport(device, backend, max_reply_bytes, vocabularies)
     except ModuleNotFoundError as error:

@@ -14,7 +14,7 @@ from tensorops.core.tensor import Tensor
 from tensorops_server import backends
 from tensorops_server.backends.cpu.grouping import histogram, sorting, table
 from tensorops_server.backends.torch import transfer
-from tensorops_server.engine import compute
+from tensorops_server.programs import stepwise
 from tests.support import oracles
 from tests.support.cases import ALL
 from tests.support.values import STRING, Value, assert_same
@@ -86,12 +86,14 @@ def test_unique_allocates_no_more_than_was_reserved_for_it(kind):
         op = Unique(axis=0 if len(x.shape) == 2 else None, **ALL, **form)
         with mock.patch("tensorops_server.backends.cpu.pool._threads", 2):
             planned = plan(op, {"input": x})
-            compute.run(backend, planned, {"input": x})  # A workspace that is kept is not a call's.
+            stepwise.run(
+                backend, planned, {"input": x}
+            )  # A workspace that is kept is not a call's.
             tracemalloc.start()
-            compute.run(backend, planned, {"input": x})
+            stepwise.run(backend, planned, {"input": x})
             _, peak = tracemalloc.get_traced_memory()
             tracemalloc.stop()
-        assert peak <= compute.cost(backend, planned, 2**32).memory, form
+        assert peak <= stepwise.cost(backend, planned, 2**32).memory, form
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_what_leans_on_the_web_stack_and_the_telemetry(python):
     files = [
         "tests/transports/test_http.py",
         "tests/transports/test_kserve.py",
-        "tests/engine/test_observability.py",
+        "tests/admission/test_observability.py",
     ]
     run_tests(sys.executable, *files, SERVER_PYTHON=python)
 

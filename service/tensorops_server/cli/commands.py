@@ -86,7 +86,7 @@ def _op(given: Namespace, in_file: dict[str, Any]) -> Op:
 @contextmanager
 def _connected(given: Namespace) -> Iterator[Transport]:
     if not given.url:
-        from tensorops_server.engine.embedded import EmbeddedTransport
+        from tensorops_server.programs.embedded import EmbeddedTransport
 
         yield EmbeddedTransport(given.device, "auto", sys.maxsize, given.vocabularies)
         return

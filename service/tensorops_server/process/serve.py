@@ -8,8 +8,8 @@ from urllib.parse import quote
 from tensorops import __version__
 from tensorops.core.errors import InvalidArgumentError
 from tensorops_server import backends
-from tensorops_server.engine import tracing
-from tensorops_server.engine.tokens import Tokens
+from tensorops_server.admission import tracing
+from tensorops_server.admission.tokens import Tokens
 from tensorops_server.process import logs, ports, unix_sockets
 from tensorops_server.settings import Settings, unknown_variables
 

@@ -14,8 +14,8 @@ from prometheus_client import multiprocess
 
 from tensorops.core.errors import InternalError, InvalidArgumentError
 from tensorops_server import children
+from tensorops_server.admission.metrics import FOLDER_VARIABLE, worker_restarts
 from tensorops_server.backends.vocabularies import Vocabularies
-from tensorops_server.engine.metrics import FOLDER_VARIABLE, worker_restarts
 from tensorops_server.process import logs
 from tensorops_server.settings import Settings
 

@@ -12,10 +12,10 @@ from collections.abc import Callable
 import uvloop
 
 from tensorops_server import backends, machine
+from tensorops_server.admission import heap
+from tensorops_server.admission.engine import Engine
 from tensorops_server.backends.base import Backend
 from tensorops_server.backends.vocabularies import Vocabularies
-from tensorops_server.engine import heap
-from tensorops_server.engine.engine import Engine
 from tensorops_server.process import ports
 from tensorops_server.settings import Settings
 from tensorops_server.transports.grpc import server as grpc_server

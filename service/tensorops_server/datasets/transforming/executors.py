@@ -47,7 +47,7 @@ class Embedded:
     def open(self) -> Transport:
         """The tasks that run in a process at once share one, and so its vocabularies."""
         from tensorops_server.backends.cpu.lookup import loading
-        from tensorops_server.engine.embedded import EmbeddedTransport
+        from tensorops_server.programs.embedded import EmbeddedTransport
 
         with _opening:
             if (transport := _open.get(self.job)) is None:

@@ -18,12 +18,12 @@ from tensorops.core.codecs.body import Body, Chunk
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError
 from tensorops.core.ops import Op
 from tensorops.core.tensor import Outputs
-from tensorops_server.engine.call import Call
-from tensorops_server.engine.engine import Engine
-from tensorops_server.engine.ledger import overloaded
-from tensorops_server.engine.refusals import RETRY_AFTER_SECONDS, NotFoundError
-from tensorops_server.engine.waiting import CallerGone, Waiting
-from tensorops_server.engine.work import Decoder
+from tensorops_server.admission.call import Call
+from tensorops_server.admission.engine import Engine
+from tensorops_server.admission.ledger import overloaded
+from tensorops_server.admission.refusals import RETRY_AFTER_SECONDS, NotFoundError
+from tensorops_server.admission.waiting import CallerGone, Waiting
+from tensorops_server.admission.work import Decoder
 from tensorops_server.transports.grpc.intake import Intake, Read
 from tensorops_server.transports.grpc.messages import EXPANSION, HEADER_BYTES, as_bytes, parse
 

@@ -13,9 +13,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
 
-from tensorops_server.engine.engine import Engine
-from tensorops_server.engine.ledger import Account, Ledger, overloaded
-from tensorops_server.engine.waiting import Waiting
+from tensorops_server.admission.engine import Engine
+from tensorops_server.admission.ledger import Account, Ledger, overloaded
+from tensorops_server.admission.waiting import Waiting
 from tensorops_server.transports.grpc import received_bytes
 
 _AT_ONCE = 4

@@ -16,7 +16,7 @@ from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops.core.ops import INPUT, OPS, Op
 from tensorops.core.tensor import MAX_RANK, Inputs, Outputs
 from tensorops.v1 import tensorops_pb2 as pb
-from tensorops_server.engine.report import Report
+from tensorops_server.admission.report import Report
 from tensorops_server.transports.grpc.exchange import Context, Exchange, Handler, Port
 from tensorops_server.transports.grpc.messages import HEADER_BYTES, parse, parse_with_tensors
 

@@ -10,7 +10,7 @@ from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from tensorops.core.codecs import proto
-from tensorops_server.engine.engine import Engine
+from tensorops_server.admission.engine import Engine
 from tensorops_server.settings import Settings
 from tensorops_server.transports.grpc import ops
 from tensorops_server.transports.grpc.exchange import Context, Handler, Port

@@ -21,7 +21,7 @@ from tensorops.core.tensor import (
     join_lod,
     split_lod,
 )
-from tensorops_server.engine.refusals import NotFoundError
+from tensorops_server.admission.refusals import NotFoundError
 
 T = TypeVar("T")
 

@@ -20,7 +20,7 @@ from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, UnavailableError, quoted
 from tensorops.core.ops import OPS, Op
 from tensorops.core.tensor import Inputs, Outputs, Tensor
-from tensorops_server.engine.call import Call
+from tensorops_server.admission.call import Call
 from tensorops_server.transports.kserve import document, models, openapi, raw
 from tensorops_server.transports.kserve.statistics import statistics
 from tensorops_server.transports.rest import problems

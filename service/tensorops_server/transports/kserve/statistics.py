@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from tensorops.core.ops import OPS
-from tensorops_server.engine.engine import Engine
+from tensorops_server.admission.engine import Engine
 from tensorops_server.transports.kserve import models
 
 _STAGES = {

@@ -18,8 +18,8 @@ from starlette.types import Message, Receive, Scope, Send
 from tensorops import __version__
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, UnavailableError, quoted
 from tensorops.core.ops import OPS
-from tensorops_server.engine.engine import Engine
-from tensorops_server.engine.report import request_id
+from tensorops_server.admission.engine import Engine
+from tensorops_server.admission.report import request_id
 from tensorops_server.transports.rest import openapi, ops, problems, tags
 from tensorops_server.transports.rest.exchange import Exchange, Handler, encoded, read_headers
 from tensorops_server.transports.rest.problems import Rendered

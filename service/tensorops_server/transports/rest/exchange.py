@@ -12,9 +12,9 @@ from tensorops.core.errors import (
     UnsupportedFormatError,
     quoted,
 )
-from tensorops_server.engine.call import Call
-from tensorops_server.engine.engine import Engine
-from tensorops_server.engine.waiting import CallerGone
+from tensorops_server.admission.call import Call
+from tensorops_server.admission.engine import Engine
+from tensorops_server.admission.waiting import CallerGone
 from tensorops_server.transports.rest import one_write, problems, socket_reads, tags
 from tensorops_server.transports.rest.connection_limits import Connection
 from tensorops_server.transports.rest.problems import Headers, Rendered

@@ -6,7 +6,7 @@ from functools import lru_cache
 from tensorops.core import codecs
 from tensorops.core.codecs.body import Body
 from tensorops.core.errors import TensorOpsError, TooLargeError, UnsupportedFormatError, quoted
-from tensorops_server.engine.refusals import NotAcceptableError
+from tensorops_server.admission.refusals import NotAcceptableError
 
 CURL_DEFAULT = "application/x-www-form-urlencoded"
 # What HTTP clients send when their user has named no type.

@@ -5,7 +5,11 @@ from http import HTTPStatus
 import orjson
 
 from tensorops.core.errors import TensorOpsError
-from tensorops_server.engine.refusals import RETRY_AFTER_SECONDS, NotAcceptableError, NotFoundError
+from tensorops_server.admission.refusals import (
+    RETRY_AFTER_SECONDS,
+    NotAcceptableError,
+    NotFoundError,
+)
 
 MEDIA_TYPE = "application/problem+json"
 STATUS = {

@@ -14,7 +14,7 @@ from tensorops.core.tensor import Outputs, Tensor
 from tensorops_server import backends
 from tensorops_server.backends.cpu import strided
 from tensorops_server.backends.vocabularies import Vocabularies
-from tensorops_server.engine import compute
+from tensorops_server.programs import stepwise
 
 
 class EmbeddedTransport:
@@ -59,8 +59,8 @@ class EmbeddedTransport:
             self._adopt()
         op, inputs = request.op, request.inputs
         try:
-            compute.check(self._backend, request.plan, self._max_reply_bytes)
-            outputs = compute.run(self._backend, request.plan, inputs)
+            stepwise.check(self._backend, request.plan, self._max_reply_bytes)
+            outputs = stepwise.run(self._backend, request.plan, inputs)
             for chain, stages in request.plan.chains:
                 is_fresh = chain.steps[-1].name in self._backend.fresh_outputs
                 for name in stages[-1].outputs:
@@ -74,7 +74,7 @@ class EmbeddedTransport:
             raise TooLargeError(f"{op.name}: this process has too little memory") from None
 
     def info(self, timeout: float | None) -> Info:
-        return compute.describe(self._backend, {"max_reply_bytes": self._max_reply_bytes})
+        return stepwise.describe(self._backend, {"max_reply_bytes": self._max_reply_bytes})
 
     def close(self) -> None:
         """Nothing is open."""

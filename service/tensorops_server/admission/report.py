@@ -11,11 +11,11 @@ from time import perf_counter
 
 from tensorops.core.errors import InternalError, TensorOpsError, UnavailableError
 from tensorops.core.ops.plan import Plan
-from tensorops_server.engine import outline
-from tensorops_server.engine.engine import Engine
-from tensorops_server.engine.metrics import STAGES, Usage
-from tensorops_server.engine.tracing import Facts
-from tensorops_server.engine.waiting import CallerGone
+from tensorops_server.admission import outline
+from tensorops_server.admission.engine import Engine
+from tensorops_server.admission.metrics import STAGES, Usage
+from tensorops_server.admission.tracing import Facts
+from tensorops_server.admission.waiting import CallerGone
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from tensorops import Client, InvalidTypeError, Unique
 from tensorops.core.ops.plan import plan
 from tensorops.core.tensor import Tensor
 from tensorops_server import backends
-from tensorops_server.engine import compute
+from tensorops_server.programs import stepwise
 from tests.support import formats, oracles
 from tests.support.memory import (
     MIB,
@@ -207,5 +207,5 @@ def test_a_stream_of_dictionary_deltas_needs_room_only_for_what_it_holds(tight):
 )
 def test_reservations_are_near_the_truth(x, op):
     planned = plan(op, {"input": Tensor.from_numpy(x)})
-    memory = compute.cost(backends.create("cpu", "cpu"), planned, 2**32).memory
+    memory = stepwise.cost(backends.create("cpu", "cpu"), planned, 2**32).memory
     assert x.nbytes + memory < 512 * MIB * 7 / 8

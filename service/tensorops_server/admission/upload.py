@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorops.core.codecs.inbox import Inbox
 from tensorops.core.dtypes import Bytes
-from tensorops_server.engine.ledger import overloaded
+from tensorops_server.admission.ledger import overloaded
 
 _NOTHING = np.empty(0, np.uint8)
 

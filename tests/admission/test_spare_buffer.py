@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tensorops_server.engine import spare
+from tensorops_server.admission import spare
 
 SIZE = 8 << 20
 

@@ -7,14 +7,15 @@ from collections.abc import Callable
 from tensorops.core.calls import Info
 from tensorops.core.errors import TensorOpsError
 from tensorops_server import machine
+from tensorops_server.admission import heap, tracing
+from tensorops_server.admission.json_helpers import JsonHelpers
+from tensorops_server.admission.ledger import Ledger
+from tensorops_server.admission.metrics import Metrics
+from tensorops_server.admission.tiers import Tiers
+from tensorops_server.admission.tokens import Tokens
+from tensorops_server.admission.waiting import Watchdog
 from tensorops_server.backends.base import Backend
-from tensorops_server.engine import compute, heap, tracing
-from tensorops_server.engine.json_helpers import JsonHelpers
-from tensorops_server.engine.ledger import Ledger
-from tensorops_server.engine.metrics import Metrics
-from tensorops_server.engine.tiers import Tiers
-from tensorops_server.engine.tokens import Tokens
-from tensorops_server.engine.waiting import Watchdog
+from tensorops_server.programs import stepwise
 from tensorops_server.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -77,7 +78,7 @@ class Engine:
             "max_reply_bytes": int(self.settings.max_reply_bytes),
             "max_request_bytes": int(self.settings.max_request_bytes),
         }
-        return compute.describe(self.backend, limits)
+        return stepwise.describe(self.backend, limits)
 
     def schedule_metrics(self) -> None:
         if not self._metrics_due:

@@ -18,13 +18,14 @@ from tensorops.core.ops import Op
 from tensorops.core.ops.plan import Plan, plan
 from tensorops.core.strings import Strings
 from tensorops.core.tensor import Inputs, Outputs
-from tensorops_server.engine import compute, outline
-from tensorops_server.engine.engine import Engine
-from tensorops_server.engine.ledger import Account
-from tensorops_server.engine.report import Report
-from tensorops_server.engine.tiers import Tier
-from tensorops_server.engine.upload import Upload
-from tensorops_server.engine.waiting import Waiting
+from tensorops_server.admission import outline
+from tensorops_server.admission.engine import Engine
+from tensorops_server.admission.ledger import Account
+from tensorops_server.admission.report import Report
+from tensorops_server.admission.tiers import Tier
+from tensorops_server.admission.upload import Upload
+from tensorops_server.admission.waiting import Waiting
+from tensorops_server.programs import stepwise
 
 Decoder = Callable[[Bytes, Allowance], tuple[Op, Inputs]]
 """It asks the allowance before it allocates. After a wait for memory it runs again."""
@@ -60,7 +61,7 @@ class _Metered(Allowance):
 class _Decoded:
     inputs: Inputs
     plan: Plan
-    cost: compute.Cost
+    cost: stepwise.Cost
     nbytes: int
     """What the inputs take beside the body."""
 
@@ -90,7 +91,7 @@ class Work:
             seconds["decode"] += perf_counter() - start
         self._admit(decoded)
         self.decoded, start = None, perf_counter()
-        outputs = compute.run(self.engine.backend, decoded.plan, decoded.inputs)
+        outputs = stepwise.run(self.engine.backend, decoded.plan, decoded.inputs)
         size = text = 0
         for name, tensor in outputs.items():
             self.report.outputs[name] = outline.of_tensor(tensor)
@@ -116,7 +117,7 @@ class Work:
         op, inputs = self.decode(self.upload.contents(), allowance)
         self.report.plan = planned = plan(op, inputs)
         if (cost := planned.costs.get(self.engine.key)) is None:
-            cost = compute.cost(self.engine.backend, planned, settings.max_reply_bytes)
+            cost = stepwise.cost(self.engine.backend, planned, settings.max_reply_bytes)
             planned.costs[self.engine.key] = cost
         self._check_message(cost.least_reply)
         if (kept := allowance.spent) > self.upload.filled:

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from tensorops import Client, Feature, Hash, Pad, Ragged, TooLargeError, Unique
 from tensorops.core.errors import BY_CODE
-from tensorops_server.engine.tracing import Tracing
+from tensorops_server.admission.tracing import Tracing
 from tensorops_server.transports.rest.problems import STATUS
 from tests.support import formats
 from tests.support.server import Server, eventually

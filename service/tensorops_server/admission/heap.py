@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tensorops_server.engine.ledger import Ledger
-from tensorops_server.engine.spare import Spare
+from tensorops_server.admission.ledger import Ledger
+from tensorops_server.admission.spare import Spare
 
 _LIBC = ctypes.CDLL(None)
 _IS_GLIBC = hasattr(_LIBC, "gnu_get_libc_version")

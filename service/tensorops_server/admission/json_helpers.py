@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from tensorops.core.errors import UnavailableError
 from tensorops_server import children
-from tensorops_server.engine import heap
+from tensorops_server.admission import heap
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from tensorops import TooLargeError, UnavailableError
-from tensorops_server.engine.ledger import Ledger
+from tensorops_server.admission.ledger import Ledger
 
 
 @pytest.fixture

@@ -25,14 +25,14 @@ from tensorops.core.codecs.inbox import Inbox
 from tensorops.core.codecs.reading import Allowance
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import TooLargeError, UnavailableError
-from tensorops_server.engine import json_helpers
-from tensorops_server.engine.engine import Engine
-from tensorops_server.engine.ledger import overloaded
-from tensorops_server.engine.report import Report
-from tensorops_server.engine.tiers import Tier
-from tensorops_server.engine.upload import Upload
-from tensorops_server.engine.waiting import Waiting
-from tensorops_server.engine.work import (
+from tensorops_server.admission import json_helpers
+from tensorops_server.admission.engine import Engine
+from tensorops_server.admission.ledger import overloaded
+from tensorops_server.admission.report import Report
+from tensorops_server.admission.tiers import Tier
+from tensorops_server.admission.upload import Upload
+from tensorops_server.admission.waiting import Waiting
+from tensorops_server.admission.work import (
     Decoder,
     Encoder,
     ShortOfMemory,
