@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from tensorops.core.codecs import arrow, json_writing, npy, npz
+from tensorops.core.codecs import arrow, json_writing, npy, npz, safetensors
 from tensorops.core.codecs.body import Body
 from tensorops.core.dtypes import Bytes
 from tensorops.core.ops import Op
@@ -16,6 +16,8 @@ ARROW_STREAM = "application/vnd.apache.arrow.stream"
 ARROW_FILE = "application/vnd.apache.arrow.file"
 JSON = "application/json"
 MEDIA_TYPES = (NPY, NPZ, ARROW_STREAM, ARROW_FILE, JSON)
+SAFETENSORS = "application/x-safetensors"
+REPLY_TYPES = (*MEDIA_TYPES, SAFETENSORS)
 
 BINARY_DECODERS = {
     NPY: npy.decode,
@@ -23,6 +25,7 @@ BINARY_DECODERS = {
     ARROW_STREAM: arrow.decode,
     ARROW_FILE: arrow.decode,
 }
+_ENCODERS = {NPY: npy.encode, NPZ: npz.encode, SAFETENSORS: safetensors.encode}
 
 _MAGIC = {
     npy.MAGIC: NPY,
@@ -52,4 +55,4 @@ def encode(
         return arrow.encode(outputs, one_row=one_row, file=media_type == ARROW_FILE)
     if media_type == JSON:
         return json_writing.encode(outputs, int64_as_string)
-    return {NPY: npy.encode, NPZ: npz.encode}[media_type](outputs)
+    return _ENCODERS[media_type](outputs)

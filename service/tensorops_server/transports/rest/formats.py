@@ -36,7 +36,7 @@ def acceptable(accept: str) -> Choices:
 def _acceptable(accept: str) -> Choices:
     weights = dict(map(_weighted, (accept.strip(" ,") or "*/*").lower().split(",")))
     wildcard = weights.get("application/*", weights.get("*/*", 0.0))
-    ranks = {kind: (weights.get(kind, wildcard), kind in weights) for kind in codecs.MEDIA_TYPES}
+    ranks = {kind: (weights.get(kind, wildcard), kind in weights) for kind in codecs.REPLY_TYPES}
     in_order = dict.fromkeys(kind for kind in (*weights, *ranks) if kind in ranks)
     choices = tuple(
         tuple(kind for kind in in_order if ranks[kind] == rank)
@@ -44,7 +44,9 @@ def _acceptable(accept: str) -> Choices:
         if rank[0] > 0
     )
     if not choices:
-        raise NotAcceptableError(f"Accept {quoted(accept)} allows none of {KNOWN}")
+        raise NotAcceptableError(
+            f"Accept {quoted(accept)} allows none of {', '.join(codecs.REPLY_TYPES)}"
+        )
     return choices
 
 

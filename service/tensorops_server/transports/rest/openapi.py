@@ -168,7 +168,7 @@ def _operation(name: str, kind: type[Op]) -> Schema:
             header: {"description": meaning, "schema": {"type": "string"}}
             for header, meaning in _REPLY_HEADERS.items()
         },
-        "content": {codecs.JSON: {"schema": reply}, **_BINARY_CONTENT},
+        "content": {codecs.JSON: {"schema": reply}, **_BINARY_CONTENT, codecs.SAFETENSORS: _BINARY},
     }
     failures = {
         str(code): problem_response(code) for code in sorted({406, *problems.STATUS.values()})
