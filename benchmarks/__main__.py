@@ -25,6 +25,7 @@ from tensorops_server import machine
 
 USUAL = [
     tables.batches,
+    tables.looked_up,
     tables.batch_scaling,
     sizes.over_the_wire,
     sizes.in_process,

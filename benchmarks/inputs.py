@@ -46,7 +46,7 @@ def click_batch(rows, number=0):
         if position % 13 % 3 == 2:
             column = pa.array((ids >> np.uint64(1)).astype(np.int64), mask=nulls)
         else:
-            column = pa.array([f"{each >> 32:08x}" for each in ids.tolist()], mask=nulls)
+            column = pa.array([f"{each >> 32:08x}" for each in ids.tolist()], "string", mask=nulls)
         columns[f"c{position}"] = column
     return pa.table(columns)
 

@@ -8,8 +8,8 @@ PAGE, README = ROOT / "docs/performance.md", ROOT / "README.md"
 
 # The rows of the page that the README repeats.
 HEADLINES = [
-    "26 columns of 16,384 rows, tensorflow, embedded",
-    "26 columns of 65,536 rows, tensorflow, REST",
+    "26 columns of 16,384 rows, embedded",
+    "26 columns of 65,536 rows, REST",
     "unique of 100,000 ids, REST",
     "unique of 10,000,000 ids, REST",
 ]

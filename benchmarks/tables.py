@@ -1,28 +1,37 @@
 """A whole batch in one call, against doing the same with Polars and pandas at home."""
 
+import tempfile
 from functools import partial
 from itertools import cycle
+from pathlib import Path
 
 import farmhash
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+from pyarrow import parquet
 
 import tensorops_server
 from benchmarks import inputs
 from benchmarks.harness import check, compare, heading, medians, milliseconds, row
 from benchmarks.resources import megabytes, peak_growth
-from tensorops import Client, Feature, HashBucket, Unique
+from tensorops import Client, Feature, HashBucket, Lookup, Unique
 from tests.support.server import Server
 
 BUCKETS = 2**20
 ROUNDS = 41
+TARGETS = {
+    200: {"embedded": 8, "REST": 1.5},
+    4096: {"embedded": 3, "REST": 1},
+    16_384: {"embedded": 2.5, "REST": 1},
+    65_536: {"embedded": 1.8, "REST": 0.9},
+}
 
 
-def features_of(table, scheme="tensorflow"):
+def features_of(table):
     steps = (
-        HashBucket(mod_by=BUCKETS, scheme=scheme, mask=True),
+        HashBucket(mod_by=BUCKETS, scheme="tensorflow", mask=True),
         Unique(sorted=False, return_inverse=True),
     )
     return {name: Feature(name, *steps) for name in table.column_names}
@@ -51,20 +60,37 @@ def batches():
     heading("A batch of 26 columns, each hashed with a mask and made unique")
     with Server() as server, Client(server.http) as rest, Client(server.grpc) as grpc:
         places = {"embedded": tensorops_server.embedded(), "REST": rest, "gRPC": grpc}
-        for rows in (4096, 16_384, 65_536):
+        for rows, targets in TARGETS.items():
             tables = [inputs.click_batch(rows, number) for number in range(4)]
             table = tables[0]
             peers = {"Polars and pandas": in_turn(at_home, map(pl.from_arrow, tables))}
             for place, ops in places.items():
                 check_batch(ops, table)
-                targets = {("embedded", 16_384): 2, ("REST", 16_384): 1, ("REST", 65_536): 1}
-                faster = targets.get((place, rows))
-                for scheme in ("tensorflow", "spark_xxhash64")[: 2 if faster else 1]:
-                    ours = in_turn(
-                        partial(ops.transform, features=features_of(table, scheme)), tables
-                    )
-                    work = f"26 columns of {rows:,} rows, {scheme}, {place}"
-                    compare(work, ours, peers, faster=faster, rounds=ROUNDS)
+                ours = in_turn(partial(ops.transform, features=features_of(table)), tables)
+                work = f"26 columns of {rows:,} rows, {place}"
+                compare(work, ours, peers, faster=targets.get(place), rounds=ROUNDS)
+
+
+def looked_up():
+    heading("A batch of 26 columns, each looked up in its vocabulary")
+    seen, dicts = inputs.click_batch(65_536), {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name in seen.column_names:
+            values = seen[name].drop_null().unique()
+            parquet.write_table(pa.table({"value": values}), Path(folder, f"{name}.parquet"))
+            dicts[name] = {None: 0} | {v: 2 + i for i, v in enumerate(values.to_pylist())}
+        ops = tensorops_server.embedded(vocabularies=folder)
+    features = {name: Feature(name, Lookup(vocabulary=name)) for name in dicts}
+
+    def by_hand(columns):
+        return {name: [known.get(v, 1) for v in columns[name]] for name, known in dicts.items()}
+
+    for rows, target in ((1, {"within": 8}), (200, {"faster": 3})):
+        tables = [inputs.click_batch(rows, number) for number in range(1, 65)]
+        check(ops.transform(tables[0], features).values(), by_hand(tables[0].to_pydict()).values())
+        ours = in_turn(partial(ops.transform, features=features), tables)
+        peers = {"Python dicts": in_turn(by_hand, [table.to_pydict() for table in tables])}
+        compare(f"{rows} row{'s' * (rows > 1)}, embedded", ours, peers, rounds=1001, **target)
 
 
 def batch_scaling():

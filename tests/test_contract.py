@@ -15,9 +15,9 @@ import tensorops
 import tensorops_server
 from tensorops.core.errors import BY_CODE
 from tensorops.core.ops import OPS, STEPS
-from tensorops.core.ops.base import Scratch, Step
+from tensorops.core.ops.base import Step
 from tensorops.v1 import tensorops_pb2 as pb
-from tensorops_server.backends.base import implementations
+from tensorops_server.backends import cpu
 from tensorops_server.settings import Settings
 from tests.support.cases import CASES
 from tests.support.server import ROOT
@@ -97,7 +97,6 @@ DECLARED = {
     "example": {"input": [1]},
     "shares_rows": property(lambda self: True),
     "plan": lambda self, x: {"output": x},
-    "scratch": lambda self, stage: Scratch(0, 0),
 }
 
 
@@ -112,9 +111,8 @@ def test_a_model_that_leaves_something_out_cannot_be_defined(left_out):
         define({name: each for name, each in DECLARED.items() if name != left_out})
 
 
-def test_a_backend_that_lacks_a_step_cannot_be_defined():
-    with pytest.raises(TypeError, match="no function for unique"):
-        implementations({kind: print for name, kind in STEPS.items() if name != "unique"})
+def test_the_cpu_has_every_step():
+    assert {*cpu.ON_TENSORS, *cpu.INSTRUCTIONS, tensorops.Lookup} == set(STEPS.values())
 
 
 def test_grpc_health_and_reflection(server):

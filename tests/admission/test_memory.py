@@ -10,11 +10,9 @@ import pyarrow as pa
 import pytest
 
 from tensorops import Client, InvalidTypeError, Unique
-from tensorops.core.ops.plan import plan
 from tensorops.core.tensor import Tensor
-from tensorops_server import backends
-from tensorops_server.programs import stepwise
 from tests.support import formats, oracles
+from tests.support.jobs import prepared
 from tests.support.memory import (
     MIB,
     arrow_body,
@@ -206,6 +204,5 @@ def test_a_stream_of_dictionary_deltas_needs_room_only_for_what_it_holds(tight):
     ids=["10M ids", "3M RGB rows"],
 )
 def test_reservations_are_near_the_truth(x, op):
-    planned = plan(op, {"input": Tensor.from_numpy(x)})
-    memory = stepwise.cost(backends.create("cpu", "cpu"), planned, 2**32).memory
+    memory = prepared(op, Tensor.from_numpy(x)).cost.memory
     assert x.nbytes + memory < 512 * MIB * 7 / 8

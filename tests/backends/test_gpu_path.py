@@ -46,9 +46,9 @@ def test_a_triton_that_cannot_start_gives_way_with_one_warning(monkeypatch, capl
 def test_a_failed_calls_tensors_are_freed_before_the_cache_is_emptied(monkeypatch, ops):
     apply, tensors, alive = TorchBackend.apply, [], []
 
-    def second_step_fails(self, op, x):
-        if op.name == "hash":
-            return apply(self, op, x)
+    def second_step_fails(self, stage, x):
+        if stage.step.name == "hash":
+            return apply(self, stage, x)
         scratch = torch.empty(8)
         tensors.extend(map(weakref.ref, (x.data, scratch)))
         raise torch.OutOfMemoryError("CUDA out of memory")

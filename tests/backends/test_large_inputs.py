@@ -9,14 +9,13 @@ import torch
 
 import tensorops_server
 from tensorops import Unique
-from tensorops.core.ops.plan import plan
 from tensorops.core.tensor import Tensor
 from tensorops_server import backends
 from tensorops_server.backends.cpu.grouping import histogram, sorting, table
 from tensorops_server.backends.torch import transfer
-from tensorops_server.programs import stepwise
 from tests.support import oracles
 from tests.support.cases import ALL
+from tests.support.jobs import prepared
 from tests.support.values import STRING, Value, assert_same
 
 N = 270_000
@@ -85,15 +84,13 @@ def test_unique_allocates_no_more_than_was_reserved_for_it(kind):
     for form in ({}, {"sorted": False}, {"consecutive": True}, {"per_sequence": True}):
         op = Unique(axis=0 if len(x.shape) == 2 else None, **ALL, **form)
         with mock.patch("tensorops_server.backends.cpu.pool._threads", 2):
-            planned = plan(op, {"input": x})
-            stepwise.run(
-                backend, planned, {"input": x}
-            )  # A workspace that is kept is not a call's.
+            prepared(op, x).run()  # A workspace that is kept is not a call's.
+            job = prepared(op, x)
             tracemalloc.start()
-            stepwise.run(backend, planned, {"input": x})
+            job.run()
             _, peak = tracemalloc.get_traced_memory()
             tracemalloc.stop()
-        assert peak <= stepwise.cost(backend, planned, 2**32).memory, form
+        assert peak <= job.cost.memory, form
 
 
 @pytest.mark.parametrize(

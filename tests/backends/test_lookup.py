@@ -4,6 +4,7 @@ import datetime
 import uuid
 
 import farmhash
+import numba
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -85,13 +86,23 @@ def test_random_vocabularies(serving, size):
             assert found == keras_ids(asked, values[:size], oov_buckets)
 
 
-def test_strings_whose_keys_collide_stay_apart(serving, monkeypatch):
-    def by_length(text, offsets, seed, keys):
-        keys[:] = np.diff(offsets) // 8
+def test_strings_whose_keys_collide_stay_apart():
+    def laid_out(words):
+        offsets = np.cumsum([0, *map(len, words)])
+        keys = (np.diff(offsets) // 8).astype(np.uint64)
+        return keys, offsets, np.frombuffer("".join(words).encode(), np.uint8)
 
-    monkeypatch.setattr(table, "keys_of", by_length)
+    @numba.njit
+    def search(lines, seed, keys, offsets, text, known_offsets, known_text, rows):
+        table.find(lines, seed, keys, rows)
+        table.verify(lines, seed, keys, known_offsets, known_text, text, offsets, rows)
+
     words = ["a" * at + "b" + "a" * rest for at in range(20) for rest in range(20)]
-    assert serving(v=words[::2]).lookup(words, "v").tolist() == keras_ids(words, words[::2])
+    lines, seed = np.zeros(table.bytes_for(200), np.uint8), np.uint64(7)
+    keys, *known = laid_out(words[::2])
+    assert table.insert(lines, seed, keys, 0, *known) == (-1, -1)
+    search(lines, seed, *laid_out(words), *known, rows := np.empty(400, np.uint64))
+    assert (rows + 1).tolist() == keras_ids(words, words[::2])
 
 
 def test_integers_match_by_value_whatever_their_width(serving):

@@ -151,8 +151,8 @@ def test_help_imports_nothing_heavy():
 
 @pytest.mark.parametrize("terminal", [True, False])
 def test_a_long_transfer_shows_a_bar_only_on_a_terminal(terminal):
-    body = formats.npy(np.zeros(3000, np.int64))
-    head = f"HTTP/1.1 200 OK\r\ncontent-type: {formats.NPY}\r\ncontent-length: {len(body)}\r\n"
+    body = formats.ipc(pa.table({"values": np.zeros(3000, np.int64)}))
+    head = f"HTTP/1.1 200 OK\r\ncontent-type: {formats.STREAM}\r\ncontent-length: {len(body)}\r\n"
     head += "tensorops-outputs: values\r\ntensorops-dtypes: int64\r\n\r\n"
 
     def answer_slowly():

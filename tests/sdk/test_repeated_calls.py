@@ -1,4 +1,4 @@
-"""Ops and plans are kept between calls. Each call must still get its own answer."""
+"""Ops and programs are kept between calls. Each call must still get its own answer."""
 
 import weakref
 
@@ -7,9 +7,7 @@ import pyarrow as pa
 import pytest
 
 import tensorops_server
-from tensorops import Client, Cross, Feature, InvalidArgumentError, Ragged, Unique
-from tensorops.core.ops.plan import plan
-from tensorops.core.tensor import Tensor
+from tensorops import Client, Feature, InvalidArgumentError, Ragged, Unique
 
 
 @pytest.fixture(params=["rest", "grpc", "embedded"])
@@ -46,18 +44,14 @@ def test_sequences_of_other_lengths_over_the_same_values(ops):
         assert ops.pad(Ragged(np.array([1, 2, 3, 4]), [lengths]), 1).tolist() == expected
 
 
-def test_a_kept_op_holds_nothing_of_a_call():
-    class Name(str):
-        pass
-
-    ids, lengths, name = Tensor(np.arange(3), "int64"), np.array([3]), Name("a")
-    unique, cross = Unique().for_reuse(), Cross(mod_by=9, scheme="tensorflow").for_reuse()
-    assert plan(unique, {"input": ids}) is plan(unique, {"input": ids})
-    plan(unique, {"input": ids.with_lod([lengths])})
-    plan(cross, {name: ids, "b": ids})
-    held = weakref.ref(lengths), weakref.ref(name)
-    del lengths, name
-    assert [each() for each in held] == [None, None]
+def test_a_kept_program_holds_nothing_of_a_call():
+    ops, ids = tensorops_server.embedded(), np.arange(3)
+    features = {"f": Feature("x", Unique()), "g": Feature("x", Unique(axis=0))}
+    ops.transform({"x": ids}, features)
+    ops.transform(pa.table({"x": ids}), features)
+    held = weakref.ref(ids)
+    del ids
+    assert held() is None
 
 
 def test_cross_names_the_column_that_has_a_null(ops):

@@ -19,8 +19,8 @@ def install():
     def broken(*arguments):
         raise RuntimeError("CUDA error: an illegal memory access was encountered")
 
-    def faulty(self, op, x):
-        fault = getattr(op, "mod_by", None)
+    def faulty(self, stage, x):
+        fault = getattr(stage.step, "mod_by", None)
         if fault == HOLD:  # Notes that it runs, then lasts until the gate opens.
             with (gate / "entered").open("a") as entered:
                 entered.write(".")
@@ -34,7 +34,7 @@ def install():
             broken()
         elif fault == BUG:
             raise KeyError(x.data.tolist())
-        return apply(self, op, x)
+        return apply(self, stage, x)
 
     TorchBackend.apply = faulty
 

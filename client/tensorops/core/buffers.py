@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from tensorops.core.dtypes import NUMPY, Array
 
-_LEAST, _MOST = 1 << 13, 1 << 20
+_LEAST_BYTES, _MOST_BYTES = 1 << 16, 1 << 26
 
 
 def empty(size: int, dtype: str) -> Array:
@@ -14,7 +14,7 @@ def empty(size: int, dtype: str) -> Array:
     Arrow's pool keeps them for a while. NumPy does better on large arrays, with huge pages.
     """
     stored = NUMPY[dtype]
-    if not _LEAST <= size <= _MOST:
+    if not _LEAST_BYTES <= size * stored.itemsize <= _MOST_BYTES:
         return np.empty(size, stored)
     return np.frombuffer(pa.allocate_buffer(size * stored.itemsize), stored)
 

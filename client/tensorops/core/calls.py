@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 from tensorops.core.ops import Op
-from tensorops.core.ops.plan import Plan
 from tensorops.core.tensor import Inputs, Outputs
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -15,9 +14,7 @@ Info: TypeAlias = dict[str, Any]
 @dataclass(slots=True)
 class Request:
     op: Op
-    """What goes on the wire. It may ask for narrower dtypes than the plan has."""
     inputs: Inputs
-    plan: Plan
 
 
 class Transport(Protocol):

@@ -131,6 +131,11 @@ class Tensor:
         return tuple(self.data.shape)
 
     @property
+    def rows(self) -> int:
+        """As a column. A ragged one has a row for each outermost sequence."""
+        return int(self.lod[0].size if self.lod else (self.data.shape or (1,))[0])
+
+    @property
     def spec(self) -> Spec:
         text_bytes = self.data.text.size if type(self.data) is Strings else 0
         shape, nulls = tuple(self.data.shape), self.nulls
@@ -224,8 +229,10 @@ def split_lod(tensors: Mapping[str, Tensor]) -> Outputs:
     """
     flat = {}
     for name, tensor in tensors.items():
-        plain = not tensor.lod and tensor.nulls is None
-        flat[name] = tensor if plain else Tensor(tensor.data, tensor.dtype)
+        if not tensor.lod and tensor.nulls is None:
+            flat[name] = tensor
+            continue
+        flat[name] = Tensor(tensor.data, tensor.dtype)
         for depth, level in enumerate(tensor.lod):
             flat[f"{name}.lod{depth}"] = Tensor(level, "int64")
         if tensor.nulls is not None:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tensorops.core import buffers, dtypes
 from tensorops.core.calls import Request
+from tensorops.core.codecs.arrow import Batch
 from tensorops.core.errors import TensorOpsError
 from tensorops.core.ops import INPUT, Op, Stack, Unique, Unstack
 from tensorops.core.ops.base import Chain, Stage
-from tensorops.core.ops.plan import plan
-from tensorops.core.tensor import Outputs, Tensor
+from tensorops.core.ops.plan import check_nulls, stages_of
+from tensorops.core.tensor import Inputs, Outputs, Tensor
 from tensorops.sdk import inputs, table_inputs
 from tensorops.sdk.arrays import to_array
 from tensorops.sdk.ragged import Ragged
@@ -27,25 +29,40 @@ _NARROW_FROM = 1 << 16
 
 class PreparedCall:
     def __init__(self, op: Op, x: Any, *, remote: bool) -> None:
+        self._op = op
         try:
             tensors, given = table_inputs.read(op, x) if op.takes_table else _one_input(op, x)
-            planned = plan(op, tensors)
-            self._chains = [_ChainResult(*each, given) for each in planned.chains]
+            self._torch = _of_torch(op, tensors, given) if given else ()
+            if remote and given:
+                _check_given_nulls(op, tensors)
         except TensorOpsError as error:
             raise error.within(op.name) from None
         # Widening positions here is faster than the wire.
-        narrow = remote and sum([s[-1].x.size for _, s in planned.chains]) >= _NARROW_FROM
-        self.request = Request(op.derived(_narrowed) if narrow else op, tensors, planned)
+        self._narrow = remote and _elements(tensors) >= _NARROW_FROM
+        self.request = Request(op.derived(_narrowed) if self._narrow else op, tensors)
 
     def result(self, outputs: Outputs, blocking: Callable[[], Sender]) -> Any:
         """`blocking` gives the client that a backward pass is to call."""
-        if (first := self._chains[0]).feature is None:
-            return first.build(outputs, blocking)
-        return {each.feature: each.build(outputs, blocking) for each in self._chains}
+        forms, positions = self._op.derived(_result_forms)
+        for name in positions if self._narrow else ():
+            outputs[name] = _converted(outputs[name], "int64")
+        arrays = {
+            name: x.data
+            if x.dtype in dtypes.NUMPY and not x.lod and x.data.flags.writeable
+            else _container(x)
+            for name, x in outputs.items()
+        }
+        for each in self._torch:
+            arrays |= each.results(outputs, blocking)
+        results = {
+            feature: build(names, pick(arrays)) if build else pick(arrays)
+            for feature, names, pick, build in forms
+        }
+        return results.get(None, results)
 
 
 def _narrowed(op: Op) -> Op:
-    return op.narrowed().for_reuse()
+    return op.narrowed()
 
 
 def _takes_pieces(op: Op) -> bool:
@@ -55,57 +72,106 @@ def _takes_pieces(op: Op) -> bool:
 
 def _one_input(op: Op, x: Any) -> table_inputs.Table:
     x = inputs.stacked(x) if op.derived(_takes_pieces) else x
-    return table_inputs.Table({INPUT: inputs.to_tensor(x)}, {INPUT: x})
+    given = {} if type(x) is np.ndarray and x.dtype.kind != "O" else {INPUT: x}
+    return table_inputs.Table({INPUT: inputs.to_tensor(x)}, given)
 
 
-class _ChainResult:
-    """Gives a chain's outputs the form of its first input: NumPy or torch, with its gradient."""
-
-    def __init__(self, chain: Chain, stages: list[Stage], given: Mapping[str, object]) -> None:
-        self.feature = chain.feature
-        self._chain, self._steps, self._stages = chain, chain.steps, stages
-        x = given.get(chain.inputs[0])
-        values = x.values if isinstance(x, Ragged) else x
-        is_plain = values is None or type(values) is np.ndarray
-        self._torch: Any = values if not is_plain and inputs.is_torch(values) else None
+def _check_given_nulls(op: Op, tensors: Inputs) -> None:
+    """A refusal says whether a null was `None` or a masked element, which the wire does not."""
+    read = tensors.tensors if isinstance(tensors, Batch) else tensors
+    if all(x.null_form == "column" for x in read.values()):
+        return
+    for chain in op.chains(tensors):
         try:
-            self._differentiable = self._torch is not None and self._wants_gradient()
+            if chain.steps[0].null_advice:
+                check_nulls(chain.steps[0], [tensors[name].spec for name in chain.inputs])
         except TensorOpsError as error:
-            raise chain.blame_feature(error) from None
+            raise chain.blame(error, 0) from None
 
-    def _wants_gradient(self) -> bool:
-        from tensorops.sdk import autograd
 
-        return autograd.is_wanted(self._torch, self._stages)
+def _elements(tensors: Inputs) -> int:
+    if isinstance(tensors, Batch):
+        return int(tensors.table.num_rows * len(tensors))
+    return sum([x.data.size for x in tensors.values()])
 
-    def build(self, of_call: Outputs, blocking: Callable[[], Sender]) -> Any:
+
+class _Form(NamedTuple):
+    """How a feature's result, or that of a lone op, is made of the call's outputs."""
+
+    feature: str | None
+    names: Sequence[str]
+    pick: Callable[[Mapping[str, Any]], Any]
+    """Gives the one output, or a tuple of several."""
+    build: Callable[[Sequence[str], Any], Any] | None
+
+
+def _result_forms(op: Op) -> tuple[list[_Form], list[str]]:
+    """Also the outputs that `narrowed` turns from int64 to int32."""
+    forms, positions = [], []
+    for chain in op.chains([INPUT]):
+        last = chain.steps[-1]
+        keys = [chain.prefix + name for name in last.asked]
+        build = {Unique.name: UniqueResult, Unstack.name: _pieces}.get(last.name)
+        forms.append(_Form(chain.feature, last.asked, itemgetter(*keys), build))  # type: ignore[arg-type]
+        if isinstance(last, Unique) and last.index_dtype == "int64":
+            positions += keys[1:]
+    return forms, positions
+
+
+def _pieces(names: Sequence[str], array: Any) -> list[Any]:
+    # Iterating over a vector would give NumPy's scalars, not 0-d arrays.
+    is_vector = isinstance(array, np.ndarray) and array.ndim == 1
+    return [array[i, ...] for i in range(len(array))] if is_vector else list(array)
+
+
+def _converted(x: Tensor, dtype: str) -> Tensor:
+    return x.with_data(buffers.converted(x.data.reshape(-1), dtype).reshape(x.shape), dtype)
+
+
+def _array(x: Tensor) -> Any:
+    if x.dtype not in dtypes.NUMPY:
+        return to_array(x)
+    return (x if x.data.flags.writeable else _converted(x, x.dtype)).data
+
+
+def _container(x: Tensor) -> Any:
+    return Ragged(_array(x), x.lod) if x.lod else _array(x)
+
+
+class _OfTorch(NamedTuple):
+    """A chain whose first input is a torch tensor, and whose results are then too."""
+
+    chain: Chain
+    x: Any
+    stages: Sequence[Stage]
+    """Those to differentiate, if any."""
+
+    def results(self, outputs: Outputs, blocking: Callable[[], Sender]) -> dict[str, Any]:
+        from tensorops.sdk import autograd, torch_arrays
+
         results: dict[str, Any] = {}
-        for name, spec in self._stages[-1].outputs.items():
-            tensor = of_call[self._chain.prefix + name]
-            array = self._array(tensor, spec.dtype)
-            if self._differentiable and not results:
-                from tensorops.sdk import autograd
+        for name in self.chain.steps[-1].asked:
+            tensor = outputs[key := self.chain.prefix + name]
+            if tensor.dtype in dtypes.NUMPY:
+                array = torch_arrays.from_numpy(_array(tensor)).to(self.x.device)
+                if self.stages and not results:
+                    array = autograd.attach(self.x, array, self.stages, blocking)
+                results[key] = Ragged(array, tensor.lod) if tensor.lod else array
+        return results
 
-                array = autograd.attach(self._torch, array, self._stages, blocking)
-            results[name] = Ragged(array, tensor.lod) if tensor.lod else array
-        last = self._steps[-1]
-        if isinstance(last, Unique):
-            return UniqueResult(results)
-        first, *others = results.values()
-        if isinstance(last, Unstack):
-            # Iterating over a vector would give NumPy's scalars, not 0-d arrays.
-            vector = isinstance(first, np.ndarray) and first.ndim == 1
-            return [first[i, ...] for i in range(len(first))] if vector else list(first)
-        return (first, *others) if others else first
 
-    def _array(self, tensor: Tensor, dtype: str) -> Any:
-        if dtype not in dtypes.NUMPY:
-            return to_array(tensor)
-        array = tensor.data
-        if tensor.dtype != dtype or not array.flags.writeable:
-            array = buffers.converted(array.reshape(-1), dtype).reshape(array.shape)
-        if self._torch is None:
-            return array
-        from tensorops.sdk import torch_arrays
+def _of_torch(op: Op, tensors: Inputs, given: Mapping[str, Any]) -> list[_OfTorch]:
+    values = {name: x.values if isinstance(x, Ragged) else x for name, x in given.items()}
+    if not any(map(inputs.is_torch, values.values())):
+        return []
+    from tensorops.sdk import autograd
 
-        return torch_arrays.from_numpy(array).to(self._torch.device)
+    found = []
+    for chain in op.chains(tensors):
+        if inputs.is_torch(x := values[chain.inputs[0]]):
+            stages = stages_of(chain, [tensors[name].spec for name in chain.inputs])
+            try:
+                found.append(_OfTorch(chain, x, stages if autograd.is_wanted(x, stages) else ()))
+            except TensorOpsError as error:
+                raise chain.blame_feature(error) from None
+    return found

@@ -36,7 +36,7 @@ def model(kind: type[Op], params: Mapping[str, Any]) -> Op:
         if (_kept_steps := _kept_steps + steps) > _MOST_KEPT_STEPS:
             _kept.clear()
             _kept_steps = steps
-        _kept[key] = op.for_reuse()
+        _kept[key] = op
     return op
 
 

@@ -12,9 +12,11 @@ import pyarrow as pa
 
 from tensorops.core import dtypes, lists, times
 from tensorops.core.codecs import arrow, rows
+from tensorops.core.codecs.arrow import writing
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Array, Described
 from tensorops.core.errors import InvalidTypeError, quoted
+from tensorops.core.strings import arrow_numbers
 from tensorops.core.tables import cells
 from tensorops.core.tensor import Tensor
 
@@ -55,6 +57,16 @@ def to_tensor(x: Any, options: ReadOptions) -> Tensor:
     raise InvalidTypeError(
         f"the pandas dtype {quoted(str(dtype))} is none of ours; convert it, as by astype(str)"
     )
+
+
+def to_dictionary(array: Any, options: ReadOptions) -> pa.Array | Tensor:
+    """A `Categorical`, as an Arrow dictionary if its categories are numbers or text."""
+    categories = to_tensor(array.categories, options)
+    is_plain = categories.dtype in (*dtypes.INTEGERS, dtypes.STRING) and not categories.lod
+    if not is_plain or not len(array.categories):
+        return to_tensor(array, options)
+    indices = arrow_numbers(array.codes, array.codes < 0)
+    return pa.DictionaryArray.from_arrays(indices, writing.to_array(categories), safe=False)
 
 
 def _from_sparse(array: Any, options: ReadOptions) -> Tensor:

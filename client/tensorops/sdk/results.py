@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from tensorops.core.errors import InvalidArgumentError
@@ -19,10 +19,11 @@ class _NotAskedError(InvalidArgumentError, AttributeError):
 class UniqueResult(Generic[Values_co, Inverse_co]):
     """The outputs of unique. It unpacks to those that were asked for, in the order below."""
 
-    __slots__ = ("_outputs",)
+    __slots__ = ("_names", "_outputs")
 
-    def __init__(self, outputs: Mapping[str, Any]) -> None:
-        self._outputs = outputs
+    def __init__(self, names: Sequence[str], outputs: Any) -> None:
+        """`outputs` is a tuple, or the only one."""
+        self._names, self._outputs = names, outputs if type(outputs) is tuple else (outputs,)
 
     @property
     def values(self) -> Values_co:
@@ -45,13 +46,15 @@ class UniqueResult(Generic[Values_co, Inverse_co]):
         return self._get("indices")  # type: ignore[no-any-return]
 
     def _get(self, name: str) -> Any:
-        if name not in self._outputs:
+        if name not in self._names:
             raise _NotAskedError(f"{name} was not asked for: pass {Unique.flags[name]}=True")
-        return self._outputs[name]
+        return self._outputs[self._names.index(name)]
 
     def __iter__(self) -> Iterator[Values_co | Inverse_co]:
-        return iter(self._outputs.values())
+        return iter(self._outputs)
 
     def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={value!r}" for name, value in self._outputs.items())
+        fields = ", ".join(
+            f"{name}={value!r}" for name, value in zip(self._names, self, strict=True)
+        )
         return f"UniqueResult({fields})"

@@ -32,11 +32,35 @@ def read(op: Op, table: Any) -> Table:
     if op.columns is None and isinstance(table, list | tuple):
         table = {str(position): column for position, column in enumerate(table)}
     if (columns := _columns(table)) is None:
-        return Table(arrow.read_columns(op, _to_arrow(table), _IN_TABLE, Allowance()), {})
+        return Table(arrow.Batch(op, _to_arrow(table), _IN_TABLE, Allowance()), {})
     given = selection.each_column(op, columns.positions, lambda name: columns.find(name, _fields))
-    tensors = selection.each_column(op, given, lambda name: _to_tensor(given[name]))
+    found = selection.each_column(op, given, lambda name: _to_column(given[name]))
+    rows = {x.rows if isinstance(x, Tensor) else len(x) for x in found.values()}
+    if len(rows) > 1:  # Columns of different lengths make no Arrow table.
+        found = selection.each_column(op, given, lambda name: _to_tensor(given[name]))
+    tensors = {name: x for name, x in found.items() if isinstance(x, Tensor)}
     blank = {n for n, x in tensors.items() if untyped.is_blank(x) and _has_no_type(given[n])}
-    return Table(untyped.settled(op, tensors, blank), given)
+    tensors |= untyped.settled(op, found, blank)
+    if len(tensors) == len(found):
+        return Table(tensors, given)
+    arrays = [pa.nulls(*rows) if name in tensors else x for name, x in found.items()]
+    whole = pa.Table.from_arrays(arrays, list(found))
+    return Table(arrow.Batch(op, whole, _IN_TABLE, Allowance(), tensors), given)
+
+
+def _to_column(column: Any) -> pa.Array | pa.ChunkedArray | Tensor:
+    """What Arrow holds already, or holds in a dictionary, stays so."""
+    if _is_a(column, "polars", "Series") and not (
+        column.dtype.is_nested() or column.dtype.is_object()
+    ):
+        with suppress(pa.ArrowException):
+            return column.to_arrow()
+    if _is_a(column, "pandas", "Series") and str(column.dtype) == "category":
+        from tensorops.sdk import pandas_columns
+
+        return pandas_columns.to_dictionary(column.array, _IN_TABLE)
+    is_arrow = isinstance(column, pa.Array | pa.ChunkedArray)
+    return column if is_arrow and not pa.types.is_struct(column.type) else _to_tensor(column)
 
 
 def _to_tensor(column: Any) -> Tensor:

@@ -1,1 +1,1 @@
-"""Plan, admit, run and measure calls. Every limit and mechanism lives here, once."""
+"""Admit, run and measure a server's calls. Every limit and mechanism lives here, once."""

@@ -230,7 +230,7 @@ class Call:
                 # A decoder asks bit by bit. Doubling has it start over only a few times.
                 doubled = 0 if work.decoded else min(2 * wanted, self.engine.ledger.largest)
                 wanted = max(short.nbytes, doubled)
-            work.decoded = self.report.plan = None
+            work.decoded = None
             self.engine.ledger.keep(self._account, work.base)
             await self._hold(wanted)
 

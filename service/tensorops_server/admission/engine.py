@@ -15,7 +15,7 @@ from tensorops_server.admission.tiers import Tiers
 from tensorops_server.admission.tokens import Tokens
 from tensorops_server.admission.waiting import Watchdog
 from tensorops_server.backends.base import Backend
-from tensorops_server.programs import stepwise
+from tensorops_server.programs.program import Programs
 from tensorops_server.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -41,8 +41,7 @@ class Engine:
     def __init__(self, settings: Settings, backend: Backend) -> None:
         self.settings = settings
         self.backend = backend
-        self.key = object()
-        """Stands for the engine where a reference would keep it alive."""
+        self.programs = Programs(backend)
         self.tokens = Tokens(settings)
         self.metrics = Metrics()
         exporter = tracing.exporter_name()
@@ -78,7 +77,7 @@ class Engine:
             "max_reply_bytes": int(self.settings.max_reply_bytes),
             "max_request_bytes": int(self.settings.max_request_bytes),
         }
-        return stepwise.describe(self.backend, limits)
+        return self.backend.describe(limits)
 
     def schedule_metrics(self) -> None:
         if not self._metrics_due:

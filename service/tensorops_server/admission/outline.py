@@ -1,48 +1,57 @@
 """A call's tensors and steps, for its log line: no values, and short however many there are."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping, Sequence
 from itertools import islice
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple
 
+from tensorops.core.codecs.arrow import Batch
 from tensorops.core.errors import quoted
 from tensorops.core.ops.base import Chain
-from tensorops.core.ops.plan import Plan
-from tensorops.core.tensor import Shape, Spec, Tensor
-
-T = TypeVar("T")
-
-Outline: TypeAlias = tuple[str, Shape, int | None]
-"""A dtype, a shape and the number of sequences. A spec would keep the lod in memory."""
+from tensorops.core.tensor import Shape, Tensor
 
 _MOST = 8
 _PLAIN_NAME = re.compile(r"[\w.-]{1,60}")
 
 
-def of_tensor(x: Tensor | Spec) -> Outline:
-    return x.dtype, x.shape, len(x.lod[0]) if x.lod else None
+class Outline(NamedTuple):
+    """It keeps none of the tensors' memory, and is spelt out only if it is logged."""
+
+    first: Sequence[tuple[str, str, Shape, int | None]]
+    """A name, a dtype, a shape and the number of sequences."""
+    total: int
+
+    def lines(self) -> list[str]:
+        """A list, since a log's index would make a field of each name that a caller thinks up."""
+        lines = [
+            f"{_name(name)}: {dtype} {list(shape)}" + f" in {count} sequences" * (count is not None)
+            for name, dtype, shape, count in self.first
+        ]
+        return lines + _rest(self.total)
 
 
-def of_plan(plan: Plan) -> dict[str, list[str]]:
-    inputs = {name: of_tensor(spec) for name, spec in plan.inputs.items()}
-    return {
-        "inputs": of_tensors(inputs),
-        "steps": _first([chain for chain, _ in plan.chains], _chain),
-    }
+def of_tensors(tensors: Mapping[str, Tensor]) -> Outline:
+    plain, rows = (
+        (tensors.layout.plain, tensors.table.num_rows) if type(tensors) is Batch else ({}, 0)
+    )
+    first: list[tuple[str, str, Shape, int | None]] = []
+    for name in islice(tensors, _MOST):
+        if own := plain.get(name):
+            first.append(
+                (name, f"list<{own.dtype}>" if own.list_width else own.dtype, (rows,), None)
+            )
+        else:
+            x = tensors[name]
+            first.append((name, x.dtype, x.data.shape, len(x.lod[0]) if x.lod else None))
+    return Outline(first, len(tensors))
 
 
-def of_tensors(tensors: Mapping[str, Outline]) -> list[str]:
-    """A list, since a log's index would make a field of each name that a caller thinks up."""
-    return _first(tensors, lambda name: f"{_name(name)}: {_tensor(*tensors[name])}")
+def of_chains(chains: Sequence[Chain]) -> list[str]:
+    return [*map(_chain, chains[:_MOST]), *_rest(len(chains))]
 
 
-def _first(items: Collection[T], describe: Callable[[T], str]) -> list[str]:
-    rest = [f"and {len(items) - _MOST} more"] if len(items) > _MOST else []
-    return [*map(describe, islice(items, _MOST)), *rest]
-
-
-def _tensor(dtype: str, shape: Shape, sequences: int | None) -> str:
-    return f"{dtype} {list(shape)}{f' in {sequences} sequences' * (sequences is not None)}"
+def _rest(total: int) -> list[str]:
+    return [f"and {total - _MOST} more"] if total > _MOST else []
 
 
 def _chain(chain: Chain) -> str:

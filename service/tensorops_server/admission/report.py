@@ -6,11 +6,11 @@ import random
 import re
 import traceback
 from asyncio import CancelledError
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from time import perf_counter
 
 from tensorops.core.errors import InternalError, TensorOpsError, UnavailableError
-from tensorops.core.ops.plan import Plan
+from tensorops.core.ops.base import Chain
 from tensorops_server.admission import outline
 from tensorops_server.admission.engine import Engine
 from tensorops_server.admission.metrics import STAGES, Usage
@@ -39,8 +39,9 @@ class Report:
         """Bytes of the request, and of a successful reply, without headers."""
         self.reserved = 0
         """The most memory that the call had reserved."""
-        self.plan: Plan | None = None
-        self.outputs: dict[str, outline.Outline] = {}
+        self.inputs: outline.Outline | None = None
+        self.chains: Sequence[Chain] = ()
+        self.outputs: outline.Outline | None = None
         self._engine = engine
         self._transport = transport
         self._headers = headers
@@ -76,7 +77,6 @@ class Report:
                 facts["exception"] = type(exception).__name__
                 facts["traceback"] = "".join(traceback.format_tb(exception.__traceback__))
             log.log(level, "call", extra=facts)
-        self.plan = None  # A spec holds its lod, which may be a view of the body.
         while exception:  # Their frames would keep the call's tensors until a garbage collection.
             traceback.clear_frames(exception.__traceback__)
             exception = exception.__context__
@@ -102,8 +102,9 @@ class Report:
             "transport": self._transport,
             "code": code,
             "request_id": self.request_id,
-            **(outline.of_plan(self.plan) if self.plan else {}),
-            **({"outputs": outline.of_tensors(self.outputs)} if self.outputs else {}),
+            **({"inputs": self.inputs.lines()} if self.inputs else {}),
+            **({"steps": outline.of_chains(self.chains)} if self.chains else {}),
+            **({"outputs": self.outputs.lines()} if self.outputs else {}),
             "received_bytes": self.received,
             "sent_bytes": self.sent,
             "reserved_bytes": self.reserved,

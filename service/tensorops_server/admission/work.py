@@ -10,13 +10,12 @@ from dataclasses import dataclass
 from itertools import chain
 from time import perf_counter
 
+from tensorops.core.codecs.arrow import Batch
 from tensorops.core.codecs.body import CHUNK_BYTES, Body, Chunk
 from tensorops.core.codecs.reading import Allowance
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import TooLargeError
 from tensorops.core.ops import Op
-from tensorops.core.ops.plan import Plan, plan
-from tensorops.core.strings import Strings
 from tensorops.core.tensor import Inputs, Outputs
 from tensorops_server.admission import outline
 from tensorops_server.admission.engine import Engine
@@ -25,7 +24,7 @@ from tensorops_server.admission.report import Report
 from tensorops_server.admission.tiers import Tier
 from tensorops_server.admission.upload import Upload
 from tensorops_server.admission.waiting import Waiting
-from tensorops_server.programs import stepwise
+from tensorops_server.programs.program import Job
 
 Decoder = Callable[[Bytes, Allowance], tuple[Op, Inputs]]
 """It asks the allowance before it allocates. After a wait for memory it runs again."""
@@ -59,9 +58,8 @@ class _Metered(Allowance):
 
 @dataclass(slots=True)
 class _Decoded:
-    inputs: Inputs
-    plan: Plan
-    cost: stepwise.Cost
+    op: Op
+    job: Job
     nbytes: int
     """What the inputs take beside the body."""
 
@@ -91,39 +89,38 @@ class Work:
             seconds["decode"] += perf_counter() - start
         self._admit(decoded)
         self.decoded, start = None, perf_counter()
-        outputs = stepwise.run(self.engine.backend, decoded.plan, decoded.inputs)
-        size = text = 0
-        for name, tensor in outputs.items():
-            self.report.outputs[name] = outline.of_tensor(tensor)
-            if tensor.lod or tensor.nulls is not None or type(tensor.data) is Strings:
-                size, text = size + (spec := tensor.spec).nbytes, text + spec.text_bytes
-            else:
-                size += tensor.data.nbytes
+        outputs = decoded.job.run()
+        self.report.outputs = outline.of_tensors(outputs)
+        cost = decoded.job.cost
+        # Compiled chains keep one buffer. Some formats copy the text of strings.
+        size = kept = decoded.job.measured.output_bytes if decoded.job.measured else 0
+        for own, _, stages in decoded.job.planned:
+            for name in stages[-1].outputs:
+                spec = outputs[own.prefix + name].spec
+                size, kept = size + spec.nbytes, kept + spec.nbytes + spec.text_bytes
         seconds["compute"] += (computed := perf_counter()) - start
 
         self.waiting.check()
-        self._check_message(size)
-        reply = self._encode(decoded.plan.op, outputs)
+        if self.one_message and size > self.engine.settings.max_grpc_message_bytes:
+            self._check_message(sum([x.spec.nbytes for x in outputs.values()]))
+        reply = self._encode(decoded.op, outputs)
         seconds["encode"] += perf_counter() - computed
         if self.one_message:  # gRPC keeps a copy of what it is writing.
             return reply, 2 * (reply.nbytes or 0)
-        # Some formats copy the text of strings.
-        kept = decoded.cost.kept + decoded.nbytes if decoded.cost.has_views else size + text
+        kept = cost.kept + decoded.nbytes if cost.views else kept
         return reply, kept + _chunks(size)
 
     def _decode(self) -> _Decoded:
         settings = self.engine.settings
         allowance = _Metered(settings.max_request_bytes, self._spend)
         op, inputs = self.decode(self.upload.contents(), allowance)
-        self.report.plan = planned = plan(op, inputs)
-        if (cost := planned.costs.get(self.engine.key)) is None:
-            cost = stepwise.cost(self.engine.backend, planned, settings.max_reply_bytes)
-            planned.costs[self.engine.key] = cost
-        self._check_message(cost.least_reply)
+        program = self.engine.programs.find(op, inputs, allowance)
+        job = program.prepare(inputs, settings.max_reply_bytes)
+        self.report.inputs, self.report.chains = outline.of_tensors(inputs), program.chains
+        self._check_message(job.cost.least_reply)
         if (kept := allowance.spent) > self.upload.filled:
-            size = sum([spec.nbytes for spec in planned.inputs.values()])
-            kept = min(kept, max(size, self.upload.filled))
-        return _Decoded(inputs, planned, cost, kept)
+            kept = min(kept, max(_held_bytes(inputs), self.upload.filled))
+        return _Decoded(op, job, kept)
 
     def _spend(self, spent: int) -> None:
         self._check_tier(spent)
@@ -135,7 +132,7 @@ class Work:
 
     def _admit(self, decoded: _Decoded) -> None:
         self.waiting.check()
-        cost = decoded.cost
+        cost = decoded.job.cost
         self._check_tier(cost.effort)
         sending = _chunks(cost.reply)
         if self.one_message:
@@ -167,6 +164,12 @@ class Work:
         if more:
             return Body(chain(first, chunks), body.nbytes, computed=True)
         return Body(first, sum(map(len, first)))
+
+
+def _held_bytes(inputs: Inputs) -> int:
+    if isinstance(inputs, Batch):  # Its batches may have been joined, too.
+        return 2 * int(inputs.table.get_total_buffer_size()) + _held_bytes(inputs.tensors)
+    return sum([x.spec.nbytes for x in inputs.values()])
 
 
 def next_chunks(chunks: Iterator[Chunk]) -> tuple[list[Chunk], bool]:

@@ -15,3 +15,11 @@ FINGERPRINT_CAT = 0xC6A4A7935BD1E995
 CROSS_SEED = 0xDECAFCAFFE
 # By float dtype, the one NaN that Java's floatToIntBits and doubleToLongBits give.
 SPARK_NAN = {"float32": 0x7FC0_0000, "float64": 0x7FF8_0000_0000_0000}
+
+# By float dtype, the bits of +infinity. Any greater magnitude is a NaN.
+INFINITY_BITS = {
+    "float16": 0x7C00,
+    "bfloat16": 0x7F80,
+    "float32": 0x7F80_0000,
+    "float64": 0x7FF0_0000_0000_0000,
+}

@@ -54,8 +54,9 @@ def run_op(given: Namespace) -> None:
     if given.output:
         files.check_holds(given.output, planned.outputs)
     with _connected(given) as transport:
-        call = partial(transport.call, Request(op, inputs, planned))
-        outputs = Patience(given.timeout, None).run(call)
+        call = partial(transport.call, Request(op, inputs))
+        found = Patience(given.timeout, None).run(call)
+    outputs = {name: found[name] for name in planned.outputs}  # A gRPC map has no order.
     if given.output:
         files.write(given.output, op, outputs)
     else:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from tensorops.core import codecs
 from tensorops.core.codecs import arrow, json, json_tables, npz
-from tensorops.core.codecs.arrow.fields import fields_in, paths_of
+from tensorops.core.codecs.arrow.batch import layout_of
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import TensorOpsError, UnsupportedFormatError
@@ -36,7 +36,8 @@ def read(
     """These columns in order, or all, and any parameters that a JSON file has beside them."""
     data, selection = files.read_bytes(path), _Selection(names=names)
     try:
-        table, parameters = _read(data, selection, options)
+        found, parameters = _read(data, selection, options)
+        table = dict(found)
     except TensorOpsError as error:
         raise error.within(path) from None
     if names and len(table) < len(names):  # One column may be given twice.
@@ -63,5 +64,5 @@ def _read(data: Bytes, op: Op, options: ReadOptions) -> tuple[Inputs, dict[str, 
 def _read_parquet(data: Bytes, op: Op, options: ReadOptions) -> Inputs:
     with files.parquet_file(data) as file:
         schema = file.schema_arrow
-        table = file.read([schema.names[at] for at in fields_in(paths_of(op, schema).values())])
-    return arrow.read_columns(op, table, options, Allowance())
+        table = file.read([schema.names[at] for at in layout_of(op, schema).fields])
+    return arrow.Batch(op, table, options, Allowance())

@@ -1,7 +1,7 @@
 """The SDK's transport for an engine in the caller's own process."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from multiprocessing.context import get_spawning_popen
 from pathlib import Path
@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from tensorops.core.calls import FilePath, Info, Request
+from tensorops.core.codecs.reading import Allowance
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, TooLargeError, quoted
 from tensorops.core.tensor import Outputs, Tensor
 from tensorops_server import backends
 from tensorops_server.backends.cpu import strided
 from tensorops_server.backends.vocabularies import Vocabularies
-from tensorops_server.programs import stepwise
+from tensorops_server.programs.program import Programs
 
 
 class EmbeddedTransport:
@@ -32,6 +33,7 @@ class EmbeddedTransport:
         if not isinstance(vocabularies, Vocabularies):
             vocabularies = backends.load_vocabularies(vocabularies)
         self._backend = backends.create(backend, device, 0, None, vocabularies)
+        self._programs = Programs(self._backend)
         self._max_reply_bytes = max_reply_bytes
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
@@ -59,14 +61,13 @@ class EmbeddedTransport:
             self._adopt()
         op, inputs = request.op, request.inputs
         try:
-            stepwise.check(self._backend, request.plan, self._max_reply_bytes)
-            outputs = stepwise.run(self._backend, request.plan, inputs)
-            for chain, stages in request.plan.chains:
-                is_fresh = chain.steps[-1].name in self._backend.fresh_outputs
+            job = self._programs.find(op, inputs, Allowance()).prepare(
+                inputs, self._max_reply_bytes
+            )
+            outputs = job.run()
+            for chain, own, stages in job.planned:
                 for name in stages[-1].outputs:
-                    output = outputs[key := chain.prefix + name]
-                    if output.lod or not is_fresh:
-                        outputs[key] = _detached(output, [inputs[each] for each in chain.inputs])
+                    outputs[chain.prefix + name] = _detached(outputs[chain.prefix + name], own)
             return outputs
         except TensorOpsError as error:
             raise error.within(op.name) from None
@@ -74,7 +75,7 @@ class EmbeddedTransport:
             raise TooLargeError(f"{op.name}: this process has too little memory") from None
 
     def info(self, timeout: float | None) -> Info:
-        return stepwise.describe(self._backend, {"max_reply_bytes": self._max_reply_bytes})
+        return self._backend.describe({"max_reply_bytes": self._max_reply_bytes})
 
     def close(self) -> None:
         """Nothing is open."""
@@ -116,7 +117,7 @@ class _Copy:
         """Nothing is open."""
 
 
-def _detached(output: Tensor, inputs: list[Tensor]) -> Tensor:
+def _detached(output: Tensor, inputs: Sequence[Tensor]) -> Tensor:
     """What the wire would make of an output: row-major, and sharing nothing with an input."""
     data, lod = output.data, output.lod
     if isinstance(data, np.ndarray):

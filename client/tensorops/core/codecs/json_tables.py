@@ -34,7 +34,8 @@ def to_table(op: Op, table: object, options: ReadOptions) -> Inputs:
             blank.add(name)
         return x
 
-    return untyped.settled(op, selection.each_column(op, table, read), blank)
+    found = selection.each_column(op, table, read)
+    return found | untyped.settled(op, found, blank)
 
 
 def _fields_of(column: object, wanted: str) -> paths.Columns | None:

@@ -2,9 +2,8 @@
 
 import io
 import math
-import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -13,13 +12,12 @@ import pyarrow.compute as pc
 from numpy.lib import format as npy_format
 
 from tensorops.core import dtypes
-from tensorops.core.codecs.body import CHUNK_BYTES, COPIED_BYTES, Body, Chunk
+from tensorops.core.codecs.body import CHUNK_BYTES, Body, Chunk
 from tensorops.core.codecs.reading import Allowance, ReadOptions, named
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, UnsupportedFormatError
 from tensorops.core.strings import Strings
 from tensorops.core.tensor import (
-    Outputs,
     Shape,
     Tensor,
     check_shape,
@@ -32,54 +30,11 @@ _MAX_HEADER_BYTES = 10_000
 # The dtypes that travel as untyped bytes.
 _UNTYPED = {np.dtype("V2"): "bfloat16", np.dtype("V16"): dtypes.UUID}
 _DESCRIPTIONS = {name: dtype.str for name, dtype in dtypes.NUMPY.items()} | {"bfloat16": "|V2"}
-# What NumPy and we write for a row-major array, which NumPy's reader takes 40 µs to evaluate.
-_USUAL_HEADER = re.compile(
-    rb"\x93NUMPY\x01\0(..)\{'descr': '([<|][iufc]\d+)', 'fortran_order': False, "
-    rb"'shape': \((|%b,|%b(?:, %b){1,31})\), \} {0,200}\n" % ((rb"(?:0|[1-9]\d{0,14})",) * 3),
-    re.DOTALL,
-)
-_NUMBERS = {text.encode(): name for name, text in _DESCRIPTIONS.items()}
 
 
 def decode(body: Bytes, options: ReadOptions, allowance: Allowance) -> Tensor:
     options.refuse_arrow_only()
-    if options.dtype is None and (usual := _read_usual(body, 0)) and usual[1] == body.size:
-        return usual[0]
-    return _read(body, options.dtype, allowance, whole=True)[0]
-
-
-def decode_reply(body: Bytes, names: Sequence[str], dtype_names: Sequence[str | None]) -> Outputs:
-    """Read files that lie back to back."""
-    flat: Outputs = {}
-    at = 0
-    for name, dtype in zip(names, dtype_names, strict=True):
-        if dtype is None and (usual := _read_usual(body, at)):
-            flat[name], at = usual
-        else:
-            flat[name], size = _read(body[at:], dtype, Allowance(), whole=False)
-            at += size
-    if at != body.size:
-        raise InvalidArgumentError("the reply is padded: bytes follow its last array")
-    return flat
-
-
-def _read_usual(body: Bytes, at: int) -> tuple[Tensor, int] | None:
-    """The file that starts there and where it ends, unless anything about it needs more care."""
-    if not (usual := _USUAL_HEADER.match(body.data, at)):
-        return None
-    size, description, lengths = usual.groups()
-    start, name = usual.end(), _NUMBERS.get(description)
-    if not name or start != at + 10 + int.from_bytes(size, "little"):
-        return None
-    shape = check_shape([*map(int, lengths.replace(b",", b" ").split())])
-    end = start + math.prod(shape) * (dtype := dtypes.NUMPY[name]).itemsize
-    if end > body.size:
-        return None
-    array = np.ndarray(shape, dtype, body, start)
-    return (Tensor(array, name), end) if array.flags.aligned else None
-
-
-def _read(body: Bytes, name: str | None, allowance: Allowance, whole: bool) -> tuple[Tensor, int]:
+    name = options.dtype
     start = _header_size(body[:12].tobytes())
     if start > body.size:
         raise InvalidArgumentError("the .npy is truncated inside its header")
@@ -93,14 +48,14 @@ def _read(body: Bytes, name: str | None, allowance: Allowance, whole: bool) -> t
         dtype = dtypes.NUMPY.get(meant, dtype)
     count = math.prod(shape)
     nbytes = count * dtype.itemsize
-    data = body[start:] if whole else body[start : start + nbytes]
+    data = body[start:]
     if data.size != nbytes:
         check_size(data.size, nbytes, f"a .npy of {dtype}", shape)
     array = data.view(dtype).reshape(shape, order="F" if fortran else "C")
     if dtype.kind == "V" and name == dtypes.UUID:
         allowance.spend(8 * count + nbytes * fortran)
         text = array.reshape(-1).view(np.uint8)
-        return Tensor(Strings.from_fixed(text, 16, shape), name), start + nbytes
+        return Tensor(Strings.from_fixed(text, 16, shape), name)
     allowance.spend(2 * count * (dtype.kind in "mM"))
     if dtype.kind in "SU":
         is_ascii = dtype.kind == "U" and data.view(f"{dtype.byteorder}u4").max(initial=0) < 0x80
@@ -112,7 +67,7 @@ def _read(body: Bytes, name: str | None, allowance: Allowance, whole: bool) -> t
     if tensor.dtype == dtypes.BYTES and name is None:
         # `S` drops NULs from the end, so it is not taken for binary data unasked.
         raise InvalidArgumentError("a string is not valid UTF-8; to read bytes, set dtype=bytes")
-    return named(tensor, name, allowance), start + nbytes
+    return named(tensor, name, allowance)
 
 
 def _header_size(prefix: bytes) -> int:
@@ -147,13 +102,7 @@ def _parse_header(header: bytes) -> tuple[Shape, bool, np.dtype[Any]]:
 
 def encode(outputs: Mapping[str, Tensor]) -> Body:
     """One file per tensor and per level of lod, back to back."""
-    pieces: list[bytes] = []
-    for tensor in outputs.values():
-        data, description = tensor.data, _DESCRIPTIONS.get(tensor.dtype)
-        if not description or tensor.lod or tensor.nulls is not None or data.nbytes > COPIED_BYTES:
-            return Body.join([file(tensor) for tensor in split_lod(outputs).values()])
-        pieces += (_header(description, data.shape), data.tobytes())
-    return Body(pieces, sum(map(len, pieces)))
+    return Body.join([file(tensor) for tensor in split_lod(outputs).values()])
 
 
 def file(tensor: Tensor) -> Body:

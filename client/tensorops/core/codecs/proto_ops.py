@@ -33,6 +33,12 @@ def output_field(response: Any, name: str) -> pb.Tensor:
     return field
 
 
+def outputs_in(response: Any) -> Mapping[str, pb.Tensor]:
+    """A map has no order."""
+    by_name = "outputs" in response.DESCRIPTOR.fields_by_name
+    return response.outputs if by_name else {f.name: each for f, each in response.ListFields()}
+
+
 def write_params(op: Op) -> dict[str, Any]:
     """The fields of the op's Params message."""
     return _write_params(op.name, op.given())
@@ -63,7 +69,7 @@ def op_of(name: str, params: Message) -> Op:
 @lru_cache(maxsize=64)
 def _remembered_op(name: str, serialised: bytes) -> Op:
     params = getattr(pb.Op(), name).FromString(serialised)
-    return OPS[name](**_read_params(params)).for_reuse()
+    return OPS[name](**_read_params(params))
 
 
 def _read_params(message: Message) -> dict[str, Any]:

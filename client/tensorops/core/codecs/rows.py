@@ -13,11 +13,6 @@ from tensorops.core.tensor import Tensor, check_shape, offsets_of
 DECODED = "the decoded column"
 
 
-def count(x: Tensor) -> int:
-    """A ragged tensor has a row for each outermost sequence."""
-    return x.lod[0].size if x.lod else x.shape[0]
-
-
 def spans(starts: Array, lengths: Array, allowance: Allowance) -> Array:
     """The positions in each span, end to end."""
     total = int(lengths.sum(dtype=np.float64))
@@ -33,7 +28,7 @@ def take(x: Tensor, positions: Array, missing: Array | None, allowance: Allowanc
     if missing is not None:
         allowance.spend(positions.nbytes)
         positions = np.where(missing, 0, positions)
-        x = x if count(x) else _blank_row(x, allowance)
+        x = x if x.rows else _blank_row(x, allowance)
     lod = []
     for level in x.lod:
         allowance.spend(8 * level.size + 24 * positions.size)

@@ -52,21 +52,20 @@ class Op(Parameters):
         """The op with the same values in narrower dtypes, for a caller who widens them again."""
         return self
 
-    def for_reuse(self) -> Self:
-        """For whoever keeps the op for many calls: have it keep what is `derived` from it.
-
-        That may refer back to it, so an op that is used once would outlive its call.
-        """
-        if not hasattr(self, "_derived"):
-            object.__setattr__(self, "_derived", {})
-        return self
-
     def derived(self, derive: Callable[[Self], T]) -> T:
-        """`derive(self)`, which depends on the parameters alone."""
-        kept: dict[object, T] | None = getattr(self, "_derived", None)
-        if kept is None:
-            return derive(self)
+        """`derive(self)`, which depends on the parameters alone, and so is worked out once."""
+        try:
+            kept: dict[object, T] = _DERIVED.__get__(self)
+        except AttributeError:
+            _DERIVED.__set__(self, kept := {})
         return kept[derive] if derive in kept else kept.setdefault(derive, derive(self))
+
+    def spelt(self) -> str:
+        """Equal only for equal ops. Unlike `==`, it tells 0 from -0.0 and 1 from True."""
+        return f"{self.name}{self.given()}"
+
+
+_DERIVED = Op.__dict__["_derived"]
 
 
 class Scratch(NamedTuple):
@@ -79,6 +78,9 @@ class Scratch(NamedTuple):
 class Step(Op):
     """An op that is one function of a backend. Whatever a model leaves out fails its import."""
 
+    passes_nulls: ClassVar[bool] = False
+    """Whether a null stays one, for a later step to deal with."""
+
     def plan(self, x: Spec, /) -> dict[str, Spec]:
         """Check the input against the parameters, and describe or bound each output.
 
@@ -87,7 +89,13 @@ class Step(Op):
         raise NotImplementedError
 
     def scratch(self, stage: Stage) -> Scratch:
-        raise NotImplementedError
+        return Scratch(cpu=0, torch=0)
+
+    @property
+    def asked(self) -> Sequence[str]:
+        """The outputs that the parameters ask for."""
+        first, *others = self.outputs
+        return [first, *(name for name in others if getattr(self, self.flags[name]))]
 
     @property
     def null_advice(self) -> str | None:
@@ -114,7 +122,7 @@ class Step(Op):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **keywords: object) -> None:
-        for name in ("name", "outputs", "example", "shares_rows", "plan", "scratch"):
+        for name in ("name", "outputs", "example", "shares_rows", "plan"):
             if inspect.getattr_static(cls, name, None) is inspect.getattr_static(Step, name, None):
                 raise TypeError(f"{cls.__name__} must declare {name}")
         for output in cls.outputs[1:]:
@@ -133,7 +141,6 @@ class Stage:
     """The first input, and for most steps the only one."""
     nbytes: int = field(init=False)
     """Of all the outputs."""
-    _scratch: Scratch | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
         self.x, self.nbytes = self.inputs[0], 0
@@ -147,8 +154,7 @@ class Stage:
 
     @property
     def scratch(self) -> Scratch:
-        self._scratch = self._scratch or self.step.scratch(self)
-        return self._scratch
+        return self.step.scratch(self)
 
 
 @dataclass(slots=True)

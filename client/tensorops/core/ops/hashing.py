@@ -255,5 +255,4 @@ def _check_mask_value(x: Spec, value: int | str) -> None:
 
 
 def _scratch(stage: Stage) -> Scratch:
-    size = stage.x.size
-    return Scratch(cpu=3 * size + min(32 * size, 32 << 20), torch=32 * stage.output.nbytes)
+    return Scratch(cpu=0, torch=32 * stage.output.nbytes)

@@ -48,9 +48,6 @@ class Unstack(Step):
         shape = (length, *x.shape[:axis], *x.shape[axis + 1 :])
         return {"pieces": Spec(x.dtype, shape, exact=x.exact)}
 
-    def scratch(self, stage: Stage) -> Scratch:
-        return Scratch(cpu=0, torch=0)
-
 
 class Stack(Step):
     """Join the rows of a tensor along a new axis: the reverse of unstack, and its gradient."""
@@ -69,9 +66,6 @@ class Stack(Step):
         axis = resolve_axis(self.axis, len(x.shape))
         shape = (*x.shape[1 : axis + 1], x.shape[0], *x.shape[axis + 1 :])
         return {"output": Spec(x.dtype, shape, exact=x.exact)}
-
-    def scratch(self, stage: Stage) -> Scratch:
-        return Scratch(cpu=0, torch=0)
 
 
 Padding = Annotated[int, Field(ge=0, lt=2**31), FromNumpy]

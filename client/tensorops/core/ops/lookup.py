@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from tensorops.core import dtypes
-from tensorops.core.ops.base import Scratch, Stage, Step, require_dtype
+from tensorops.core.ops.base import Step, require_dtype
 from tensorops.core.ops.parameters import FromNumpy
 from tensorops.core.tensor import Spec
 
@@ -36,7 +36,3 @@ class Lookup(Step):
 
     def keeps_rows(self, x: Spec) -> bool:
         return True
-
-    def scratch(self, stage: Stage) -> Scratch:
-        blocks = min(48 * stage.x.size, 48 << 20)
-        return Scratch(cpu=blocks, torch=blocks + stage.x.nbytes)

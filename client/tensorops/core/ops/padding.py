@@ -86,7 +86,7 @@ class Pad(Step):
         x, out = stage.x, stage.output
         places = out.shape[0] * self.length * bool(out.size)
         per_sequence = 48 * out.shape[0] * bool(x.lod or out.size or self.return_lengths)
-        return Scratch(cpu=per_sequence, torch=per_sequence + x.nbytes + 32 * places)
+        return Scratch(cpu=per_sequence // 6, torch=per_sequence + x.nbytes + 32 * places)
 
     def spans(self, x: Spec | Tensor) -> tuple[Array, Array, Array]:
         """By sequence: the first row kept, how many are kept, and the place that they start at."""

@@ -22,9 +22,15 @@ def each_column(op: Op, names: Collection[str], use: Callable[[str], T]) -> dict
         try:
             found[name] = use(name)
         except TensorOpsError as error:
-            chain = next(chain for chain in op.chains(names) if name in chain.inputs)
-            raise chain.blame_feature(error.within(f"column {quoted(name)}")) from None
+            raise blamed(error, op, names, name) from None
     return found
+
+
+def blamed(error: TensorOpsError, op: Op, names: Collection[str], name: str) -> TensorOpsError:
+    """With the column's name, and that of the first feature that reads it."""
+    error.within(f"column {quoted(name)}")
+    readers = (chain for chain in op.chains(names) if name in chain.inputs)
+    return chain.blame_feature(error) if (chain := next(readers, None)) else error
 
 
 def is_row_label(name: str) -> bool:
@@ -53,6 +59,5 @@ def read_flat(op: Op, parts: Mapping[str, T], read: Callable[[str, T], Tensor]) 
 
 
 def have_equal_rows(tensors: Inputs) -> bool:
-    """Whether they can stand side by side as columns. A ragged one has a row per sequence."""
-    rows = {x.lod[0].size if x.lod else (x.shape or (1,))[0] for x in tensors.values()}
-    return len(rows) == 1
+    """Whether they can stand side by side as columns."""
+    return len({x.rows for x in tensors.values()}) == 1

@@ -8,7 +8,7 @@ import numpy as np
 from tensorops.core.errors import TensorOpsError
 from tensorops.core.ops import Op
 from tensorops.core.ops.base import Chain
-from tensorops.core.tensor import Spec, Tensor
+from tensorops.core.tensor import Inputs, Spec, Tensor
 
 # Steps are tried on these and not on the column, so that the answer is the same for any batch.
 # Every step takes an int64 that has only nulls for whichever dtype it needs.
@@ -17,15 +17,16 @@ _FLAT = Spec("int64", (_ROWS,), only_nulls=True)
 _LISTS = replace(_FLAT, lod=(np.array([_ROWS]),))
 
 
-def settled(op: Op, columns: dict[str, Tensor], untyped: Collection[str]) -> dict[str, Tensor]:
-    """Those of `untyped` whose steps work only on lists become empty lists."""
+def settled(op: Op, columns: Inputs, untyped: Collection[str]) -> dict[str, Tensor]:
+    """Those of `untyped` whose steps work only on lists, as empty lists."""
+    found = {}
     for chain in op.chains(columns) if untyped else ():
         name, *others = chain.inputs
         is_flat = name in untyped and not others and not columns[name].lod
         if is_flat and not _takes(chain, _FLAT) and _takes(chain, _LISTS):
             lengths = np.zeros(columns[name].shape[0], np.int64)
-            columns[name] = Tensor(np.empty(0, np.int64), "int64", (lengths,))
-    return columns
+            found[name] = Tensor(np.empty(0, np.int64), "int64", (lengths,))
+    return found
 
 
 def is_blank(x: Tensor) -> bool:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from itertools import chain
 from typing import Any, Self, TypeAlias, TypeVar
 
@@ -101,11 +102,15 @@ class _Grpc:
 
 class GrpcTransport(_Grpc):
     def call(self, request: Request, timeout: float | None) -> Outputs:
+        deadline = deadline_after(timeout)
+        if grpc_messages.fits_one_message(request):
+            # The stream is tried for a reply that turns out too large for one message.
+            with suppress(errors.TooLargeError), self._attempt(timeout) as metadata:
+                rpc, message = self._unary(request)
+                return grpc_messages.read_unary(rpc(message, timeout, metadata))
+        timeout = timeout and deadline - time.monotonic()
         with self._attempt(timeout) as metadata:
-            if not grpc_messages.fits_one_message(request):
-                return self._read_stream(self._start_stream(request, timeout, metadata))
-            rpc, message = self._unary(request)
-            return grpc_messages.read_unary(request, rpc(message, timeout, metadata))
+            return self._read_stream(self._start_stream(request, timeout, metadata))
 
     def info(self, timeout: float | None) -> Info:
         with self._attempt(timeout) as metadata:
@@ -133,11 +138,15 @@ class AsyncGrpcTransport(_Grpc):
     """
 
     async def call(self, request: Request, timeout: float | None) -> Outputs:
+        deadline = deadline_after(timeout)
+        if grpc_messages.fits_one_message(request):
+            with suppress(errors.TooLargeError):
+                async with self._attempt(timeout) as metadata:
+                    rpc, message = self._unary(request)
+                    response = await _awaited(rpc.future(message, timeout, metadata))
+                    return grpc_messages.read_unary(response)
+        timeout = timeout and deadline - time.monotonic()
         async with self._attempt(timeout) as metadata:
-            if grpc_messages.fits_one_message(request):
-                rpc, message = self._unary(request)
-                response = await _awaited(rpc.future(message, timeout, metadata))
-                return grpc_messages.read_unary(request, response)
             stream, reader = self._start_stream(request, timeout, metadata), ThreadPoolExecutor(1)
             try:
                 return await asyncio.wrap_future(reader.submit(self._read_stream, stream))

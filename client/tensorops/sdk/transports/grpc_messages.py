@@ -1,6 +1,7 @@
 """A call as gRPC messages, and its outputs out of those that come back."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from google.protobuf.message import Message
@@ -10,15 +11,25 @@ from tensorops.core.codecs import arrow, proto, proto_ops
 from tensorops.core.codecs.body import CHUNK_BYTES, Body
 from tensorops.core.codecs.reading import Allowance
 from tensorops.core.dtypes import Bytes
+from tensorops.core.errors import TensorOpsError
 from tensorops.core.ops import INPUT, Op
+from tensorops.core.ops.plan import plan
 from tensorops.core.tensor import Outputs
 from tensorops.v1 import tensorops_pb2 as pb
 
 
 def fits_one_message(request: Request) -> bool:
-    reply_bytes = sum([spec.nbytes for spec in request.plan.outputs.values()])
-    most = CHUNK_BYTES // 2
-    return reply_bytes <= most and sum([x.spec.nbytes for x in request.inputs.values()]) <= most
+    """The reply to a table is taken to be about as large as the table."""
+    inputs, most = request.inputs, CHUNK_BYTES // 2
+    if isinstance(inputs, arrow.Batch):
+        size = inputs.table.get_total_buffer_size()
+        return bool(size + sum([x.spec.nbytes for x in inputs.tensors.values()]) <= most)
+    if sum([x.spec.nbytes for x in inputs.values()]) > most:
+        return False
+    with suppress(TensorOpsError):  # The server will say what is wrong.
+        outputs = {} if request.op.takes_table else plan(request.op, inputs).outputs
+        return sum([spec.nbytes for spec in outputs.values()]) <= most
+    return True
 
 
 def _message_of(op: Op) -> pb.Op:
@@ -37,11 +48,9 @@ def write_unary(request: Request) -> tuple[str, Message]:
     return rpc, message
 
 
-def read_unary(request: Request, response: Message) -> Outputs:
-    return {
-        name: proto.read_tensor(proto_ops.output_field(response, name), Allowance())
-        for name in request.plan.outputs
-    }
+def read_unary(response: Message) -> Outputs:
+    fields = proto_ops.outputs_in(response)
+    return {name: proto.read_tensor(field, Allowance()) for name, field in fields.items()}
 
 
 def write_stream(request: Request) -> tuple[bytes, Body]:

@@ -6,11 +6,14 @@ from urllib.parse import urlencode
 
 from tensorops.core import codecs, dtypes
 from tensorops.core.calls import Request
-from tensorops.core.codecs import arrow, npy, parameters
+from tensorops.core.codecs import arrow, npy, parameters, safetensors
 from tensorops.core.codecs.body import Body
 from tensorops.core.dtypes import Bytes
 from tensorops.core.ops import INPUT, Op
-from tensorops.core.tensor import Outputs, Spec, join_lod
+from tensorops.core.tensor import Outputs
+
+# The server takes the first that can hold the outputs.
+_ACCEPT = f"{codecs.SAFETENSORS}, {codecs.ARROW_STREAM};q=0.5"
 
 
 class Post(NamedTuple):
@@ -29,9 +32,8 @@ def write_request(request: Request) -> Post:
             path += f"{'&' * (not path.endswith('?'))}dtype={x.dtype}"
     else:
         media_type, body = codecs.ARROW_STREAM, arrow.encode(request.inputs)
-    plain = all(map(_is_plain, request.plan.outputs.values()))
     headers = {
-        "accept": codecs.NPY if plain else codecs.ARROW_STREAM,
+        "accept": _ACCEPT,
         "content-type": media_type,
         "content-length": str(body.nbytes),
     }
@@ -46,21 +48,12 @@ def _parameters(op: Op) -> tuple[str, Mapping[str, str]]:
     return path + urlencode(texts), {}
 
 
-def _is_plain(spec: Spec) -> bool:
-    """Whether a .npy holds it as it lies in memory."""
-    return spec.dtype in dtypes.NUMPY and not spec.has_nulls
-
-
 def read_outputs(request: Request, headers: Mapping[str, str], body: Bytes) -> Outputs:
     if headers["content-type"] == codecs.ARROW_STREAM:
         return arrow.decode_reply(body)
-    if headers["content-type"] != codecs.NPY:
+    if headers["content-type"] != codecs.SAFETENSORS:
         raise ValueError("the reply is in a format that was not asked for")
-    # By the plan, since a reply of many arrays does not list them.
-    arrays: dict[str, str | None] = {}
-    for name, spec in request.plan.outputs.items():
-        arrays[name] = spec.dtype if spec.dtype == "bfloat16" else None
-        for depth in range(len(spec.lod)):
-            arrays[f"{name}.lod{depth}"] = None
-    flat = npy.decode_reply(body, list(arrays), list(arrays.values()))
-    return flat if len(flat) == len(request.plan.outputs) else join_lod(flat)
+    try:
+        return safetensors.decode_reply(body)
+    except (TypeError, AttributeError) as error:
+        raise ValueError("the reply is malformed") from error

@@ -1,30 +1,16 @@
 """The tuned backend: numba kernels on all cores."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from tensorops.core.ops import (
-    Cross,
-    Fold,
-    Hash,
-    HashBucket,
-    Lookup,
-    Pad,
-    Stack,
-    Step,
-    Unfold,
-    Unique,
-    Unstack,
-)
+from tensorops.core import ops
 from tensorops.core.ops.base import Stage
 from tensorops.core.tensor import Outputs, Tensor
-from tensorops_server.backends.base import Backend, Prepared, implementations
+from tensorops_server.backends.base import Backend
 from tensorops_server.backends.cpu import (
     buckets,
-    features,
     hashing,
     jit,
     layout,
@@ -33,47 +19,53 @@ from tensorops_server.backends.cpu import (
     pool,
     unique,
 )
+from tensorops_server.backends.cpu.native import applying, endings, runner
+from tensorops_server.backends.cpu.native.registers import Instruction
 from tensorops_server.backends.cpu.strided import contiguous
-from tensorops_server.backends.vocabularies import NONE, Vocabularies
+
+__all__ = ["CpuBackend", "endings", "runner"]  # Importing a kernel has it compiled at the start.
+
+ON_TENSORS: dict[type[ops.Step], Callable[..., Outputs]] = {
+    ops.Unique: unique.unique,
+    ops.Unstack: layout.unstack,
+    ops.Stack: layout.stack,
+    ops.Unfold: layout.unfold,
+    ops.Fold: layout.fold,
+    ops.Hash: hashing.hash_rows,
+}
+"""The steps that work along axes, or choose a method by the data. They take a step and a tensor."""
+INSTRUCTIONS: dict[type[ops.Step], Callable[..., list[Instruction] | None]] = {
+    ops.Unique: unique.instructions,
+    ops.Pad: padding.pad,
+    ops.HashBucket: buckets.hash_bucket,
+    ops.Cross: buckets.cross,
+}
+"""The steps that a program can hold. Each takes a step and the specs of its inputs."""
 
 
 class CpuBackend(Backend):
     name = "cpu"
     device = "cpu"
     quick_when_small = True
-    fresh_outputs = frozenset({Unique.name, HashBucket.name, Cross.name, Lookup.name})
 
-    def __init__(self, vocabularies: Vocabularies = NONE) -> None:
-        self.vocabularies = vocabularies
-        self._ops = implementations(
-            {
-                Unique: unique.unique,
-                Unstack: layout.unstack,
-                Stack: layout.stack,
-                Unfold: layout.unfold,
-                Fold: layout.fold,
-                Pad: padding.pad,
-                Hash: hashing.hash_rows,
-                HashBucket: buckets.hash_bucket,
-                Cross: buckets.cross,
-                Lookup: partial(lookup.lookup, vocabularies),
-            }
-        )
+    def instructions(self, stage: Stage) -> list[Instruction] | None:
+        if isinstance(step := stage.step, ops.Lookup):
+            return lookup.lookup(self.vocabularies, step, stage.x)
+        emit = INSTRUCTIONS.get(type(step))
+        return emit(step, *stage.inputs) if emit else None
 
-    def apply(self, op: Step, *inputs: Tensor) -> Outputs:
+    def apply(self, stage: Stage, *inputs: Tensor) -> Outputs:
         x, *others = inputs
         if type(x.data) is np.ndarray and not x.data.flags.c_contiguous:  # An earlier step's view.
             x = replace(x, data=contiguous(x.data))
-        return self._ops[op.name](op, x, *others)
-
-    def prepare(self, stages: Sequence[Stage], x: Tensor) -> Prepared | None:
-        return features.prepare(stages, x)
+        if function := ON_TENSORS.get(type(stage.step)):
+            return function(stage.step, x)
+        instructions = self.instructions(stage)
+        assert instructions
+        return applying.apply(stage, instructions, [x, *others])
 
     def lanes(self, chains: int, elements: int) -> int:
-        return len(pool.split(chains, elements / chains))
-
-    def in_lanes(self, task: Callable[[], None], lanes: int) -> None:
-        pool.run(task, [()] * lanes)
+        return min(chains, pool.lanes(elements))
 
     def warm(self) -> None:
         jit.compile_all_on_two_cores()

@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numba
@@ -69,8 +70,10 @@ class _LoadingContext:
 
 
 class Kernel:
-    def __init__(self, function: Callable[..., Any], signatures: tuple[Any, ...]) -> None:
-        self._function = function
+    def __init__(
+        self, function: Callable[..., Any], signatures: tuple[Any, ...], **options: bool
+    ) -> None:
+        self._function, self._options = function, _OPTIONS | options
         self._signatures = signatures
         self._compiled: Any = None
         _kernels.append(self)
@@ -83,7 +86,7 @@ class Kernel:
         name = f"{self._function.__module__}.{self._function.__name__}"
         with _compiling, kernel_cache.claim(name, wait=wait) as is_ours:
             if is_ours and self._compiled is None:
-                dispatcher = numba.njit(**_OPTIONS)(self._function)
+                dispatcher = numba.njit(**self._options)(self._function)
                 dispatcher.targetctx = _LoadingContext(dispatcher.targetctx)
                 theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, kernel_cache.FOLDER
                 with suppress(RuntimeError):  # No folder is writable: compile at every start.
@@ -94,6 +97,19 @@ class Kernel:
                 dispatcher.disable_compile()
                 self._compiled = dispatcher
         return self._compiled
+
+
+class Routine(Kernel):
+    """A kernel that other kernels call by its address. A helper is compiled again in each."""
+
+    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        super().__init__(function, (I64(*arguments),), no_cfunc_wrapper=False)
+
+    @cached_property
+    def address(self) -> int:
+        (compiled,) = self.compile().overloads.values()
+        name = compiled.fndesc.llvm_cfunc_wrapper_name
+        return int(compiled.library.get_pointer_to_function(name))
 
 
 _kernels: list[Kernel] = []

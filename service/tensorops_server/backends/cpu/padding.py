@@ -1,52 +1,64 @@
 """pad."""
 
+import math
+
 import numpy as np
 
-from tensorops.core.dtypes import Array
 from tensorops.core.ops import Pad
 from tensorops.core.ops.padding import filler
-from tensorops.core.tensor import Outputs, Tensor
-from tensorops_server.backends.cpu import pool
-from tensorops_server.backends.cpu.jit import I64, UNSIGNED, kernel, read, u64, write
-
-
-def pad(op: Pad, x: Tensor) -> Outputs:
-    padded = np.empty(op.plan(x.spec)["padded"].shape, x.data.dtype)
-    if not padded.size and not op.return_lengths:  # It may declare any number of sequences.
-        return op.assemble(x, padded, None)
-    firsts, kept, places = op.spans(x)
-    if padded.size:
-        rows, fill = _words(x.data), _words(filler(op.pad_value, x.dtype))
-        out = _words(padded).reshape(len(padded), -1)
-        width = out.shape[1] // op.length
-
-        def copy(a: int, b: int) -> None:
-            _pad(rows, fill, width, firsts[a:b], kept[a:b], places[a:b], out[a:b])
-
-        pool.over(len(out), copy, weight=out.shape[1])
-    return op.assemble(x, padded, kept)
-
-
-def _words(array: Array) -> Array:
-    """Flat, as unsigned integers: one to an element, or two to a complex128."""
-    return array.reshape(-1).view(f"u{min(array.itemsize, 8)}")
-
-
-@kernel(
-    *[
-        (read(bits), read(bits), I64, read(I64), read(I64), read(I64), write(bits, 2))
-        for bits in UNSIGNED
-    ]
+from tensorops.core.tensor import Spec
+from tensorops_server.backends.cpu.native.addresses import (
+    address_of,
+    array_at,
+    beside,
+    copy_bytes,
+    filled,
+    record,
 )
-def _pad(
-    rows: Array, fill: Array, width: int, firsts: Array, kept: Array, places: Array, out: Array
-) -> None:
-    """`width` counts the words of a row."""
-    first, last = fill[0], fill[fill.size - 1]
-    for sequence in range(len(out)):
-        own = out[sequence]
-        for at in range(own.size):
-            own[at] = last if at & 1 else first
-        source, target = u64(firsts[sequence] * width), u64(places[sequence] * width)
-        for at in range(u64(kept[sequence] * width)):
-            own[target + at] = rows[source + at]
+from tensorops_server.backends.cpu.native.registers import (
+    Given,
+    Instruction,
+    Register,
+    instruction,
+    span,
+)
+
+_GIVEN = record("row_bytes length keeps_last on_left has_lengths fill")
+_FILL_BYTES = 1024
+
+
+def pad(op: Pad, x: Spec) -> list[Instruction]:
+    value = filler(op.pad_value, x.dtype)
+    fill = value.repeat(_FILL_BYTES // value.itemsize).view(np.uint8)
+    given = filled(
+        _GIVEN,
+        row_bytes=value.itemsize * math.prod(x.shape[1 if x.lod else 2 :]),
+        length=op.length,
+        keeps_last=op.keep == "last",
+        on_left=op.side == "left",
+        has_lengths=op.return_lengths,
+        fill=address_of(fill),
+    )
+    return [Instruction(_pad, given, fill, by_sequence=True)]
+
+
+@instruction(_GIVEN)
+def _pad(x: Register, out: Register, given: Given, part: int, parts: int, space: int) -> int:
+    lengths, width = array_at(x.lengths, x.sequences, np.int64), given.row_bytes
+    start, stop = span(x.sequences, part, parts)
+    source = x.values
+    for sequence in range(start):
+        source += lengths[sequence] * width
+    for sequence in range(start, stop):
+        rows = lengths[sequence]
+        kept, target = min(rows, given.length), out.values + sequence * given.length * width
+        size, rest = kept * width, (given.length - kept) * width
+        skipped = (rows - kept) * width * given.keeps_last
+        copy_bytes(target + rest * given.on_left, source + skipped, size)
+        target += 0 if given.on_left else size
+        for at in range(0, rest, _FILL_BYTES):
+            copy_bytes(target + at, given.fill, min(rest - at, _FILL_BYTES))
+        if given.has_lengths:
+            array_at(beside(out, 1).values, stop, np.int64)[sequence] = kept
+        source += rows * width
+    return 0

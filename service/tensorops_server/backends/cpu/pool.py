@@ -33,9 +33,14 @@ resize(machine.cores())
 os.register_at_fork(after_in_child=lambda: resize(_threads))
 
 
+def lanes(weight: float) -> int:
+    """How many threads work of so many elements is worth."""
+    return min(_threads, int(weight) // GRAIN) or 1
+
+
 def split(count: int, weight: float = 1) -> list[Span]:
     """Cut `range(count)` into at most a span per thread. An item is worth `weight` elements."""
-    parts = min(_threads, count, int(count * weight) // GRAIN)
+    parts = min(count, lanes(count * weight))
     if parts <= 1:
         return [(0, count)]
     return list(pairwise(count * part // parts for part in range(parts + 1)))
@@ -61,6 +66,4 @@ def run(task: Callable[..., T], arguments: Sequence[tuple[Any, ...]]) -> list[T]
 
 def over(count: int, task: Callable[[int, int], T], weight: float = 1) -> list[T]:
     """Call `task(start, stop)` on spans that cover `range(count)`."""
-    if count * weight < 2 * GRAIN:
-        return [task(0, count)]
     return run(task, split(count, weight))

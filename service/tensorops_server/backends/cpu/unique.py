@@ -9,10 +9,11 @@ from tensorops.core.dtypes import Array
 from tensorops.core.ops import Unique
 from tensorops.core.ops.unique import is_narrow
 from tensorops.core.strings import Strings
-from tensorops.core.tensor import Outputs, Tensor
-from tensorops_server.backends.cpu.grouping import histogram, records, rows, scalars
+from tensorops.core.tensor import Outputs, Spec, Tensor
+from tensorops_server.backends.cpu.grouping import compact, histogram, records, rows, scalars
 from tensorops_server.backends.cpu.grouping.groups import Groups, Want, take
 from tensorops_server.backends.cpu.grouping.keys import FLIPS, keys_of
+from tensorops_server.backends.cpu.native.registers import Instruction
 from tensorops_server.backends.cpu.strided import contiguous
 from tensorops_server.backends.cpu.unique_sequences import unique_sequences
 
@@ -25,13 +26,10 @@ def unique(op: Unique, x: Tensor) -> Outputs:
         return unique_sequences(op, x, unique)
     if x.nulls is not None:
         return _skipping_nulls(op, x)
-    if (plain := is_plain(op)) and x.dtype in FLIPS:
-        keys = x.data.ravel().view(np.uint64)
-        return assemble_ids(op, x, scalars.group(keys, FLIPS[x.dtype], want_of_ids(op)))
     # An integer can be had back from its key. Any other value is copied from its first place,
     # which also keeps the first zero's sign and each NaN's bits.
     exact = x.dtype in ("bool", *dtypes.INTEGERS) or dtypes.kind(x.dtype) in dtypes.TEMPORAL
-    from_keys = plain and (exact or _is_tallied(x.data, x.dtype))
+    from_keys = is_plain(op) and (exact or _is_tallied(x.data, x.dtype))
     first = op.return_index or not from_keys
     want = Want(op.sorted, op.return_inverse, op.return_counts, first, op.index_dtype)
     groups, lengths = _groups(op, x, want)
@@ -41,7 +39,7 @@ def unique(op: Unique, x: Tensor) -> Outputs:
         values = groups.keys.astype(f"u{x.data.itemsize}", copy=False).view(x.data.dtype)
     else:
         values = _items(x, groups.first, op.axis)
-    counts = groups.counts.astype(op.index_dtype, copy=False)
+    counts = groups.counts.astype(op.index_dtype, copy=False) if op.return_counts else None
     indices = groups.first.astype(op.index_dtype, copy=False) if op.return_index else None
     inverse = groups.inverse() if op.return_inverse else None
     return op.assemble(x, values, inverse, counts, indices, lengths)
@@ -52,16 +50,10 @@ def is_plain(op: Unique) -> bool:
     return op.axis is None and not (op.consecutive or op.per_sequence or op.of_sequences)
 
 
-def want_of_ids(op: Unique) -> Want:
-    return Want(op.sorted, op.return_inverse, op.return_counts, op.return_index, op.index_dtype)
-
-
-def assemble_ids(op: Unique, x: Tensor, groups: Groups) -> Outputs:
-    """For the dtypes that are their own keys."""
-    counts = groups.counts.astype(op.index_dtype, copy=False) if op.return_counts else None
-    indices = groups.first.astype(op.index_dtype, copy=False) if op.return_index else None
-    values = groups.keys.view(dtypes.NUMPY[x.dtype])
-    return op.assemble(x, values, groups.inverse(), counts, indices, None)
+def instructions(op: Unique, x: Spec) -> list[Instruction] | None:
+    """Those of the usual kind, which is of ids."""
+    is_usual = is_plain(op) and x.dtype in FLIPS and not op.skip_nulls
+    return compact.unique(op, x) if is_usual else None
 
 
 def _skipping_nulls(op: Unique, x: Tensor) -> Outputs:

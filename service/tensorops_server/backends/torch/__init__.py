@@ -18,7 +18,6 @@ from tensorops.core.ops import (
     Fold,
     Hash,
     HashBucket,
-    Lookup,
     Pad,
     Stack,
     Step,
@@ -28,41 +27,39 @@ from tensorops.core.ops import (
 )
 from tensorops.core.ops.base import Stage
 from tensorops.core.tensor import Outputs, Spec, Tensor
-from tensorops_server.backends.base import Backend, implementations
 from tensorops_server.backends.cpu import CpuBackend
+from tensorops_server.backends.cpu.native.registers import Instruction
 from tensorops_server.backends.torch import hashing, layout, padding, transfer, unique
 from tensorops_server.backends.vocabularies import NONE, Vocabularies
 
 _SMALL_BYTES = 16 << 20
+_ON_DEVICE: dict[type[Step], Callable[..., Outputs]] = {
+    Unique: unique.unique,
+    Unstack: layout.unstack,
+    Stack: layout.stack,
+    Unfold: layout.unfold,
+    Fold: layout.fold,
+    Pad: padding.pad,
+    Hash: hashing.hash_rows,
+    HashBucket: hashing.hash_bucket,
+    Cross: hashing.cross,
+}
 
 
-class TorchBackend(Backend):
+class TorchBackend(CpuBackend):
+    """A step that is not worth a device runs as on the cpu backend."""
+
     name = "torch"
+    quick_when_small = False
 
     def __init__(
         self, device: str, threads: int | None = None, vocabularies: Vocabularies = NONE
     ) -> None:
+        super().__init__(vocabularies)
         self.device = device
         self._device = torch.device(device)
-        self.vocabularies = vocabularies
-        self._host = CpuBackend(vocabularies)
-        self._ops = implementations(
-            {
-                Unique: unique.unique,
-                Unstack: layout.unstack,
-                Stack: layout.stack,
-                Unfold: layout.unfold,
-                Fold: layout.fold,
-                Pad: padding.pad,
-                Hash: hashing.hash_rows,
-                HashBucket: hashing.hash_bucket,
-                Cross: hashing.cross,
-                Lookup: self._host.apply,
-            }
-        )
-        if (
-            threads
-        ):  # A worker, whose process is ours. An embedded client leaves its caller's alone.
+        # Only a worker's process is ours. An embedded client leaves its caller's alone.
+        if threads:
             torch.set_num_threads(threads)
             if self._device.type == "cuda":
                 torch.cuda.set_device(self._device)
@@ -77,12 +74,19 @@ class TorchBackend(Backend):
         """Each thread starts on GPU 0, where anything that names no device would open a context."""
         return torch.cuda.device(self._device) if self._device.type == "cuda" else nullcontext()
 
-    def apply(self, op: Step, *inputs: Tensor) -> Outputs:
+    def instructions(self, stage: Stage) -> list[Instruction] | None:
+        return super().instructions(stage) if _stay_on_host(stage.step, stage.inputs) else None
+
+    def lanes(self, chains: int, elements: int) -> int:
+        return 1
+
+    def apply(self, stage: Stage, *inputs: Tensor) -> Outputs:
+        op = stage.step
         if _stay_on_host(op, inputs) or (
             isinstance(op, Hash) and hashing.rows_are_too_long(inputs[0], self._device)
         ):
-            return self._host.apply(op, *map(self.to_host, inputs))
-        return self._ops[op.name](op, *map(self._to_device, inputs))
+            return super().apply(stage, *map(self.to_host, inputs))
+        return _ON_DEVICE[type(op)](op, *map(self._to_device, inputs))
 
     def _to_device(self, x: Tensor) -> Tensor:
         data = transfer.upload(x.data, self._device) if isinstance(x.data, np.ndarray) else x.data
@@ -92,10 +96,10 @@ class TorchBackend(Backend):
         if not isinstance(tensor.data, torch.Tensor):
             return tensor
         array = transfer.download(tensor.data).view(dtypes.NUMPY[dtypes.storage(tensor.dtype)])
-        return Tensor(array, tensor.dtype, tensor.lod)
+        return tensor.with_data(array)
 
     def warm(self) -> None:
-        self._host.warm()
+        super().warm()
         # CUDA loads a kernel, and Triton compiles one, when it is first used.
         for dtype in ("int32", "int64", "float16", "float32"):
             x = Tensor.from_numpy(np.arange(64, dtype=dtype).reshape(16, 4))
@@ -110,7 +114,7 @@ class TorchBackend(Backend):
             if dtype in dtypes.INTEGERS:
                 ops += [Hash(), HashBucket(mod_by=8, scheme="spark_hash")]
             for op in ops:
-                for output in self.apply(op, x).values():
+                for output in self.apply(Stage(op, [x.spec], op.plan(x.spec)), x).values():
                     self.to_host(output)
 
     def check(self) -> None:
@@ -142,7 +146,7 @@ def _effort(stages: Sequence[Stage]) -> int:
 
 
 def _stay_on_host(op: Step, inputs: Sequence[Spec | Tensor]) -> bool:
-    if isinstance(op, Lookup):  # The workers share the vocabularies in the host's memory.
+    if type(op) not in _ON_DEVICE:
         return True
     if isinstance(op, HashBucket | Cross):  # Times and decimals are first spelt as in each system.
         return any(x.dtype not in dtypes.REAL for x in inputs)

@@ -10,8 +10,12 @@ from tensorops.core import dtypes
 from tensorops.core.dtypes import Array
 from tensorops.core.ops import Cross, Hash, HashBucket
 from tensorops.core.tensor import Outputs, Tensor
-from tensorops_server.backends.base import INFINITY_BITS
-from tensorops_server.backends.hash_constants import CROSS_SEED, SPARK_NAN, SPARK_SEED
+from tensorops_server.backends.hash_constants import (
+    CROSS_SEED,
+    INFINITY_BITS,
+    SPARK_NAN,
+    SPARK_SEED,
+)
 from tensorops_server.backends.torch import fusion, transfer
 from tensorops_server.backends.torch import hash_functions as functions
 from tensorops_server.backends.torch.hash_functions import Words

@@ -9,7 +9,7 @@ from tensorops.core import dtypes
 from tensorops.core.ops import Unique
 from tensorops.core.ops.unique import is_narrow
 from tensorops.core.tensor import Outputs, Tensor
-from tensorops_server.backends.base import INFINITY_BITS
+from tensorops_server.backends.hash_constants import INFINITY_BITS
 from tensorops_server.backends.torch.unique_sequences import unique_sequences
 
 

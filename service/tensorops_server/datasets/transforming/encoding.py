@@ -44,6 +44,7 @@ class _Call(NamedTuple):
     start: int
     rows: Mapping[str, pa.Array]
     request: Request
+    names: Mapping[str, str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +59,6 @@ class Encoder:
         self, targets: Sequence[Target], cores: int, advance: Advance
     ) -> dict[str, tuple[Location, int]]:
         """By name, the file that was written and its rows."""
-        self.op.for_reuse()
         reading, written = self.reading(cores), {}
         with closing(self.executor.open()) as transport:
             for target in targets:
@@ -89,7 +89,7 @@ class Encoder:
         for rows in chain([next(batches, no_rows(target.part.schema))], batches):
             with _blaming(target, done):
                 for own, inputs, planned in self._planned(target.part.schema, rows):
-                    yield _Call(done, own, Request(self.op, inputs, planned))
+                    yield _Call(done, own, Request(self.op, inputs), column_names(planned))
                     done += len(next(iter(own.values())))
 
     def _encoded(self, transport: Transport, target: Target, call: _Call) -> pa.RecordBatch:
@@ -97,7 +97,7 @@ class Encoder:
             outputs = Patience(self.executor.timeout, None).run(
                 partial(transport.call, call.request)
             )
-            named = {name: outputs[key] for key, name in column_names(call.request.plan).items()}
+            named = {name: outputs[key] for key, name in call.names.items()}
             # As a server's reply in Arrow has them.
             batch = pa.ipc.open_stream(arrow.encode(named).read()).read_next_batch()
         fields = [target.part.schema.field(name) for name in target.keep]
@@ -140,7 +140,7 @@ def read_inputs(op: Transform, schema: pa.Schema, rows: Mapping[str, pa.Array]) 
     """As a server reads them, should the same rows be sent to it."""
     fields = [schema.field(name).with_type(rows[name].type) for name in op.columns]
     table = pa.Table.from_arrays([rows[name] for name in op.columns], schema=pa.schema(fields))
-    return arrow.read_columns(op, table, ReadOptions(), Allowance())
+    return arrow.Batch(op, table, ReadOptions(), Allowance())
 
 
 def column_names(planned: Plan) -> dict[str, str]:

@@ -130,7 +130,7 @@ def _op_with(kind: type[Op], query: bytes, texts: tuple[tuple[str, bytes], ...])
 
 @lru_cache(maxsize=32)
 def _remembered_op(kind: type[Op], query: bytes, texts: tuple[tuple[str, bytes], ...]) -> Op:
-    return _op_with(kind, query, texts).for_reuse()
+    return _op_with(kind, query, texts)
 
 
 def _request_format(named: str | None, body: Bytes) -> str:
@@ -164,4 +164,4 @@ def _read_query(kind: type[Op], query: bytes) -> _Query:
 
 @lru_cache(maxsize=256)
 def _op_in_query(kind: type[Op], query: bytes) -> Op:
-    return kind(**_read_query(kind, query).params).for_reuse()
+    return kind(**_read_query(kind, query).params)

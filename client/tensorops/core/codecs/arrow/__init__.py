@@ -1,21 +1,16 @@
 """Arrow IPC, as a stream or a file. Only the columns in use are unpacked."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import pyarrow as pa
 
-from tensorops.core.codecs.arrow import framing
+from tensorops.core.codecs.arrow import framing, writing
+from tensorops.core.codecs.arrow.batch import ELEMENTS, Batch, layout_of
 from tensorops.core.codecs.arrow.columns import data_columns, pick, read_column, refusing_malformed
-from tensorops.core.codecs.arrow.fields import (
-    Fields,
-    Path,
-    Reader,
-    fields_in,
-    paths_of,
-    read_columns,
-)
+from tensorops.core.codecs.arrow.fields import Fields, Path, Reader
 from tensorops.core.codecs.arrow.framing import FILE_MAGIC, STREAM_MAGIC
-from tensorops.core.codecs.arrow.writing import encode
+from tensorops.core.codecs.arrow.writing import LAYOUT_KEY, encode
 from tensorops.core.codecs.body import Body
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Bytes
@@ -29,6 +24,7 @@ __all__ = [
     "FILE_MAGIC",
     "PARAMETER_PREFIX",
     "STREAM_MAGIC",
+    "Batch",
     "Source",
     "data_columns",
     "decode",
@@ -38,7 +34,6 @@ __all__ = [
     "locate",
     "pick",
     "read_column",
-    "read_columns",
     "read_table",
 ]
 
@@ -68,8 +63,8 @@ class Source:
         return tuple((name, metadata[key]) for name, key in keys.items() if key in metadata)
 
     def table(self, op: Op, options: ReadOptions, allowance: Allowance) -> Inputs:
-        table = self.unpack(fields_in(paths_of(op, self.schema).values()), allowance)
-        return read_columns(op, table, options, allowance)
+        table = self.unpack(layout_of(op, self.schema).fields, allowance)
+        return Batch(op, table, options, allowance)
 
     def unpack(self, fields: Sequence[int], allowance: Allowance) -> pa.Table:
         """The columns at these ascending positions."""
@@ -116,4 +111,26 @@ def read_table(
 
 
 def encode_table(columns: Inputs, metadata: Mapping[str, str] | None = None) -> Body:
-    return encode(columns, one_row=not have_equal_rows(columns), metadata=metadata)
+    """Plain columns go as they lie, and so do dictionaries that make their column smaller."""
+    if not isinstance(columns, Batch) or LAYOUT_KEY in (columns.table.schema.metadata or {}):
+        return encode(columns, one_row=not have_equal_rows(columns), metadata=metadata)
+    table, layout = columns.table, columns.layout
+    if layout.order is not None:
+        fields, arrays = zip(*[_as_sent(columns, name) for name in columns], strict=True)
+        table = pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+    if len(table.to_batches()) > 1:
+        with suppress(pa.ArrowException):  # Dictionaries may be too many for their indices.
+            table = table.combine_chunks()
+    return writing.encode_whole(table.replace_schema_metadata(metadata))
+
+
+def _as_sent(batch: Batch, name: str) -> tuple[pa.Field, pa.Array | pa.ChunkedArray]:
+    position, *below = batch.layout.paths[name]
+    field, column = batch.table.field(position), batch.table.column(position)
+    if name in batch.layout.plain:
+        return field, column
+    kind = field.type
+    is_coded = pa.types.is_dictionary(kind) and kind.value_type.id in ELEMENTS and not below
+    if is_coded and sum(len(chunk.dictionary) for chunk in column.chunks) <= len(column):
+        return field, column
+    return writing.column(name, batch[name])

@@ -246,7 +246,7 @@ class _Layouts:
             values.append(chunk.values.slice(first, last + 1 - first))
             lengths.append(np.diff(ends[first:last].astype(np.int64), 1, 0, chunk.offset, stop))
         x = self.read(values, kind.value_type)
-        positions = np.repeat(np.arange(rows.count(x)), np.concatenate(lengths))
+        positions = np.repeat(np.arange(x.rows), np.concatenate(lengths))
         return rows.take(x, positions, None, self.allowance)
 
 

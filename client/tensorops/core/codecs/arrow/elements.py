@@ -98,7 +98,8 @@ def _strings(chunks: Sequence[pa.Array], allowance: Allowance, trusted: bool) ->
         if is_view:
             array = chunk.view(pa.binary_view()).cast(pa.large_binary())
         parts.append(part := Strings.from_arrow(array, (len(array),)))
-        if not (trusted or is_view or (part.offsets_rise() and part.is_ascii())):
+        is_bytes = _STRINGS[chunk.type.id] == dtypes.BYTES
+        if not (trusted or is_view or (part.offsets_rise() and (is_bytes or part.is_ascii()))):
             chunk.validate(full=True)
     if len(parts) == 1:
         return parts[0]

@@ -1,7 +1,6 @@
 """The columns of an Arrow table, found by name and read as tensors."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 import pyarrow as pa
 
@@ -9,9 +8,9 @@ from tensorops.core.codecs.arrow.columns import data_columns, read_column, refus
 from tensorops.core.codecs.arrow.writing import LAYOUT_KEY
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.ops import Op
-from tensorops.core.tables import selection, untyped
+from tensorops.core.tables import selection
 from tensorops.core.tables.paths import Columns
-from tensorops.core.tensor import Inputs, Tensor
+from tensorops.core.tensor import Tensor
 
 Path = tuple[int, ...]
 """A column's position in its table, and then that of each field on the way down its structs."""
@@ -85,19 +84,6 @@ def paths_of(op: Op, schema: pa.Schema) -> dict[str, Path]:
     if op.columns is None:
         names = [names[position] for position in data_columns(schema)]
     return selection.each_column(op, names, Fields(schema).find)
-
-
-def fields_in(paths: Iterable[Path]) -> list[int]:
-    return sorted({path[0] for path in paths})
-
-
-def read_columns(op: Op, table: pa.Table, options: ReadOptions, allowance: Allowance) -> Inputs:
-    reader, schema = Reader(table, replace(options, in_table=True), allowance), table.schema
-    paths = paths_of(op, schema)
-    found = selection.each_column(op, paths, lambda name: reader.read(paths[name]))
-    blank = [name for name, x in found.items() if x.nulls is not None or not len(table)]
-    nulls = {n for n in blank if field_at(schema, paths[n]).type == pa.null()}
-    return untyped.settled(op, found, nulls)
 
 
 class Reader:

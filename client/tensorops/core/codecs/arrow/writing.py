@@ -20,6 +20,8 @@ LAYOUT_KEY = b"tensorops.layout"
 EXTENSION_KEY = b"ARROW:extension:name"
 
 _INT32_MAX = 2**31 - 1
+_OPTIONS = pa.ipc.IpcWriteOptions(allow_64bit=True)
+_COPIED_COLUMN_BYTES = 16 << 10
 _BITS_AT_ONCE = 1 << 19
 _TIME_UNITS = ("s", "ms", "us", "ns")
 # By whether it is text, and whether int32 can hold its offsets.
@@ -47,7 +49,7 @@ def encode(
     schema = pa.schema([field for field, _ in columns], {**layout, **(metadata or {})} or None)
     sink = Sink()
     opener = pa.ipc.new_file if file else pa.ipc.new_stream
-    with opener(sink, schema, options=pa.ipc.IpcWriteOptions(allow_64bit=True)) as writer:
+    with opener(sink, schema, options=_OPTIONS) as writer:
         writer.write_batch(pa.record_batch([array for _, array in columns], schema=schema))
     bodies = [
         pending.pop(address)
@@ -59,6 +61,20 @@ def encode(
     if pending:
         raise RuntimeError("pyarrow copied a buffer that it was expected to pass through")
     return Body.join(bodies)
+
+
+def encode_whole(table: pa.Table) -> Body:
+    """As a stream. Copying a small one takes less time than a call of Python for each buffer."""
+    is_small = table.get_total_buffer_size() <= table.num_columns * _COPIED_COLUMN_BYTES
+    sink = pa.BufferOutputStream() if is_small else Sink()
+    with pa.ipc.new_stream(sink, table.schema, options=_OPTIONS) as writer:
+        writer.write_table(table)
+    pieces = [sink.getvalue()] if isinstance(sink, pa.BufferOutputStream) else sink.take()
+    return Body.join([Body.of_bytes(memoryview(each).cast("B")) for each in pieces if len(each)])
+
+
+def column(name: str, tensor: Tensor) -> tuple[pa.Field, pa.Array]:
+    return _column(name, tensor, False, None)
 
 
 def to_array(tensor: Tensor) -> pa.Array:

@@ -1,7 +1,6 @@
 """The one kernel of hash_bucket and cross: it takes a column from its elements to their buckets.
 
 It works through blocks that stay in the first cache, in short loops, most of which vectorise.
-It is one call, since threads that hash a batch's columns would otherwise queue for the GIL.
 """
 
 import numpy as np
@@ -22,32 +21,29 @@ from tensorops_server.backends.cpu.hash_functions import (
     xxh64,
 )
 from tensorops_server.backends.cpu.jit import (
-    I8,
-    I32,
-    I64,
-    U8,
-    U64,
     helper,
     inline,
-    kernel,
     load64,
     prefer_wide_vectors,
-    read,
     select,
     u64,
-    write,
 )
+from tensorops_server.backends.cpu.native.addresses import array_at, beside, call, record
+from tensorops_server.backends.cpu.native.registers import Given, Register, instruction, span
 from tensorops_server.backends.hash_constants import CROSS_SEED, SPARK_SEED
 
 # Forms: which bytes stand for an element. The last three are spelt out from 8-byte integers.
 TEXT, FOUR_BYTES, EIGHT_BYTES, SIGNED_DIGITS, UNSIGNED_DIGITS, SHORTEST = range(6)
 # Functions. Those from HASHING_TF on give a signed hash, which takes a floored remainder.
 FARM, SIP, CAT_FARM, CAT_WORD, SKLEARN, ICEBERG, HASHING_TF, SPARK_HASH, SPARK_XXH64 = range(9)
-# Flags: whether the column starts the hashes, whether it ends them, and whether a null gives 0.
-FIRST, LAST, MASKED = 1, 2, 4
+# Flags: the column starts the hashes; it ends them; a null gives 0; there is an output of signs.
+FIRST, LAST, MASKED, SIGNS = 1, 2, 4, 8
+GIVEN = record(
+    "form function flags divisor widen kind rescale months factor rounds is_date",
+    words="key0 key1 infinity nan",
+)
 
 _BLOCK = 256
-SCRATCH_WORDS = _BLOCK * (8 + spelling.CELL_WORDS)
 _SIGN = u64(1 << 63)
 
 
@@ -107,7 +103,7 @@ def _seeded(text: Array, at: int, size: int, function: int, h: Word) -> Word:
 @inline
 def _absorb_words(data: Array, width: int, function: int, nulls: Array, hashes: Array) -> None:
     for i in range(u64(hashes.size)):
-        h = _seeded(data, np.int64(i) * width, width, function, hashes[i])
+        h = _seeded(data, np.int64(i) * 8, width, function, hashes[i])
         hashes[i] = select(nulls[i] != 0, hashes[i], h)
 
 
@@ -176,62 +172,70 @@ def _to_buckets(
         hashes[i] = select(masked & (nulls[i] != 0), 0, min(rest, rest + divisor) + u64(masked))
 
 
-@kernel(
-    (
-        *(read(U8), read(I64), read(I32), read(U8), I64),
-        *(I64, U64, U64, I64, I64),
-        *(write(I64), write(I8), write(I64)),
-    )
-)
-def hash_column(
-    data: Array,
-    offsets: Array,
-    narrow_offsets: Array,
-    nulls: Array,
-    form: int,
-    function: int,
-    key0: Word,
-    key1: Word,
-    flags: int,
-    divisor: int,
-    out: Array,
-    signs: Array,
-    scratch: Array,
-) -> None:
-    """`out` carries the hashes from a row's first column to its last, which leaves the buckets.
+@inline
+def _words(x: Register, given: Given, base: int, count: int, nulls: Array, space: int) -> int:
+    """The address of a block of numbers as the scheme has them, or 0 if it cannot have one."""
+    at, wrong = call(given.widen, x.values, given.kind, base, count, space, 0), False
+    words = array_at(at, count, np.uint64)
+    if given.rescale:
+        at = call(given.rescale, at, count, given.months, given.factor, space, space + 8 * count)
+        inexact = array_at(space + 8 * count, 0 if given.rounds else count, np.uint8)
+        for i in range(inexact.size):
+            wrong |= inexact[i] > nulls[i]
+    elif given.infinity:  # Spark has one zero and one NaN.
+        own, at = array_at(space, count, np.uint64), space
+        unsigned = ~u64(0) >> u64(65 - 8 * given.kind)
+        for i in range(count):
+            size = words[i] & unsigned
+            own[i] = select(size > given.infinity, given.nan, select(size == u64(0), 0, words[i]))
+    elif given.is_date:
+        for i in range(count):
+            wrong |= (words[i] + u64(1 << 31) > LOW_32) > nulls[i]
+    return 0 if wrong else at
 
-    The form TEXT has one kind of offsets or the other. `nulls` and `signs` may be empty.
-    """
-    starts, ends = scratch[:_BLOCK], scratch[_BLOCK : 2 * _BLOCK]
-    spare = scratch[2 * _BLOCK : 7 * _BLOCK].view(np.uint64)
-    no_nulls = scratch[7 * _BLOCK : 8 * _BLOCK].view(np.uint8)
-    cells = scratch[8 * _BLOCK :].view(np.uint64)
-    for i in range(_BLOCK):
-        ends[i], no_nulls[i] = (i + 1) * spelling.CELL_BYTES, 0
+
+@instruction(GIVEN)
+def hash_column(x: Register, out: Register, given: Given, part: int, parts: int, space: int) -> int:
+    """`out` carries the hashes from a row's first column to its last, which leaves the buckets."""
+    form, function, flags = given.form, given.function, given.flags
+    starts = array_at(space, _BLOCK, np.int64)
+    ends = array_at(space + 8 * _BLOCK, _BLOCK, np.int64)
+    spare = array_at(space + 16 * _BLOCK, 5 * _BLOCK, np.uint64)
+    no_nulls, numbers, cells_at = space + 56 * _BLOCK, space + 64 * _BLOCK, space + 80 * _BLOCK
+    cells = array_at(cells_at, spelling.CELL_WORDS * _BLOCK, np.uint64)
+    start, stop = span(x.count, part, parts)
+    for i in range(min(_BLOCK, stop - start)):
+        ends[i], array_at(no_nulls, _BLOCK, np.uint8)[i] = (i + 1) * spelling.CELL_BYTES, 0
     seed = SPARK_SEED if function >= HASHING_TF else CROSS_SEED if function <= CAT_WORD else 0
-    for base in range(0, out.size, _BLOCK):
-        stop = min(base + _BLOCK, out.size)
-        hashes, absent = out[base:stop].view(np.uint64), nulls[base:] if nulls.size else no_nulls
-        if flags & FIRST and function != FARM:
-            hashes[:] = seed
-        words = data[base * (4 if form == FOUR_BYTES else 8) :]
+    for base in range(start, stop, _BLOCK):
+        count = min(_BLOCK, stop - base)
+        hashes = array_at(out.values + 8 * base, count, np.uint64)
+        absent = array_at(x.nulls + base if x.nulls else no_nulls, count, np.uint8)
+        for i in range(count if flags & FIRST and function != FARM else 0):
+            hashes[i] = seed
+        at = x.values + 8 * base if form == TEXT else _words(x, given, base, count, absent, numbers)
+        if not at:
+            return 1 + base
+        words = array_at(at, 8 * count, np.uint8)
         if form in (FOUR_BYTES, EIGHT_BYTES):
             _hash_words(words, form, function, absent, hashes)
         elif form != TEXT and function == FARM:
             spelling.decimal_fingerprints(words, form == SIGNED_DIGITS, absent, hashes, spare)
         else:
-            text, own_starts, own_ends = data, offsets[base:], offsets[base + 1 :]
-            if narrow_offsets.size:
-                for i in range(u64(hashes.size + 1)):
-                    scratch[i] = narrow_offsets[u64(base) + i]
-                own_starts, own_ends = scratch, scratch[1:]
+            text = array_at(x.text, x.text_bytes, np.uint8)
+            own_starts, own_ends = array_at(at, count, np.int64), array_at(at + 8, count, np.int64)
             if form == SHORTEST:
-                spelling.shortest(words, cells, starts[: hashes.size])
+                spelling.shortest(words, cells, starts[:count])
             elif form != TEXT:
-                spelling.decimal(words, form == SIGNED_DIGITS, cells, starts[: hashes.size])
+                spelling.decimal(words, form == SIGNED_DIGITS, cells, starts[:count])
             if form != TEXT:
-                text, own_starts, own_ends = cells.view(np.uint8), starts, ends
-            _hash_text(text, own_starts, own_ends, function, (key0, key1), absent, hashes, spare)
+                text = array_at(cells_at, 8 * cells.size, np.uint8)
+                own_starts, own_ends = starts, ends
+            key = given.key0, given.key1
+            _hash_text(text, own_starts, own_ends, function, key, absent, hashes, spare)
         if flags & LAST:
-            masked = flags & MASKED != 0
-            _to_buckets(hashes, function, u64(divisor), masked, absent, signs[base:stop])
+            signs = array_at(0, 0, np.int8)
+            if flags & SIGNS:
+                signs = array_at(beside(out, 1).values + base, count, np.int8)
+            _to_buckets(hashes, function, u64(given.divisor), flags & MASKED != 0, absent, signs)
+    return 0

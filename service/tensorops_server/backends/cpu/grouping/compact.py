@@ -11,23 +11,30 @@ import numpy as np
 
 from tensorops.core import buffers
 from tensorops.core.dtypes import Array
+from tensorops.core.ops import Unique
+from tensorops.core.tensor import Spec
 from tensorops_server import machine
 from tensorops_server.backends.cpu.grouping.groups import Groups, Want
 from tensorops_server.backends.cpu.grouping.sorting import sort_run
 from tensorops_server.backends.cpu.grouping.table import scattered
 from tensorops_server.backends.cpu.jit import (
-    I32,
-    INDEXES,
-    U8,
-    U64,
     bits_over,
     helper,
-    kernel,
+    inline,
     prefetch,
-    read,
     u64,
-    write,
 )
+from tensorops_server.backends.cpu.native.addresses import (
+    address_of,
+    array_at,
+    beside,
+    call,
+    copy_bytes,
+    filled,
+    record,
+    routine,
+)
+from tensorops_server.backends.cpu.native.registers import Given, Instruction, Register, instruction
 
 MOST_KEYS = _KEPT_KEYS = 1 << 18
 """Up to here no other method is faster, and the workspace is kept."""
@@ -39,6 +46,9 @@ _MULTIPLIER = u64(6364136223846793005)  # Knuth's, which goes through all 2**64 
 _AHEAD = 24
 _MANY_KEYS = 1 << 14
 _NO_IDS = np.empty(0, np.int32)
+_SIGNED, _SORTED, _COUNTED, _NARROW = 1, 2, 4, 8
+# The last three are the places of those outputs after the first, or 0.
+_GIVEN = record("group flags inverse counts indices", words="seed")
 
 
 class _Workspace:
@@ -55,19 +65,22 @@ _idle: list[_Workspace] = []
 _MOST_IDLE = machine.cores()
 
 
-def ids_for(size: int, want: Want) -> Array:
-    return buffers.empty(size, want.index_dtype) if want.inverse else _NO_IDS
+def _flags(signed: bool, ordered: bool, counted: bool, index_dtype: str) -> int:
+    narrow = index_dtype == "int32"
+    return _SIGNED * signed | _SORTED * ordered | _COUNTED * counted | _NARROW * narrow
 
 
-def group(keys: Array, flip: np.uint64, want: Want, ids: Array | None = None) -> Groups:
+def group(keys: Array, flip: np.uint64, want: Want) -> Groups:
     size, is_kept = keys.size, keys.size <= _KEPT_KEYS
     try:
         space = _idle.pop() if is_kept else _Workspace(size)
     except IndexError:
         space = _Workspace(_KEPT_KEYS)
     words, numbers = space.words, space.numbers
-    ids = ids_for(size, want) if ids is None else ids
-    found = _group(keys, flip, want.sorted, want.counts, words, numbers, ids)
+    ids = buffers.empty(size, want.index_dtype) if want.inverse else _NO_IDS
+    flags = _flags(bool(flip), want.sorted, want.counts, want.index_dtype)
+    places = address_of(words), address_of(numbers), ids.size and address_of(ids)
+    found = _group(address_of(keys), size, flags, *places)
     first = numbers[:found].astype(want.index_dtype) if want.first else _NO_IDS
     counts = (
         numbers[size + 1 : size + 1 + found].astype(want.index_dtype) if want.counts else _NO_IDS
@@ -78,31 +91,57 @@ def group(keys: Array, flip: np.uint64, want: Want, ids: Array | None = None) ->
     return groups
 
 
-@kernel(*[(read(U64), U64, U8, U8, write(U64), write(I32), write(index)) for index in INDEXES])
-def _group(
-    keys: Array,
-    flip: np.uint64,
-    ordered: int,
-    counted: int,
-    words: Array,
-    numbers: Array,
-    ids: Array,
-) -> Any:
+def unique(op: Unique, x: Spec) -> list[Instruction]:
+    """For a program, whose columns fit the cache: of all elements of int64 or uint64."""
+    flags = _flags(x.dtype == "int64", op.sorted, op.return_counts, op.index_dtype)
+    places = {name: at for at, name in enumerate(op.asked)}
+    given = filled(_GIVEN, group=_group.address, flags=flags, seed=secrets.randbits(64), **places)
+    return [Instruction(_unique, given, weight=4 if op.sorted else 2, space=60, divisible=False)]
+
+
+@inline
+def _copy_indexes(numbers: Array, out: int, flags: int) -> None:
+    if flags & _NARROW:
+        copy_bytes(out, numbers.ctypes.data, 4 * numbers.size)
+    else:
+        wide = array_at(out, numbers.size, np.int64)
+        for i in range(u64(numbers.size)):
+            wide[i] = numbers[i]
+
+
+@instruction(_GIVEN)
+def _unique(x: Register, out: Register, given: Given, part: int, parts: int, space: int) -> int:
+    numbers = space + 16 * x.count + 16
+    given.seed = array_at(space, 1, np.uint64)[0] = given.seed * _MULTIPLIER + u64(1)
+    ids = beside(out, given.inverse).values if given.inverse else 0
+    out.count = found = call(given.group, x.values, x.count, given.flags, space, numbers, ids)
+    copy_bytes(out.values, space + 8, 8 * found)
+    for place, at in ((given.indices, numbers), (given.counts, numbers + 4 * x.count + 4)):
+        if place:
+            beside(out, place).count = found
+            _copy_indexes(array_at(at, found, np.int32), beside(out, place).values, given.flags)
+    return 0
+
+
+@routine()
+def _group(keys_at: int, size: int, flags: int, words_at: int, numbers_at: int, ids: int) -> Any:
     """Leaves each group's key in `words`, and its first place and count in `numbers`."""
-    size = keys.size
+    keys, flip = array_at(keys_at, size, np.uint64), u64(flags & _SIGNED) << u64(63)
+    words = array_at(words_at, 2 * size + 2, np.uint64)
+    numbers = array_at(numbers_at, 11 * size + 64, np.int32)  # At most; see `_Workspace`.
     words[0] = words[0] * _MULTIPLIER + u64(1)
     distinct, first, counts = words[1:], numbers, numbers[size + 1 :]
     seen, rest = numbers[2 * size + 2 :], numbers[3 * size + 2 :]
     _find_first_places(keys, words[0], rest, seen)
     found = _number(keys, seen, distinct, first)
-    if ordered:
+    if flags & _SORTED:
         _sort(distinct, found, flip, first, words[size + 2 :], rest)
         rank = rest[np.int64(found) :]
         for i in range(size):
             seen[i] = rank[u64(seen[i])]
-    for i in range(ids.size):
-        ids[i] = seen[i]
-    if counted:
+    if ids:
+        _copy_indexes(seen[:size], ids, flags)
+    if flags & _COUNTED:
         for i in range(found):
             counts[i] = 0
         for i in range(size):

@@ -6,9 +6,9 @@ import numpy as np
 
 from tensorops.core import dtypes
 from tensorops.core.dtypes import Array
-from tensorops_server.backends.base import INFINITY_BITS
 from tensorops_server.backends.cpu import pool
 from tensorops_server.backends.cpu.jit import U16, U32, U64, inline, kernel, read, u64, write
+from tensorops_server.backends.hash_constants import INFINITY_BITS
 
 FLIPS = {"int64": u64(1 << 63), "uint64": u64(0)}
 """For the dtypes that are their own keys, the bits to flip in each for them to sort."""

@@ -3,79 +3,97 @@
 import numpy as np
 
 from tensorops.core import dtypes
-from tensorops.core.dtypes import Array, Bytes
+from tensorops.core.dtypes import Array
 from tensorops.core.ops import Lookup
-from tensorops.core.strings import Strings
-from tensorops.core.tensor import Outputs, Tensor
-from tensorops_server.backends.cpu import buckets, pool, times
-from tensorops_server.backends.cpu.jit import I64, U8, kernel, read, select, u64, write
+from tensorops.core.tensor import Spec
+from tensorops_server.backends.cpu import buckets, masks
+from tensorops_server.backends.cpu.jit import inline, select, u64
 from tensorops_server.backends.cpu.lookup import table
-from tensorops_server.backends.vocabularies import Vocabularies, Vocabulary
+from tensorops_server.backends.cpu.native import widening
+from tensorops_server.backends.cpu.native.addresses import (
+    address_of,
+    array_at,
+    call,
+    filled,
+    record,
+)
+from tensorops_server.backends.cpu.native.registers import (
+    Given,
+    Instruction,
+    Register,
+    instruction,
+    span,
+)
+from tensorops_server.backends.vocabularies import Vocabularies
 
-_BLOCK = 1 << 15
-_NO_NULLS, _ONE_BUCKET = np.empty(0, bool), np.empty(0, np.int64)
+_BLOCK = 2048
+_GIVEN = record(
+    "table table_bytes offsets text oov_buckets widen kind rescale months factor unsigned foreign",
+    words="seed",
+)
 
 
-def lookup(vocabularies: Vocabularies, op: Lookup, x: Tensor) -> Outputs:
-    vocabulary, memory = vocabularies.find(op.vocabulary, x.spec), vocabularies.memory
-    is_text = type(x.data) is Strings
+def lookup(vocabularies: Vocabularies, op: Lookup, x: Spec) -> list[Instruction]:
+    vocabulary, memory = vocabularies.find(op.vocabulary, x), vocabularies.memory
     if x.dtype == "int64" and vocabulary.dtype not in dtypes.INTEGERS:  # There are only nulls.
-        return {"ids": Tensor(np.zeros(x.shape, np.int64), "int64", x.lod)}
-    ids = np.empty(x.data.size, np.int64)
-    nulls = _NO_NULLS if x.nulls is None else x.nulls.reshape(-1)
-
-    def fill(start: int, stop: int) -> None:
-        for a in range(start, stop, _BLOCK):
-            b = min(a + _BLOCK, stop)
-            rows, unknown = ids[a:b].view(np.uint64), _ONE_BUCKET
-            if is_text:
-                text, cuts = x.data.text, x.data.offsets[a : b + 1]
-                _find_strings(vocabulary, memory, text, cuts, rows)
-                if op.oov_buckets > 1:
-                    unknown = buckets.fingerprint_buckets(text, cuts, op.oov_buckets)
-            else:
-                numbers = _find_numbers(vocabulary, memory, x.data.reshape(-1)[a:b], x.dtype, rows)
-                if op.oov_buckets > 1:
-                    # NumPy divides by a scalar with a multiplication, but not for a remainder.
-                    unknown = (numbers - numbers // op.oov_buckets * op.oov_buckets).view(np.int64)
-            _number(ids[a:b], unknown, nulls[a:b].view(np.uint8), op.oov_buckets)
-
-    pool.over(ids.size, fill, weight=8)
-    return {"ids": Tensor(ids.reshape(x.shape), "int64", x.lod)}
+        return [masks.of_nulls()]
+    lines, first = memory[vocabulary.table], []
+    if dtypes.is_strings(x.dtype):
+        own = {"offsets": address_of(memory[vocabulary.offsets])}
+        own["text"] = address_of(memory[vocabulary.text])
+        first = [buckets.fingerprints(x, op.oov_buckets)] if op.oov_buckets > 1 else []
+    else:
+        own = {"widen": widening.as_integers.address, "kind": widening.kind_of(x.dtype)}
+        own["unsigned"] = x.dtype == "uint64"
+        own["foreign"] = (x.dtype == "uint64") != (vocabulary.dtype == "uint64")
+        if x.dtype != vocabulary.dtype and dtypes.kind(x.dtype) in dtypes.TEMPORAL:
+            own |= widening.scale_of(x.dtype, dtypes.describe(vocabulary.dtype).unit)
+    own |= {"table": address_of(lines), "table_bytes": lines.size, "seed": vocabulary.seed}
+    given = filled(_GIVEN, oov_buckets=op.oov_buckets, **own)
+    return [*first, Instruction(_look_up, given, memory, weight=8), masks.of_nulls()]
 
 
-def _find_strings(
-    vocabulary: Vocabulary, memory: Bytes, text: Bytes, cuts: Array, rows: Array
-) -> None:
-    lines, seed, keys = memory[vocabulary.table], u64(vocabulary.seed), np.empty_like(rows)
-    table.keys_of(text, cuts, seed, keys)
-    table.find(lines, seed, keys, rows)
-    known = memory[vocabulary.offsets].view(np.int64), memory[vocabulary.text]
-    table.verify(lines, seed, keys, *known, text, cuts, rows)
+@inline
+def _keys_of_numbers(x: Register, given: Given, base: int, ids: Array, space: int) -> int:
+    """Gives their address, and leaves the bucket of each in `ids`."""
+    count, divisor = ids.size, given.oov_buckets
+    at = call(given.widen, x.values, given.kind, base, count, space, 0)
+    if given.rescale:
+        at = call(given.rescale, at, count, given.months, given.factor, space, space + 16 * _BLOCK)
+    numbers = array_at(at, count, np.int64)
+    for i in range(u64(count if divisor > 1 else 0)):
+        ids[i] = u64(numbers[i]) % u64(divisor) if given.unsigned else u64(numbers[i] % divisor)
+    return at  # type: ignore[no-any-return]
 
 
-def _find_numbers(
-    vocabulary: Vocabulary, memory: Bytes, given: Array, dtype: str, rows: Array
-) -> Array:
-    """Fill `rows`, and return the numbers as 64-bit counts of the vocabulary's unit."""
-    numbers = given if given.itemsize == 8 else given.astype(np.int64)
-    foreign = None  # Those whose bits mean another value in the vocabulary.
-    if (dtype == "uint64") != (vocabulary.dtype == "uint64"):
-        foreign = numbers.view(np.int64) < 0
-    elif dtype != vocabulary.dtype and dtypes.kind(dtype) in dtypes.TEMPORAL:
-        numbers, exact = times.convert(given, dtype, dtypes.describe(vocabulary.dtype).unit)
-        foreign = ~exact
-    table.find(memory[vocabulary.table], u64(vocabulary.seed), numbers.view(np.uint64), rows)
-    if foreign is not None:
-        rows[foreign] = 0
-    return numbers
-
-
-@kernel((write(I64), read(I64), read(U8), I64))
-def _number(ids: Array, unknown: Array, nulls: Array, oov_buckets: int) -> None:
-    """From rows to ids. `unknown` has each element's bucket, unless there is only one."""
-    for i in range(u64(ids.size)):
-        bucket = unknown[i] if unknown.size else 0
-        ids[i] = select(ids[i] != 0, ids[i] + oov_buckets, bucket + 1)
-    for i in range(u64(nulls.size)):
-        ids[i] = select(nulls[i] != 0, 0, ids[i])
+@instruction(_GIVEN)
+def _look_up(x: Register, out: Register, given: Given, part: int, parts: int, space: int) -> int:
+    """With several buckets for unknown strings, `out` comes with the bucket of each."""
+    lines, seed = array_at(given.table, given.table_bytes, np.uint8), given.seed
+    text, several = array_at(x.text, x.text_bytes, np.uint8), given.oov_buckets > 1
+    start, stop = span(x.count, part, parts)
+    for base in range(start, stop, _BLOCK):
+        count = min(_BLOCK, stop - base)
+        ids = array_at(out.values + 8 * base, count, np.uint64)
+        rows, keys = (
+            array_at(space + 8 * _BLOCK, count, np.uint64),
+            array_at(space, count, np.uint64),
+        )
+        cuts = array_at(x.values + 8 * base, count + 1, np.int64)
+        if given.widen:
+            keys = array_at(_keys_of_numbers(x, given, base, ids, space), count, np.uint64)
+        else:
+            table.hash_strings(text, cuts, seed, keys)
+        table.find(lines, seed, keys, rows)
+        if not given.widen:
+            known = array_at(given.offsets, 1, np.int64), array_at(given.text, 1, np.uint8)
+            table.verify(lines, seed, keys, known[0], known[1], text, cuts, rows)
+        # Those whose bits mean another value in the vocabulary.
+        inexact = array_at(space + 16 * _BLOCK, count, np.uint8)
+        for i in range(u64(count if given.rescale or given.foreign else 0)):
+            if inexact[i] if given.rescale else keys[i] >> u64(63):
+                rows[i] = 0
+        for i in range(u64(count)):
+            unknown = select(several, ids[i], 0) + u64(1)
+            ids[i] = select(rows[i] != 0, rows[i] + u64(given.oov_buckets), unknown)
+    return 0

@@ -110,10 +110,15 @@ def _line_with_room(table: Array, line: Word) -> Word:
     return line
 
 
+@inline
+def hash_strings(data: Array, offsets: Array, seed: Word, keys: Array) -> None:
+    for i in range(u64(keys.size)):
+        keys[i] = xxh64(data, offsets[i], offsets[i + u64(1)] - offsets[i], seed)
+
+
 @kernel((read(U8), read(I64), U64, write(U64)))
 def keys_of(data: Array, offsets: Array, seed: Word, keys: Array) -> None:
-    for i in range(keys.size):
-        keys[i] = xxh64(data, offsets[i], offsets[i + 1] - offsets[i], seed)
+    hash_strings(data, offsets, seed, keys)
 
 
 @kernel((write(U8), U64, read(U64), I64, read(I64), read(U8)))
@@ -136,12 +141,14 @@ def insert(
     return -1, -1
 
 
-@kernel((read(U8), U64, read(U64), write(U64)))
+@helper
 def find(table: Array, seed: Word, keys: Array, rows: Array) -> None:
     """The first row that has each key, counted from 1; or 0."""
     count = u64(keys.size)
     for i in range(count):
         rows[i] = _home(table, seed, keys[i])
+    for i in range(min(count, _AHEAD)):
+        prefetch(table, rows[i])
     for i in range(count):
         prefetch(table, rows[min(i + _AHEAD, count - u64(1))])
         line, key = rows[i], keys[i]
@@ -152,7 +159,7 @@ def find(table: Array, seed: Word, keys: Array, rows: Array) -> None:
         rows[i] = row
 
 
-@kernel((read(U8), U64, read(U64), read(I64), read(U8), read(U8), read(I64), write(U64)))
+@helper
 def verify(
     table: Array,
     seed: Word,

@@ -1,0 +1,129 @@
+"""A program is an op made ready for inputs of certain types. It is built once, and then kept.
+
+Its chains are compiled where they can be (`compiling`, `code`). The others run `stepwise`.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tensorops.core.codecs.arrow import Batch
+from tensorops.core.codecs.arrow.batch import Plain
+from tensorops.core.codecs.reading import Allowance
+from tensorops.core.errors import InvalidArgumentError, TensorOpsError
+from tensorops.core.ops import Op
+from tensorops.core.ops.base import Chain
+from tensorops.core.tensor import Inputs, Outputs, Tensor
+from tensorops_server.backends.base import Backend
+from tensorops_server.programs import stepwise
+from tensorops_server.programs.code import Code, Measured
+from tensorops_server.programs.compiling import Assembly, Form, Known
+from tensorops_server.programs.cost import Cost
+from tensorops_server.programs.stepwise import Planned
+
+_KEPT_BYTES = 32 << 20
+# About what a step or a column takes in a program, and a character of the op's parameters.
+_STEP_BYTES, _PARAMETER_BYTES = 4 << 10, 16
+
+
+class Program:
+    def __init__(self, backend: Backend, chains: Sequence[Chain], assembly: Assembly) -> None:
+        self.backend, self.chains = backend, chains
+        self._code: Code | None = None
+        self._others = chains
+        self._names = [c.prefix + name for c in chains for name in c.steps[-1].asked]
+        # A refusal may depend on the batch, or quote its shape, so it is left to each call.
+        with suppress(TensorOpsError):
+            self._others = [chain for chain in chains if not assembly.add(chain)]
+            self._code = Code(assembly) if assembly.chains else None
+
+    def prepare(self, inputs: Inputs, max_reply_bytes: int) -> "Job":
+        """Check the call, and bound what it takes."""
+        if self._code and (measured := self._code.measure(inputs)):
+            room = max_reply_bytes - measured.cost.reply
+            if room >= 0 and not self._others:
+                return Job(self, inputs, measured, (), measured.cost)
+            with suppress(TensorOpsError):  # Planning all chains tells of the first that is wrong.
+                planned = stepwise.plan(self.backend, self._others, inputs, room)
+                cost = measured.cost.plus(stepwise.cost(self.backend, planned))
+                if room >= 0:
+                    return Job(self, inputs, measured, planned, cost)
+        planned = stepwise.plan(self.backend, self.chains, inputs, max_reply_bytes)
+        return Job(self, inputs, None, planned, stepwise.cost(self.backend, planned))
+
+    def run(self, job: "Job") -> Outputs:
+        if not (self._code and job.measured):
+            return stepwise.run(self.backend, job.planned)
+        outputs = self._code.run(job.measured)
+        if isinstance(outputs, int):
+            planned = stepwise.plan(self.backend, self.chains, job.inputs, 2**63)
+            refused = self._code.chains[outputs]
+            stepwise.run(self.backend, [each for each in planned if each.chain is refused])
+            raise InvalidArgumentError("the Arrow data is malformed outside of the rows in use")
+        if not job.planned:
+            return outputs
+        outputs |= stepwise.run(self.backend, job.planned)
+        return {name: outputs[name] for name in self._names}
+
+
+@dataclass(slots=True)
+class Job:
+    """One call of a program, ready to run."""
+
+    program: Program
+    inputs: Inputs
+    measured: Measured | None
+    planned: Sequence[Planned]
+    cost: Cost
+
+    def run(self) -> Outputs:
+        return self.program.run(self)
+
+
+class Programs:
+    """Those of one backend, within a bound in bytes. Any thread may use it, and a fork too."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._kept: dict[Hashable, Program] = {}
+        self._known: Known = {}
+        self._kept_bytes = 0
+
+    def find(self, op: Op, inputs: Inputs, allowance: Allowance) -> Program:
+        plain: Mapping[str, Plain] = {}
+        layout_key, checks_text = "", False
+        if isinstance(inputs, Batch):
+            plain, layout_key, checks_text = (
+                inputs.layout.plain,
+                inputs.layout.key,
+                not inputs.trusted,
+            )
+        names = () if len(plain) == len(inputs) else [name for name in inputs if name not in plain]
+        others = tuple([(name, _form(inputs[name])) for name in names])
+        key = op.derived(_spelt), layout_key, checks_text, others
+        if (program := self._kept.get(key)) is not None:
+            return program
+        chains = op.chains(inputs)
+        size = _STEP_BYTES * sum([len(chain.steps) + len(chain.inputs) for chain in chains])
+        size += _PARAMETER_BYTES * (len(key[0]) + sum(map(len, inputs)))
+        allowance.spend(size)
+        forms = {name: Form(each.dtype, bool(each.list_width)) for name, each in plain.items()}
+        forms |= {name: Form(*form) for name, form in others if form}
+        program = Program(
+            self.backend, chains, Assembly(self.backend, plain, forms, checks_text, self._known)
+        )
+        if self._kept_bytes + size > _KEPT_BYTES:
+            self._kept, self._known, self._kept_bytes = {}, {}, 0
+        if size <= _KEPT_BYTES:
+            self._kept[key], self._kept_bytes = program, self._kept_bytes + size
+        return program
+
+
+def _spelt(op: Op) -> str:
+    return op.spelt()
+
+
+def _form(x: Tensor) -> tuple[str, bool, bool] | None:
+    if len(x.data.shape) != 1 or len(x.lod) > 1:
+        return None
+    return x.dtype, bool(x.lod), (x.nulls is not None or not x.data.size) and x.spec.is_untyped
