@@ -99,6 +99,20 @@ def http(server):
         yield client
 
 
+@pytest.fixture(scope="session")
+def pems(tmp_path_factory):
+    import trustme  # Not at the top, since some tests run where it is not installed.
+
+    folder, ours, other = tmp_path_factory.mktemp("tls"), trustme.CA(), trustme.CA()
+    blobs = {"ca": ours.cert_pem, "other_ca": other.cert_pem}
+    for name, issuer in (("server", ours), ("client", ours), ("stranger", other)):
+        leaf = issuer.issue_cert("127.0.0.1", "tensorops.invalid")
+        blobs |= {name: leaf.cert_chain_pems[0], f"{name}_key": leaf.private_key_pem}
+    for name, blob in blobs.items():
+        blob.write_to_path(folder / name)
+    return {name: folder / name for name in blobs}
+
+
 @pytest.fixture(params=["rest", "grpc"])
 def transport(request):
     return request.param

@@ -1,7 +1,6 @@
 """A client on a bad network: slow and wrong replies, restarts and proxies."""
 
 import asyncio
-import os
 import re
 import socket
 import time
@@ -23,38 +22,25 @@ from tensorops.sdk import retries
 from tensorops.sdk.transports.base import Endpoint
 from tensorops.sdk.transports.proxies import proxy_for
 from tests.support.forks import check
-from tests.support.peers import Peer, never_answer, proxy_to, read_head, relative, relay
+from tests.support.peers import (
+    FAR,
+    Peer,
+    answering,
+    never_answer,
+    proxy_to,
+    read_head,
+    relative,
+    relay,
+)
 from tests.support.server import Server, eventually
 
 KINDS = pytest.mark.parametrize("kind", [Client, AsyncClient])
 SCHEMES = {"rest": "http", "grpc": "grpc"}
 CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
-FAR = "tensorops.invalid:8000"
-"""Only ever given to a proxy of the tests."""
 
 
 def done(result):
     return asyncio.run(result) if asyncio.iscoroutine(result) else result
-
-
-@pytest.fixture(autouse=True)
-def _no_proxies(monkeypatch):
-    for name in list(os.environ):
-        if name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-
-
-@pytest.fixture(params=["direct", "httpx"])
-def url_of(request, monkeypatch):
-    """The URL at which REST meets a peer, on each kind of connection."""
-
-    def url(peer):
-        if request.param == "direct":
-            return f"http://{peer.address}"
-        monkeypatch.setenv("http_proxy", peer.address)
-        return f"http://{FAR}"
-
-    return url
 
 
 def relaying(server, **changes):
@@ -115,7 +101,7 @@ def test_an_older_server_behind_a_proxy_with_request_ids_of_its_own(server, url_
     ],
 )
 def test_each_framing_of_a_reply(url_of, reply, outcome):
-    with Peer(lambda connection: read_head(connection) and connection.sendall(reply)) as peer:
+    with answering(reply) as peer:
         ops = Client(url_of(peer), retries=0)
         if outcome is None:
             assert ops.info() == {"a": 1}

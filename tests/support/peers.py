@@ -4,19 +4,29 @@ import re
 import select
 import socket
 import socketserver
+import ssl
 import threading
 from contextlib import contextmanager, suppress
 
+FAR = "tensorops.invalid:8000"
+"""Only ever given to a proxy of the tests."""
+
+
+def server_context(pems):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(pems["server"], pems["server_key"])
+    return context
+
 
 class Peer(socketserver.ThreadingTCPServer):
-    """Runs `talk(connection)` for each connection, and counts them."""
+    """Runs `talk(connection)` for each connection, inside `tls` if given, and counts them."""
 
     daemon_threads = True
     request_queue_size = 512
 
-    def __init__(self, talk):
+    def __init__(self, talk, tls=None):
         super().__init__(("127.0.0.1", 0), None)
-        self._talk, self.open, self.accepted = talk, set(), []
+        self._talk, self.tls, self.open, self.accepted = talk, tls, set(), []
         self.address = f"127.0.0.1:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -25,7 +35,11 @@ class Peer(socketserver.ThreadingTCPServer):
         self.open.add(request)
         try:
             with suppress(OSError):
-                self._talk(request)
+                if self.tls:  # On a copy, since TLS takes away the socket that `hang_up` needs.
+                    with self.tls.wrap_socket(request.dup(), server_side=True) as inside:
+                        self._talk(inside)
+                else:
+                    self._talk(request)
         finally:
             self.open.discard(request)
 
@@ -47,6 +61,11 @@ def read_head(connection):
             raise ConnectionError
         head += byte
     return head
+
+
+def answering(reply):
+    """A peer that sends these bytes to any request without a body, and then closes."""
+    return Peer(lambda connection: read_head(connection) and connection.sendall(reply))
 
 
 def never_answer(connection):

@@ -14,7 +14,16 @@ pytestmark = pytest.mark.tools
 
 # What PyPI's CUDA build of that torch brings.
 TRITON = {"2.6": "3.2.0"}
-FOR_TESTS = ["pytest", "hypothesis", "psutil", "scikit-learn", "mmh3", "pyfarmhash", "xxhash"]
+FOR_TESTS = [
+    "pytest",
+    "httpx",
+    "hypothesis",
+    "psutil",
+    "scikit-learn",
+    "mmh3",
+    "pyfarmhash",
+    "xxhash",
+]
 
 
 def floors():

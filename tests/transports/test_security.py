@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import tritonclient.grpc
 import tritonclient.http
-import trustme
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
@@ -116,18 +115,6 @@ def test_a_warning_for_an_open_server_beyond_loopback(guarded):
     with Server(host="0.0.0.0") as server:
         assert "beyond loopback with no token" in server.log
     assert "beyond loopback" not in guarded.log
-
-
-@pytest.fixture(scope="module")
-def pems(tmp_path_factory):
-    folder, ours, other = tmp_path_factory.mktemp("tls"), trustme.CA(), trustme.CA()
-    blobs = {"ca": ours.cert_pem, "other_ca": other.cert_pem}
-    for name, issuer in (("server", ours), ("client", ours), ("stranger", other)):
-        leaf = issuer.issue_cert("127.0.0.1", "tensorops.invalid")
-        blobs |= {name: leaf.cert_chain_pems[0], f"{name}_key": leaf.private_key_pem}
-    for name, blob in blobs.items():
-        blob.write_to_path(folder / name)
-    return {name: folder / name for name in blobs}
 
 
 def works(url, **tls):

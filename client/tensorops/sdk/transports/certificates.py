@@ -19,6 +19,7 @@ def context(endpoint: Endpoint) -> ssl.SSLContext:
             tls.load_cert_chain(endpoint.cert_file, endpoint.key_file)
     except ssl.SSLError as error:
         raise InvalidArgumentError(f"the TLS files are not usable PEM: {error}") from None
+    tls.set_alpn_protocols(["h2" if endpoint.is_grpc else "http/1.1"])
     return tls
 
 
@@ -45,7 +46,6 @@ def check(endpoint: Endpoint, deadline: float) -> Waits[None]:
 
 def _is_refused(endpoint: Endpoint) -> bool:
     tls, host = context(endpoint), endpoint.parts.hostname
-    tls.set_alpn_protocols(["h2" if endpoint.is_grpc else "http/1.1"])
     with (
         socket.create_connection((host, endpoint.parts.port or 443), CONNECT_SECONDS) as plain,
         tls.wrap_socket(plain, server_hostname=host) as sock,

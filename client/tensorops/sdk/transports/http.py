@@ -14,10 +14,12 @@ from tensorops.core import errors
 from tensorops.core.calls import Info, Request
 from tensorops.core.codecs.body import Body
 from tensorops.core.tensor import Outputs
-from tensorops.sdk.transports import certificates, http_messages, proxies
+from tensorops.sdk.transports import certificates, http_messages
 from tensorops.sdk.transports.base import Endpoint, new_request_id
-from tensorops.sdk.transports.connections import CONNECTIONS, Connection, Pool, Reply
-from tensorops.sdk.transports.direct import DirectConnection
+from tensorops.sdk.transports.connections import Connection
+from tensorops.sdk.transports.pool import CONNECTIONS, Pool
+from tensorops.sdk.transports.replies import Reply
+from tensorops.sdk.transports.routes import Route
 from tensorops.sdk.transports.waits import Waits, block, deadline_after, suspend
 
 T = TypeVar("T")
@@ -41,14 +43,9 @@ class _Rest:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        proxy = proxies.proxy_for(endpoint)
-        make: Callable[[], Connection] = partial(DirectConnection, endpoint)
-        if proxy or endpoint.is_secure:
-            from tensorops.sdk.transports.through_httpx import HttpxConnection
-
-            make = partial(HttpxConnection, endpoint, certificates.context(endpoint), proxy)
-        self._pool = Pool(make)
-        self._certificate_in_doubt = endpoint.is_secure and not proxy
+        route = Route(endpoint)
+        self._pool = Pool(partial(Connection, route))
+        self._certificate_in_doubt = endpoint.is_secure and not route.proxy
 
     def __reduce__(self) -> tuple[type[Self], tuple[Endpoint]]:
         return type(self), (self._endpoint,)
@@ -103,6 +100,7 @@ class _Rest:
         connection, tag = self._pool.take(), headers["tensorops-tag"]
         try:
             reply = yield from connection.ask(path, headers, body, deadline)
+            self._certificate_in_doubt = False
             # A proxy that answers by itself gives no tag back.
             if reply.headers.get("tensorops-tag", tag) != tag:
                 raise ConnectionError("the reply that came belongs to another call")
@@ -110,7 +108,6 @@ class _Rest:
             self._pool.drop(connection)
             raise
         self._pool.keep(connection)
-        self._certificate_in_doubt = False
         return reply
 
     def _error(self, failure: OSError, deadline: float) -> errors.TensorOpsError:

@@ -19,10 +19,10 @@ def proxy_for(endpoint: Endpoint) -> str | None:
     if proxy_bypass(endpoint.parts.netloc.rpartition("@")[2]):
         return None
     given = variables[name] if "://" in variables[name] else f"http://{variables[name]}"
-    schemes = ("http",) if endpoint.is_grpc else ("http", "https", "socks5", "socks5h")
+    schemes = ("http",) if endpoint.is_grpc else ("http", "https")
     with suppress(ValueError):
         proxy = urlsplit(given)
-        if proxy.scheme in schemes and proxy.hostname and proxy.port != 0:
+        if proxy.scheme in schemes and (proxy.hostname or "").encode("idna") and proxy.port != 0:
             # gRPC would take 443 for the default port.
             port = ":80" if proxy.scheme == "http" and not proxy.port else ""
             return f"{proxy.scheme}://{proxy.netloc}{port}"

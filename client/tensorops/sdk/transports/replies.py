@@ -1,11 +1,20 @@
 """An HTTP/1.1 reply, as its bytes come in."""
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
 import httptools
 import numpy as np
 
 from tensorops.core.dtypes import Bytes
 
 _MAX_HEAD_BYTES = 4 << 20
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: Bytes
 
 
 class IncomingReply:
@@ -51,7 +60,7 @@ class IncomingReply:
             if self._head_bytes > _MAX_HEAD_BYTES:
                 raise ConnectionError("the reply's head has no end")
 
-    def release(self) -> None:
+    def close(self) -> None:
         """The parser refers back to the reply, and would keep its body until a collection."""
         self._parser = None
 
