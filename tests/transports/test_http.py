@@ -4,7 +4,10 @@ import io
 import json
 import re
 import socket
+import ssl
 import time
+from contextlib import suppress
+from functools import partial
 from http.client import HTTPResponse
 from urllib.parse import urljoin
 
@@ -16,6 +19,7 @@ import pytest
 from tensorops.core.codecs import ARROW_STREAM, JSON, NPY, NPZ
 from tests.support import formats
 from tests.support.proxy import under_prefix
+from tests.support.server import Server, eventually
 from tests.support.stalls import head, raw_http
 
 BODY = b'{"input": [9, 4, 9]}'
@@ -189,26 +193,60 @@ def in_pieces(connection, *pieces):
         time.sleep(0.05)
 
 
+@pytest.fixture(scope="module")
+def secure(pems):
+    with Server(tls_cert=pems["server"], tls_key=pems["server_key"]) as server:
+        yield server
+
+
+def over_tls(server, pems, data):
+    plain = socket.create_connection(("127.0.0.1", server.http_port), timeout=30)
+    context = ssl.create_default_context(cafile=pems["ca"])
+    connection = context.wrap_socket(plain, server_hostname="127.0.0.1")
+    connection.sendall(data)
+    return connection
+
+
+@pytest.fixture(params=["plain", "tls"])
+def connect(request, server, pems):
+    """Opens a connection, and sends its first bytes."""
+    if request.param == "plain":
+        return partial(raw_http, server)
+    return partial(over_tls, request.getfixturevalue("secure"), pems)
+
+
 @pytest.mark.parametrize("cut", [1, 1000, 300_000, -1])
-def test_requests_follow_a_large_body_at_once(server, cut):
+def test_requests_follow_a_large_body_at_once(connect, cut):
     large = head("/v1/unique?return_counts=true", len(LARGE), accept=JSON)
     last = head("/v1/unique", len(BODY), connection="close") + BODY
-    with raw_http(server, large) as connection:
+    with connect(large) as connection:
         in_pieces(connection, LARGE[:cut], LARGE[cut:] + large + LARGE + last)
         replies = connection.makefile("rb").read()
     assert (replies.count(b"[133334,133333,133333]"), replies.count(b"[4,9]")) == (2, 1)
 
 
-def test_the_rest_of_a_large_body_is_dropped_when_its_call_has_ended(server):
+def test_the_rest_of_a_large_body_is_dropped_when_its_call_has_ended(connect):
     late = head("/v1/unique", len(LARGE), **{"tensorops-timeout": 0.3})
-    with raw_http(server, late) as connection:
+    with connect(late) as connection:
         in_pieces(connection, LARGE[:1000], LARGE[1000:500_000])
         assert reply(connection)[0] == 504
         connection.sendall(LARGE[500_000:] + head("/v1/unique", len(BODY)) + BODY)
         assert values(connection) == [4, 9]
 
 
-def test_what_follows_the_last_request_is_ignored(server):
-    with raw_http(server, head("/v1/unique", len(LARGE), accept=JSON, connection="close")) as last:
+def test_what_follows_the_last_request_is_ignored(connect):
+    with connect(head("/v1/unique", len(LARGE), accept=JSON, connection="close")) as last:
         in_pieces(last, LARGE[:1000], LARGE[1000:] + b"junk\r\n")
         assert values(last) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("notifies", [False, True])
+def test_a_caller_that_leaves_a_large_body_under_tls_ends_its_call(secure, pems, notifies):
+    own = f"leaves-{notifies}"
+    with over_tls(secure, pems, head("/v1/unique", len(LARGE), **{"x-request-id": own})) as leaving:
+        in_pieces(leaving, LARGE[:1000], LARGE[1000:500_000])
+        if notifies:
+            with suppress(OSError):
+                leaving.unwrap()
+    (line,) = eventually(lambda: [e for e in secure.events("call") if e["request_id"] == own])
+    assert line["code"] == "cancelled"

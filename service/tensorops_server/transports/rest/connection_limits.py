@@ -22,7 +22,7 @@ class Connection:
     among: Connections
     transport: asyncio.Transport
     take_over: Callable[[int], DirectBody] | None
-    """Given the bytes that a body still lacks, has them go past the parser. None under TLS."""
+    """Given the bytes that a body still lacks, has them go past the parser. None once lost."""
     head_bytes: int = 0
     lost: bool = False
     on_lost: Callable[[], None] | None = None
@@ -38,7 +38,7 @@ class Connections:
         self._head_bytes = 0
 
     def add(
-        self, transport: asyncio.Transport, take_over: Callable[[int], DirectBody] | None
+        self, transport: asyncio.Transport, take_over: Callable[[int], DirectBody]
     ) -> Connection:
         connection = Connection(self, transport, take_over)
         self._strangers[connection] = None

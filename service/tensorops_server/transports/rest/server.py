@@ -41,8 +41,7 @@ class _Protocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(cast(asyncio.Transport, transport))
-        take_over = self._take_over if self.scheme == "http" else None
-        self._connection = self.open_connections.add(self.transport, take_over)
+        self._connection = self.open_connections.add(self.transport, self._take_over)
         self.app_state = {"connection": self._connection}
         self._close_in(self.timeout_keep_alive)
         self._unix = transport.get_extra_info("socket").family == socket.AF_UNIX
