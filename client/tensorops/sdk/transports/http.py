@@ -29,6 +29,7 @@ _BY_STATUS: dict[int, type[errors.TensorOpsError]] = {
     401: errors.UnauthenticatedError,
     403: errors.UnauthenticatedError,
     407: errors.UnauthenticatedError,
+    408: errors.UnavailableError,
     413: errors.TooLargeError,
     429: errors.UnavailableError,
     502: errors.UnavailableError,
@@ -168,6 +169,12 @@ def _read_info(reply: Reply) -> Info:
 
 
 def _problem(reply: Reply) -> errors.TensorOpsError:
+    if 300 <= reply.status < 400 and (location := reply.headers.get("location")):
+        # Following it would send the token and the data to an address that nobody chose.
+        return errors.InvalidArgumentError(
+            f"the url leads to a redirect (HTTP {reply.status}) to {location!r}, "
+            "which is not followed; give the client the url that it should use"
+        )
     try:
         problem = orjson.loads(reply.body.data)
         error = errors.BY_CODE[problem["code"]](problem["detail"])
