@@ -2,7 +2,8 @@
 
 import pytest
 
-from tensorops import Client, InvalidArgumentError, UnavailableError
+from tensorops import Client, InvalidArgumentError, UnavailableError, __version__
+from tests.support.forks import check
 from tests.support.peers import Peer, answering, read_head, relative, relay
 
 
@@ -27,3 +28,18 @@ def test_a_request_timeout_is_retried(server, url_of):
         with pytest.raises(UnavailableError, match="HTTP 408"):
             Client(url_of(peer), retries=0).info()
         assert "limits" in Client(url_of(peer), retries=1).info()
+
+
+def test_every_request_names_the_sdk_and_asks_for_no_compression(server, url_of):
+    def note(data):
+        sent.extend(data)
+        return relative(data)
+
+    sent = bytearray()
+    with Peer(lambda connection: relay(connection, server.http, up=note)) as peer:
+        ops = Client(url_of(peer))
+        ops.info()
+        check(ops, 1)
+        check(ops, 2, 600_000)
+    assert sent.count(f"\r\nuser-agent: tensorops/{__version__}\r\n".encode()) == 3
+    assert sent.count(b"\r\naccept-encoding: identity\r\n") == 3

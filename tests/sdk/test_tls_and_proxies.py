@@ -155,6 +155,7 @@ def test_a_tunnel_shows_the_proxy_its_password_and_no_token(
     (head,) = proxy.heads
     assert head.startswith(f"CONNECT {FAR} HTTP/1.1\r\n".encode())
     assert b"proxy-authorization: Basic bWU6cEBzcw==\r\n" in head
+    assert b"user-agent: tensorops/" in head
     assert b"the-token" not in head
 
 

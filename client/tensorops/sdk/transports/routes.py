@@ -4,9 +4,13 @@ import ssl
 from base64 import b64encode
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
+from tensorops import __version__
 from tensorops.sdk.transports import certificates, proxies
 from tensorops.sdk.transports.base import Endpoint
 from tensorops.sdk.transports.dialing import port_of
+
+# Some firewalls block a request without a User-Agent. Without Accept-Encoding, any coding may come.
+_ALWAYS = f"user-agent: tensorops/{__version__}\r\naccept-encoding: identity\r\n"
 
 
 class Route:
@@ -39,7 +43,7 @@ class Route:
 
 def _head(method: str, target: str, headers: dict[str, str]) -> bytes:
     lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-    return f"{method} {target} HTTP/1.1\r\n{lines}\r\n".encode()
+    return f"{method} {target} HTTP/1.1\r\n{lines}{_ALWAYS}\r\n".encode()
 
 
 def _host(url: SplitResult) -> str:
