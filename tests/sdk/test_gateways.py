@@ -1,8 +1,10 @@
 """What a gateway in front of the server may want from a request, or do to a reply."""
 
+import re
+
 import pytest
 
-from tensorops import Client, InvalidArgumentError, UnavailableError, __version__
+from tensorops import Client, InternalError, InvalidArgumentError, UnavailableError, __version__
 from tests.support.forks import check
 from tests.support.peers import Peer, answering, read_head, relative, relay
 
@@ -43,3 +45,59 @@ def test_every_request_names_the_sdk_and_asks_for_no_compression(server, url_of)
         check(ops, 2, 600_000)
     assert sent.count(f"\r\nuser-agent: tensorops/{__version__}\r\n".encode()) == 3
     assert sent.count(b"\r\naccept-encoding: identity\r\n") == 3
+
+
+CALLS = {
+    "npy": lambda ops: ops.unique([9, 4, 9]).values.tolist() == [4, 9],
+    "arrow": lambda ops: ops.unique(["b", "a", "b"]).values.tolist() == ["a", "b"],
+    "json": lambda ops: "limits" in ops.info(),
+}
+EACH_FORMAT = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+
+
+def rewriting(http, change, framing="length", headers=""):
+    """A gateway that passes one request on to the server, and the reply's body through `change`."""
+
+    def talk(connection):
+        start, *lines = read_head(connection).decode().strip().split("\r\n")
+        asked = dict(line.split(": ", 1) for line in lines)
+        content = connection.makefile("rb").read(int(asked.get("content-length", 0)))
+        reply = http.request(*start.split()[:2], headers=asked, content=content)
+        body = change(reply.content)
+        head = f"HTTP/1.1 {reply.status_code} \r\ncontent-type: {reply.headers['content-type']}\r\n"
+        if framing == "length":
+            head += f"content-length: {len(body)}\r\n"
+        elif framing == "chunks":
+            head += "transfer-encoding: chunked\r\n"
+            body = b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
+        connection.sendall(f"{head}{headers}connection: close\r\n\r\n".encode() + body)
+
+    return Peer(talk)
+
+
+@EACH_FORMAT
+def test_a_reply_without_a_length_that_is_cut_anywhere_is_unavailable(http, call):
+    def cut(body):
+        sizes.append(len(body))
+        return body[:kept]
+
+    sizes, kept = [], None
+    with rewriting(http, cut, "close") as peer, Client(f"http://{peer.address}", retries=0) as ops:
+        assert call(ops)
+        for kept in (*range(0, sizes[0], 8), -1):  # noqa: B007
+            with pytest.raises(UnavailableError, match="cut short"):
+                call(ops)
+
+
+@EACH_FORMAT
+@pytest.mark.parametrize("framing", ["length", "chunks"])
+@pytest.mark.parametrize(
+    "damage",
+    [lambda body: body[:-9], lambda body: body[::-1], lambda body: b"7"],
+    ids=["short", "reversed", "number"],
+)
+def test_a_whole_reply_that_cannot_be_read_is_not_the_callers_fault(http, call, framing, damage):
+    with rewriting(http, damage, framing) as peer:
+        with pytest.raises(InternalError, match=re.escape(peer.address)) as failure:
+            call(Client(f"http://{peer.address}"))
+        assert failure.value.request_id

@@ -54,7 +54,7 @@ class Connection:
                 if reply.status:
                     endpoint.progress("receive", reply.filled, reply.size)
         self.reusable = whole and reply.keep_alive
-        return Reply(reply.status, reply.headers, reply.body)
+        return Reply(reply.status, reply.headers, reply.body, reply.ended_by_close)
 
     def is_usable(self) -> bool:
         """Whether it is ours, and the server has neither closed it nor sent data since its reply.

@@ -36,6 +36,7 @@ _BY_STATUS: dict[int, type[errors.TensorOpsError]] = {
     503: errors.UnavailableError,
     504: errors.DeadlineExceededError,
 }
+_UNREADABLE = (errors.TensorOpsError, KeyError, OSError, TypeError, ValueError)
 _LATE = "no reply came within the timeout"
 
 
@@ -80,7 +81,7 @@ class _Rest:
                 request_id = reply.headers.get("x-request-id", tag)
                 if reply.status != 200:
                     raise _problem(reply)
-                return read(reply)
+                return self._read(reply, read)
             except errors.TensorOpsError:
                 raise
             except OSError as failure:
@@ -88,9 +89,6 @@ class _Rest:
                 if self._certificate_in_doubt and isinstance(error, errors.UnavailableError):
                     yield from certificates.check(self._endpoint, deadline)
                 raise error from failure
-            except (KeyError, ValueError) as failure:
-                message = f"{self._endpoint.url} is no tensorops server"
-                raise errors.InternalError(message) from failure
         except errors.TensorOpsError as error:
             error.request_id = request_id
             raise
@@ -110,6 +108,18 @@ class _Rest:
             raise
         self._pool.keep(connection)
         return reply
+
+    def _read(self, reply: Reply, read: Callable[[Reply], T]) -> T:
+        """The decoders blame whoever gave them the bytes, which here is never the caller."""
+        try:
+            return read(reply)
+        except _UNREADABLE as failure:
+            what = f"the reply of {self._endpoint.url}"
+            why = f"{failure} (Content-Type {errors.quoted(reply.headers.get('content-type'))})"
+            if reply.may_be_cut:
+                raise errors.UnavailableError(f"{what} seems to be cut short: {why}") from failure
+            message = f"{what} is damaged, or that is no tensorops server: {why}"
+            raise errors.InternalError(message) from failure
 
     def _error(self, failure: OSError, deadline: float) -> errors.TensorOpsError:
         if self._pool.closed:

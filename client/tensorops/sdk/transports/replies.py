@@ -15,6 +15,8 @@ class Reply(NamedTuple):
     status: int
     headers: Mapping[str, str]
     body: Bytes
+    may_be_cut: bool
+    """Only the end of the connection ended the body, and a failure would have looked the same."""
 
 
 class IncomingReply:
@@ -26,6 +28,7 @@ class IncomingReply:
     filled = 0
     complete = False
     keep_alive = False
+    ended_by_close = False
 
     def __init__(self, scratch: memoryview) -> None:
         self.headers: dict[str, str] = {}
@@ -47,7 +50,7 @@ class IncomingReply:
         if not count:
             if not self.status or self.size is not None or "transfer-encoding" in self.headers:
                 raise ConnectionError("the connection was closed before the reply had come")
-            self.complete, self.keep_alive = True, False
+            self.complete, self.ended_by_close, self.keep_alive = True, True, False
         elif self.size is not None:
             self.filled += count
             self.complete = self.filled == self.size
