@@ -1,10 +1,20 @@
 """What a gateway in front of the server may want from a request, or do to a reply."""
 
+import gzip
 import re
 
+import numpy as np
 import pytest
 
-from tensorops import Client, InternalError, InvalidArgumentError, UnavailableError, __version__
+from tensorops import (
+    Client,
+    InternalError,
+    InvalidArgumentError,
+    TooLargeError,
+    UnavailableError,
+    UnsupportedFormatError,
+    __version__,
+)
 from tests.support.forks import check
 from tests.support.peers import Peer, answering, read_head, relative, relay
 
@@ -101,3 +111,37 @@ def test_a_whole_reply_that_cannot_be_read_is_not_the_callers_fault(http, call, 
         with pytest.raises(InternalError, match=re.escape(peer.address)) as failure:
             call(Client(f"http://{peer.address}"))
         assert failure.value.request_id
+
+
+GZIP = "Content-Encoding: gzip\r\n"
+
+
+@pytest.mark.parametrize("framing", ["length", "chunks", "close"])
+def test_a_gzipped_reply_is_read(http, framing):
+    with rewriting(http, gzip.compress, framing, GZIP) as peer:
+        ops = Client(f"http://{peer.address}", retries=0)
+        assert all(call(ops) for call in CALLS.values())
+        assert ops.unique([9, 4, 9]).values.flags.writeable
+        with pytest.raises(TooLargeError, match="reply"):
+            ops.hash(np.arange(100_000), num_hash=60_000)
+
+
+@pytest.mark.parametrize(
+    ("framing", "kind"), [("length", InternalError), ("close", UnavailableError)]
+)
+@pytest.mark.parametrize(
+    "damage",
+    [lambda body: gzip.compress(body)[:-9], lambda body: gzip.compress(body)[:10] + b"\xff", bytes],
+    ids=["short", "corrupt", "not-gzip"],
+)
+def test_a_damaged_gzipped_reply(http, framing, kind, damage):
+    with rewriting(http, damage, framing, GZIP) as peer, pytest.raises(kind):
+        Client(f"http://{peer.address}", retries=0).unique([1])
+
+
+@pytest.mark.parametrize("framing", ["length", "close"])
+def test_another_coding_is_refused_by_name(http, framing):
+    with rewriting(http, bytes, framing, "content-encoding: br\r\n") as peer:
+        with pytest.raises(UnsupportedFormatError, match="Content-Encoding 'br'"):
+            Client(f"http://{peer.address}").unique([1])
+        assert len(peer.accepted) == 1

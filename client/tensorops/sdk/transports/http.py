@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -18,7 +19,7 @@ from tensorops.sdk.transports import certificates, http_messages
 from tensorops.sdk.transports.base import Endpoint, new_request_id
 from tensorops.sdk.transports.connections import Connection
 from tensorops.sdk.transports.pool import CONNECTIONS, Pool
-from tensorops.sdk.transports.replies import Reply
+from tensorops.sdk.transports.replies import Reply, UnknownCodingError
 from tensorops.sdk.transports.routes import Route
 from tensorops.sdk.transports.waits import Waits, block, deadline_after, suspend
 
@@ -36,7 +37,15 @@ _BY_STATUS: dict[int, type[errors.TensorOpsError]] = {
     503: errors.UnavailableError,
     504: errors.DeadlineExceededError,
 }
-_UNREADABLE = (errors.TensorOpsError, KeyError, OSError, TypeError, ValueError)
+_UNREADABLE = (
+    errors.TensorOpsError,
+    EOFError,
+    KeyError,
+    OSError,
+    TypeError,
+    ValueError,
+    zlib.error,
+)
 _LATE = "no reply came within the timeout"
 
 
@@ -112,7 +121,10 @@ class _Rest:
     def _read(self, reply: Reply, read: Callable[[Reply], T]) -> T:
         """The decoders blame whoever gave them the bytes, which here is never the caller."""
         try:
-            return read(reply)
+            return read(reply.unzipped())
+        except UnknownCodingError as failure:
+            message = f"{failure}: have the gateway at {self._endpoint.url} use gzip or none"
+            raise errors.UnsupportedFormatError(message) from None
         except _UNREADABLE as failure:
             what = f"the reply of {self._endpoint.url}"
             why = f"{failure} (Content-Type {errors.quoted(reply.headers.get('content-type'))})"
@@ -186,9 +198,9 @@ def _problem(reply: Reply) -> errors.TensorOpsError:
             "which is not followed; give the client the url that it should use"
         )
     try:
-        problem = orjson.loads(reply.body.data)
+        problem = orjson.loads(reply.unzipped().body.data)
         error = errors.BY_CODE[problem["code"]](problem["detail"])
-    except (ValueError, KeyError, TypeError):
+    except _UNREADABLE:
         kind = _BY_STATUS.get(reply.status, errors.InternalError)
         error = kind(f"the server or a proxy answered HTTP {reply.status}")
     if isinstance(error, errors.UnavailableError):

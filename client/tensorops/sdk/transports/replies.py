@@ -1,5 +1,6 @@
 """An HTTP/1.1 reply, as its bytes come in."""
 
+import gzip
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -7,8 +8,13 @@ import httptools
 import numpy as np
 
 from tensorops.core.dtypes import Bytes
+from tensorops.core.errors import quoted
 
 _MAX_HEAD_BYTES = 4 << 20
+
+
+class UnknownCodingError(ValueError):
+    """The body is compressed in a way that the SDK does not undo."""
 
 
 class Reply(NamedTuple):
@@ -17,6 +23,16 @@ class Reply(NamedTuple):
     body: Bytes
     may_be_cut: bool
     """Only the end of the connection ended the body, and a failure would have looked the same."""
+
+    def unzipped(self) -> "Reply":
+        """Some gateways compress, whatever the request asked for."""
+        coding = self.headers.get("content-encoding", "").lower()
+        if coding in ("", "identity"):
+            return self
+        if coding not in ("gzip", "x-gzip"):
+            raise UnknownCodingError(f"Content-Encoding {quoted(coding)} is not supported")
+        # A copy, since results are views of it and must be writable.
+        return self._replace(body=np.frombuffer(gzip.decompress(self.body.data), np.uint8).copy())
 
 
 class IncomingReply:
