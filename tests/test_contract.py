@@ -41,7 +41,7 @@ def test_public_settings():
     names = """host http_port grpc_port device backend workers vocabularies
         unix_socket grpc_unix_socket max_request_bytes max_json_bytes
         max_reply_bytes max_grpc_message_bytes
-        memory_budget max_queue queue_timeout stall_timeout drain_delay
+        memory_budget max_queue queue_timeout stall_timeout idle_timeout drain_delay
         drain_timeout grpc_connection_age token token_file tls_cert tls_key
         tls_client_ca log_level"""
     assert set(Settings.model_fields) == set(names.split())

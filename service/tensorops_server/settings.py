@@ -75,6 +75,8 @@ class Settings(BaseModel):
     """Seconds that a call may wait for memory."""
     stall_timeout: Annotated[Seconds, Field(gt=0)] = 20
     """Seconds that a caller may take to send the next 64 KiB, or to read the next chunk."""
+    idle_timeout: Annotated[Seconds, Field(gt=0)] = 75
+    """Seconds after which an idle connection is closed. Keep it above a balancer's own."""
     drain_delay: Seconds = 0
     """Seconds to go on taking calls after SIGTERM, while unready, for a balancer to notice."""
     drain_timeout: Seconds = 25

@@ -4,8 +4,10 @@ import subprocess
 
 import pytest
 
+from tensorops import Client
 from tensorops_server.settings import Settings
-from tests.support.server import COMMAND, Server, clean_environment
+from tests.support.peers import Peer, relay
+from tests.support.server import COMMAND, Server, clean_environment, eventually
 
 
 @pytest.mark.parametrize(
@@ -45,3 +47,21 @@ def test_an_ascii_terminal_gets_escapes(server):
         capture_output=True,
     )
     assert (done.stdout, done.stderr) == (b"values: string [1]\n  ['\\u7528']\n", b"")
+
+
+@pytest.fixture(scope="module")
+def impatient():
+    with Server(idle_timeout=0.5) as server:
+        yield server
+
+
+def test_the_idle_timeout_closes_a_connection_between_calls(impatient, transport):
+    url = impatient.url(transport)
+    with (
+        Peer(lambda connection: relay(connection, url)) as balancer,
+        Client(f"{url.partition('://')[0]}://{balancer.address}") as ops,
+    ):
+        ops.info()
+        used = balancer.open.copy()  # gRPC opens another as soon as one is closed.
+        eventually(lambda: not used & balancer.open)
+        assert ops.unique([2, 2]).values.tolist() == [2]

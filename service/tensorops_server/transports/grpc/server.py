@@ -1,6 +1,7 @@
 """The gRPC server, with health and reflection."""
 
 import asyncio
+import math
 from collections.abc import Callable, Mapping
 from urllib.parse import quote
 
@@ -17,8 +18,6 @@ from tensorops_server.transports.grpc.exchange import Context, Handler, Port
 
 Services = Mapping[str, dict[str, Handler]]
 """By the name of each service, its handlers by the name of their RPC."""
-
-_IDLE_SECONDS = 75
 
 
 async def start(
@@ -49,7 +48,7 @@ def _options(engine: Engine, connections: int) -> list[tuple[str, int]]:
         ("grpc.http2.max_frame_size", 1 << 20),
         ("grpc.max_allowed_incoming_connections", connections),
         ("grpc.server_handshake_timeout_ms", int(1000 * engine.settings.stall_timeout) + 1000),
-        ("grpc.max_connection_idle_ms", 1000 * _IDLE_SECONDS),
+        ("grpc.max_connection_idle_ms", math.ceil(1000 * engine.settings.idle_timeout)),
     ]
     if age := engine.settings.grpc_connection_age:
         options.append(("grpc.max_connection_age_ms", int(1000 * age)))

@@ -20,8 +20,6 @@ from tensorops_server.transports.rest.socket_reads import DirectBody
 _MAX_HEAD_BYTES = 512 << 10
 _BYTES_PER_HEADER = 128
 _MOST_PIPELINED = 64
-# Longer than balancers keep an idle connection, so that it is never closed under a request.
-_IDLE_SECONDS = 75
 
 
 class _Protocol(HttpToolsProtocol):
@@ -188,7 +186,7 @@ class HttpServer(uvicorn.Server):
                 access_log=False,
                 proxy_headers=False,
                 server_header=False,
-                timeout_keep_alive=_IDLE_SECONDS,
+                timeout_keep_alive=settings.idle_timeout,  # type: ignore[arg-type]
                 timeout_graceful_shutdown=2,
                 ssl_certfile=settings.tls_cert,
                 ssl_keyfile=settings.tls_key,
