@@ -19,6 +19,7 @@ from benchmarks import (
     sequences,
     sizes,
     tables,
+    value_steps,
     wire,
 )
 from tensorops_server import machine
@@ -38,6 +39,7 @@ USUAL = [
     embedded.cliffs,
     embedded.hashing,
     embedded.layout,
+    value_steps.value_steps,
     lookups.lookup,
     sequences.sequences,
     data_sets.fit,

@@ -28,11 +28,13 @@ def test_public_names():
     errors += " Unauthenticated Unavailable UnsupportedFormat"
     others = "AsyncClient Client Feature Ragged UniqueResult"
     others += " Cross Fold Hash HashBucket Lookup Pad Stack Unfold Unique Unstack"
+    others += " Bucketize Clip FillNull Log Lower MinHash Split Standardize StripPunctuation"
     assert set(tensorops.__all__) == {*others.split(), *(f"{name}Error" for name in errors.split())}
     assert tensorops_server.__all__ == ["embedded", "fit", "transform"]
     methods = (
         "unique unstack stack unfold fold pad hash hash_bucket cross lookup pipeline transform info"
     )
+    methods += " fill_null clip log standardize bucketize lower strip_punctuation split minhash"
     for kind, closing in ((tensorops.Client, "close"), (tensorops.AsyncClient, "aclose")):
         assert {name for name in dir(kind) if name[0] != "_"} == {*methods.split(), closing}
 
@@ -70,7 +72,7 @@ def test_a_method_has_its_model_s_parameters(name):
         assert repr(each.default) == "..." or each.default == fields[each.name].default
 
 
-@pytest.mark.parametrize("name", OPS)
+@pytest.mark.parametrize("name", sorted(OPS.keys() & pb.Op.DESCRIPTOR.fields_by_name.keys()))
 def test_an_rpc_has_its_model_s_parameters_and_outputs(name):
     kind = OPS[name]
     rpc = pb.DESCRIPTOR.services_by_name["TensorOps"].methods_by_name[kind.__name__]

@@ -9,7 +9,7 @@ import psutil
 import pyarrow as pa
 import pytest
 
-from tensorops import Client, InvalidTypeError, Unique
+from tensorops import Client, HashBucket, InvalidTypeError, Lower, Pad, Split, TooLargeError, Unique
 from tensorops.core.tensor import Tensor
 from tests.support import formats, oracles
 from tests.support.jobs import prepared
@@ -206,3 +206,14 @@ def test_a_stream_of_dictionary_deltas_needs_room_only_for_what_it_holds(tight):
 def test_reservations_are_near_the_truth(x, op):
     memory = prepared(op, Tensor.from_numpy(x)).cost.memory
     assert x.nbytes + memory < 512 * MIB * 7 / 8
+
+
+def test_split_takes_ordinary_text_and_refuses_what_would_pass_the_budget(tight):
+    """Its bound, a piece for every two bytes, would refuse both."""
+    steps = Lower(), Split(), HashBucket(mod_by=2**20, scheme="tensorflow"), Pad(length=2)
+    ordinary, worst = (pa.array([text] * 40_000) for text in ("Ordinary words " * 30, "a " * 300))
+    with Client(tight.http, retries=0) as ops, growth(tight) as seen:
+        assert (ops.pipeline(ordinary, *steps) == ops.pipeline(["ordinary words"], *steps)).all()
+        with pytest.raises(TooLargeError, match="budget"):
+            ops.pipeline(worst, *steps)
+    assert seen.peak < BUDGET

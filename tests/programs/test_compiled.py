@@ -61,7 +61,9 @@ def both_ways(op, read):
     def of_steps():
         job = prepared(op, inputs := read())
         backend = job.program.backend
-        return stepwise.run(backend, stepwise.plan(backend, op.chains(inputs), inputs, 2**32))
+        return stepwise.run(
+            backend, stepwise.plan(backend, op.chains(inputs), inputs, 2**32, Allowance())
+        )
 
     results = []
     for way in (lambda: prepared(op, read()).run(), of_steps):

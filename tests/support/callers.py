@@ -96,11 +96,17 @@ class Rest:
         return formats.read_arrow(response.content, one_row=last_op(op, params) == "unique")
 
 
+def proto_op(op, params):
+    if op in pb.Op.DESCRIPTOR.fields_by_name:
+        return {op: proto_params(params)}
+    return {"step": {"name": op, "parameters": json.dumps(formats.strict(params))}}
+
+
 def proto_params(params):
     params = dict(params)
     if "steps" in params:
         steps = [dict(step) for step in params["steps"]]
-        params["steps"] = [{step.pop("op"): proto_params(step)} for step in steps]
+        params["steps"] = [proto_op(step.pop("op"), step) for step in steps]
     if (number := params.get("pad_value")) is not None:
         integer = "unsigned_integer" if number >= 2**63 else "signed_integer"
         params["pad_value"] = {"real" if isinstance(number, float) else integer: number}
@@ -124,17 +130,18 @@ class Grpc:
             return self._call(op, x, params)
 
     def _unary(self, op, x, params):
-        rpc = op.title().replace("_", "")
+        ((field, given),) = proto_op(op, params).items()
+        rpc = "Apply" if field == "step" else op.title().replace("_", "")
         if self._arrow:
             tensor = pb.Tensor(data=formats.ipc(formats.to_arrow(x)), arrow={})
         else:
             lod = [{"lengths": level} for level in x.lod]
             data = formats.to_raw(x.array)
             tensor = pb.Tensor(dtype=x.dtype, shape=x.array.shape, data=data, lod=lod)
-        request = getattr(pb, f"{rpc}Request")(input=tensor, params=proto_params(params))
+        request = getattr(pb, f"{rpc}Request")(input=tensor, params=given)
         response = getattr(self._stub, rpc)(request)
         tensors = {field.name: tensor for field, tensor in response.ListFields()}
-        if op == "pipeline":
+        if rpc in ("Pipeline", "Apply"):
             names = STEPS[last_op(op, params)].outputs
             tensors = {
                 name: response.outputs[name] for name in sorted(response.outputs, key=names.index)
@@ -161,7 +168,7 @@ class Grpc:
                 data += raw
         cut = len(data) // 3 + 1
         parts = [pb.RunRequest(chunk=data[at : at + cut]) for at in range(0, len(data), cut)]
-        header = pb.RunRequest(header={"op": {op: proto_params(params)}, "tensors": headers})
+        header = pb.RunRequest(header={"op": proto_op(op, params), "tensors": headers})
         first, *chunks = self._stub.Run(iter([header, *parts]))
         data, arrays = b"".join(part.chunk for part in chunks), {}
         for about in first.header.tensors:
@@ -238,6 +245,7 @@ class Triton:
         scalars = {
             name: json.dumps(formats.strict(each))
             if name in ("steps", "pad_value", "mask_value", "salt")
+            or isinstance(each, float | list)
             else each
             for name, each in params.items()
         }

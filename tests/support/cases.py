@@ -275,6 +275,39 @@ def pipelines():
     yield by_oracle("pipeline", clicks, steps=[bucket, windows | {"pad_before": 1}, found])
 
 
+def numbers_and_text():
+    def case(op, x, expected, output="output", **params):
+        return Case(op, x, params, {output: expected})
+
+    gaps = value([1.5, nan, -0.0], "float32", [[1, 2]])
+    yield case("fill_null", gaps, value([1.5, 0.25, -0.0], "float32", [[1, 2]]), value=0.25)
+    yield case("fill_null", value(["a"], "string"), value(["a"], "string"), value="n/a")
+    yield case("clip", value([[-7, 3, 99]], "int8"), value([[0, 3, 99]], "int8"), min=0, max=1e9)
+    yield case("clip", value(-inf, "float16"), value(-2.5, "float16"), min=-2.5)
+    yield case("log", value([0, 1, 99]), value(np.log([1, 2, 100]), "float32"), offset=1)
+    yield case("log", value([]), value([], "float32"))
+    yield case("standardize", value([1, 5]), value([-0.5, 1.5], "float32"), mean=2, std=2)
+    edges = value([0.7, -0.0, 0.69, inf], "float32")
+    yield case("bucketize", edges, value([2, 1, 1, 2]), "buckets", boundaries=[0, 0.7])
+    yield case(
+        "bucketize", gaps, value([2, 0, 1], lod=[[1, 2]]), "buckets", boundaries=[1], mask=True
+    )
+    titles = value(["It's A-OK", "", "É 用"], "string")
+    yield case("lower", titles, value(["it's a-ok", "", "É 用"], "string"))
+    yield case("strip_punctuation", titles, value(["Its AOK", "", "É 用"], "string"))
+    yield case("split", titles, value(["It's", "A-OK", "É", "用"], "string", [[2, 0, 2]]))
+    pairs = value([["a1b", "1"], ["", "c"]], "string")
+    yield case("split", pairs, value(list("abc"), "string", [[2, 2], [2, 0, 0, 1]]), separator="1")
+    signature = value([[2207184934, 2262817235]], "uint32")
+    steps = [{"op": "minhash", "num_perm": 8}, {"op": "unfold", "axis": 1, "size": 2, "step": 9}]
+    windows = Value(signature.array[None])
+    yield case("pipeline", value([3476734259], lod=[[1]]), windows, "windows", steps=steps)
+    empty = value([[2**32 - 1] * 3], "uint32")
+    yield case("minhash", value([], lod=[[0]]), empty, "signatures", num_perm=3)
+    words = value(["hat", "", "cap"], "string")
+    yield case("lookup", words, value([0, 1, 4]), "ids", vocabulary="item", mask_value="hat")
+
+
 CASES = {
     group.__name__: list(group())
     for group in (
@@ -288,6 +321,7 @@ CASES = {
         ragged,
         padding,
         pipelines,
+        numbers_and_text,
     )
 }
 
@@ -334,6 +368,24 @@ REFUSALS = [
         ("pad", matrix, {"length": 2, "pad_value": 0.5}, ARGUMENT, "pad_value=0.5"),
         ("pad", Value(words.array, [[1]]), {"length": 2}, TYPE, "hash_bucket or lookup"),
         ("pad", matrix, {"length": 2**40}, "too_large", "reply limit"),
+        ("fill_null", ids, {"value": 0.5}, TYPE, "value=0.5 is no int64"),
+        ("fill_null", words, {"value": 7}, TYPE, "double quotes"),
+        ("clip", ids, {"min": 2, "max": 1}, ARGUMENT, "clip: min=2 must not be above max=1"),
+        ("clip", ids, {"min": 0.5}, TYPE, "min=0.5 is no int64"),
+        ("clip", value([1, inf], "float32"), {"min": 0}, ARGUMENT, "element 1 is infinite"),
+        ("clip", value([1, nan], "float32"), {"min": 0}, ARGUMENT, "fill_null"),
+        ("log", value([1, 0]), {}, ARGUMENT, "element 1 plus the offset is not positive"),
+        ("log", value([inf], "float32"), {}, ARGUMENT, "clip"),
+        ("log", words, {}, TYPE, "string"),
+        ("standardize", ids, {"mean": 0}, ARGUMENT, "not fitted"),
+        ("standardize", value([1e300], "float64"), {"mean": 0, "std": 1}, ARGUMENT, "clip"),
+        ("bucketize", ids, {"boundaries": [2, 1]}, ARGUMENT, "ascending"),
+        ("bucketize", ids, {"quantiles": 4}, ARGUMENT, "not fitted"),
+        ("bucketize", ids, {}, ARGUMENT, "either boundaries or quantiles"),
+        ("lower", ids, {}, TYPE, "int64"),
+        ("split", floats, {}, TYPE, "float32"),
+        ("minhash", words, {}, ARGUMENT, "put split before it"),
+        ("minhash", value([[1, -1]]), {}, ARGUMENT, "element 1 is not in [0, 2**32)"),
         ("hash", floats, {}, TYPE, "hash: the input is float32"),
         ("hash", words, {}, TYPE, "string"),
         ("hash", value(1), {}, ARGUMENT, "[N, D]"),

@@ -8,4 +8,4 @@ from tensorops_server.programs.program import Programs
 def prepared(op, inputs):
     inputs = inputs if op.takes_table else {"input": inputs}
     program = Programs(backends.create("cpu", "cpu")).find(op, inputs, Allowance())
-    return program.prepare(inputs, 2**32)
+    return program.prepare(inputs, 2**32, Allowance())

@@ -276,13 +276,19 @@ def _floats(leaves: list[Any], dtype: str) -> Array:
         wide = np.array(leaves, np.complex128 if dtype in dtypes.COMPLEX else np.float64)
     except OverflowError:
         raise InvalidArgumentError(f"an integer is out of range for {dtype}") from None
+    array = rounded(wide, dtype)
     with np.errstate(all="ignore"):
-        near = _rounded_to_odd(wide) if dtype == "bfloat16" else wide
-        array = near.astype(dtypes.NUMPY[dtype], copy=False)
         overflowed = np.isinf(array) & np.isfinite(wide)
     if overflowed.any():
         raise InvalidArgumentError(f"element {overflowed.argmax()} is out of range for {dtype}")
     return array
+
+
+def rounded(wide: Array, dtype: str) -> Array:
+    """Once, to the nearest. What is too large becomes an infinity."""
+    with np.errstate(all="ignore"):
+        near = _rounded_to_odd(wide) if dtype == "bfloat16" else wide
+        return near.astype(dtypes.NUMPY[dtype], copy=False)
 
 
 def _rounded_to_odd(wide: Array) -> Array:

@@ -17,7 +17,8 @@ from tensorops.sdk.linear import Linear, Sender
 
 def is_wanted(x: torch.Tensor, stages: Sequence[Stage]) -> bool:
     """Whether the result is to be differentiated. It is refused if it should be but cannot."""
-    if stages[-1].output.dtype not in (*dtypes.FLOATS, *dtypes.COMPLEX):
+    without = next((stage.step.name for stage in stages if stage.step.refuses_gradient), None)
+    if not without and stages[-1].output.dtype not in (*dtypes.FLOATS, *dtypes.COMPLEX):
         return False
     if torch._C._dispatch_tls_is_dispatch_key_excluded(torch.DispatchKey.AutogradFunctionality):
         return False  # In inference mode, or inside an operator, whose own rules see to it.
@@ -25,6 +26,10 @@ def is_wanted(x: torch.Tensor, stages: Sequence[Stage]) -> bool:
     has_tangent = forward_ad.unpack_dual(x).tangent is not None  # type: ignore[no-untyped-call]
     if not has_tangent and not (x.requires_grad and torch.is_grad_enabled()):
         return False
+    if without:
+        raise InvalidArgumentError(
+            f"{without} has no gradient, but the input requires one; detach() it first"
+        )
     for stage in stages:
         if not isinstance(stage.step, Linear | Pad):
             if has_tangent:

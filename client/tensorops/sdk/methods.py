@@ -24,13 +24,11 @@ from tensorops.core.ops.hashing import CrossScheme, Scheme
 from tensorops.core.ops.layout import Tail
 from tensorops.sdk import signatures as returns
 from tensorops.sdk.models import ABSENT, model
+from tensorops.sdk.value_methods import ValueMethods
 
 
-class Methods:
+class Methods(ValueMethods):
     """Each method takes `dim` and `dimension` for `axis`, and `hash_size` for `mod_by`."""
-
-    def _call(self, kind: type[Op], x: Any, /, **params: Any) -> Any:
-        raise NotImplementedError
 
     @staticmethod
     def _op(kind: type[Op], params: dict[str, Any]) -> Op:
@@ -226,14 +224,28 @@ class Methods:
 
     @returns.any_tensor
     def lookup(
-        self, x: Any, /, vocabulary: str = ABSENT, *, oov_buckets: int = 1, **unknown: Never
+        self,
+        x: Any,
+        /,
+        vocabulary: str = ABSENT,
+        *,
+        oov_buckets: int = 1,
+        mask_value: int | str | None = None,
+        **unknown: Never,
     ) -> Any:
         """The id of each element in the server's `vocabulary`, which is `name` or `name@digest`.
 
-        A null is 0, an unknown value is one of 1 to `oov_buckets`, and the vocabulary's row i is
+        A null and `mask_value` are 0, an unknown value is one of 1 to `oov_buckets`, and row i is
         `1 + oov_buckets + i`, as in Keras's lookup layers with a mask token.
         """
-        return self._call(Lookup, x, vocabulary=vocabulary, oov_buckets=oov_buckets, **unknown)
+        return self._call(
+            Lookup,
+            x,
+            vocabulary=vocabulary,
+            oov_buckets=oov_buckets,
+            mask_value=mask_value,
+            **unknown,
+        )
 
     @returns.last_step
     def pipeline(self, x: Any, /, *steps: Step) -> Any:

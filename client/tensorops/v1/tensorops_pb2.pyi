@@ -199,12 +199,22 @@ class CrossParams(_message.Message):
     def __init__(self, mod_by: _Optional[int] = ..., scheme: _Optional[str] = ..., mask: bool = ...) -> None: ...
 
 class LookupParams(_message.Message):
-    __slots__ = ("vocabulary", "oov_buckets")
+    __slots__ = ("vocabulary", "oov_buckets", "mask_value")
     VOCABULARY_FIELD_NUMBER: _ClassVar[int]
     OOV_BUCKETS_FIELD_NUMBER: _ClassVar[int]
+    MASK_VALUE_FIELD_NUMBER: _ClassVar[int]
     vocabulary: str
     oov_buckets: int
-    def __init__(self, vocabulary: _Optional[str] = ..., oov_buckets: _Optional[int] = ...) -> None: ...
+    mask_value: Key
+    def __init__(self, vocabulary: _Optional[str] = ..., oov_buckets: _Optional[int] = ..., mask_value: _Optional[_Union[Key, _Mapping]] = ...) -> None: ...
+
+class NamedStep(_message.Message):
+    __slots__ = ("name", "parameters")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    parameters: str
+    def __init__(self, name: _Optional[str] = ..., parameters: _Optional[str] = ...) -> None: ...
 
 class PipelineParams(_message.Message):
     __slots__ = ("steps",)
@@ -229,7 +239,7 @@ class Feature(_message.Message):
     def __init__(self, name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., steps: _Optional[_Iterable[_Union[Op, _Mapping]]] = ...) -> None: ...
 
 class Op(_message.Message):
-    __slots__ = ("unique", "unstack", "stack", "unfold", "fold", "hash", "hash_bucket", "pipeline", "pad", "cross", "lookup", "transform")
+    __slots__ = ("unique", "unstack", "stack", "unfold", "fold", "hash", "hash_bucket", "pipeline", "pad", "cross", "lookup", "transform", "step")
     UNIQUE_FIELD_NUMBER: _ClassVar[int]
     UNSTACK_FIELD_NUMBER: _ClassVar[int]
     STACK_FIELD_NUMBER: _ClassVar[int]
@@ -242,6 +252,7 @@ class Op(_message.Message):
     CROSS_FIELD_NUMBER: _ClassVar[int]
     LOOKUP_FIELD_NUMBER: _ClassVar[int]
     TRANSFORM_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
     unique: UniqueParams
     unstack: UnstackParams
     stack: StackParams
@@ -254,7 +265,8 @@ class Op(_message.Message):
     cross: CrossParams
     lookup: LookupParams
     transform: TransformParams
-    def __init__(self, unique: _Optional[_Union[UniqueParams, _Mapping]] = ..., unstack: _Optional[_Union[UnstackParams, _Mapping]] = ..., stack: _Optional[_Union[StackParams, _Mapping]] = ..., unfold: _Optional[_Union[UnfoldParams, _Mapping]] = ..., fold: _Optional[_Union[FoldParams, _Mapping]] = ..., hash: _Optional[_Union[HashParams, _Mapping]] = ..., hash_bucket: _Optional[_Union[HashBucketParams, _Mapping]] = ..., pipeline: _Optional[_Union[PipelineParams, _Mapping]] = ..., pad: _Optional[_Union[PadParams, _Mapping]] = ..., cross: _Optional[_Union[CrossParams, _Mapping]] = ..., lookup: _Optional[_Union[LookupParams, _Mapping]] = ..., transform: _Optional[_Union[TransformParams, _Mapping]] = ...) -> None: ...
+    step: NamedStep
+    def __init__(self, unique: _Optional[_Union[UniqueParams, _Mapping]] = ..., unstack: _Optional[_Union[UnstackParams, _Mapping]] = ..., stack: _Optional[_Union[StackParams, _Mapping]] = ..., unfold: _Optional[_Union[UnfoldParams, _Mapping]] = ..., fold: _Optional[_Union[FoldParams, _Mapping]] = ..., hash: _Optional[_Union[HashParams, _Mapping]] = ..., hash_bucket: _Optional[_Union[HashBucketParams, _Mapping]] = ..., pipeline: _Optional[_Union[PipelineParams, _Mapping]] = ..., pad: _Optional[_Union[PadParams, _Mapping]] = ..., cross: _Optional[_Union[CrossParams, _Mapping]] = ..., lookup: _Optional[_Union[LookupParams, _Mapping]] = ..., transform: _Optional[_Union[TransformParams, _Mapping]] = ..., step: _Optional[_Union[NamedStep, _Mapping]] = ...) -> None: ...
 
 class UniqueRequest(_message.Message):
     __slots__ = ("input", "params")
@@ -405,6 +417,27 @@ class LookupResponse(_message.Message):
     IDS_FIELD_NUMBER: _ClassVar[int]
     ids: Tensor
     def __init__(self, ids: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+
+class ApplyRequest(_message.Message):
+    __slots__ = ("input", "params")
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    PARAMS_FIELD_NUMBER: _ClassVar[int]
+    input: Tensor
+    params: NamedStep
+    def __init__(self, input: _Optional[_Union[Tensor, _Mapping]] = ..., params: _Optional[_Union[NamedStep, _Mapping]] = ...) -> None: ...
+
+class ApplyResponse(_message.Message):
+    __slots__ = ("outputs",)
+    class OutputsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Tensor
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    outputs: _containers.MessageMap[str, Tensor]
+    def __init__(self, outputs: _Optional[_Mapping[str, Tensor]] = ...) -> None: ...
 
 class PipelineRequest(_message.Message):
     __slots__ = ("input", "params")

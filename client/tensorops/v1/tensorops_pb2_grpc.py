@@ -86,6 +86,11 @@ class TensorOpsStub(object):
                 request_serializer=tensorops_dot_v1_dot_tensorops__pb2.LookupRequest.SerializeToString,
                 response_deserializer=tensorops_dot_v1_dot_tensorops__pb2.LookupResponse.FromString,
                 _registered_method=True)
+        self.Apply = channel.unary_unary(
+                '/tensorops.v1.TensorOps/Apply',
+                request_serializer=tensorops_dot_v1_dot_tensorops__pb2.ApplyRequest.SerializeToString,
+                response_deserializer=tensorops_dot_v1_dot_tensorops__pb2.ApplyResponse.FromString,
+                _registered_method=True)
         self.Pipeline = channel.unary_unary(
                 '/tensorops.v1.TensorOps/Pipeline',
                 request_serializer=tensorops_dot_v1_dot_tensorops__pb2.PipelineRequest.SerializeToString,
@@ -183,6 +188,13 @@ class TensorOpsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Apply(self, request, context):
+        """Any step by its name, such as "clip" or "split". Those that have no RPC of their own need it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Pipeline(self, request, context):
         """Several ops in one call.
         """
@@ -263,6 +275,11 @@ def add_TensorOpsServicer_to_server(servicer, server):
                     servicer.Lookup,
                     request_deserializer=tensorops_dot_v1_dot_tensorops__pb2.LookupRequest.FromString,
                     response_serializer=tensorops_dot_v1_dot_tensorops__pb2.LookupResponse.SerializeToString,
+            ),
+            'Apply': grpc.unary_unary_rpc_method_handler(
+                    servicer.Apply,
+                    request_deserializer=tensorops_dot_v1_dot_tensorops__pb2.ApplyRequest.FromString,
+                    response_serializer=tensorops_dot_v1_dot_tensorops__pb2.ApplyResponse.SerializeToString,
             ),
             'Pipeline': grpc.unary_unary_rpc_method_handler(
                     servicer.Pipeline,
@@ -557,6 +574,33 @@ class TensorOps(object):
             '/tensorops.v1.TensorOps/Lookup',
             tensorops_dot_v1_dot_tensorops__pb2.LookupRequest.SerializeToString,
             tensorops_dot_v1_dot_tensorops__pb2.LookupResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Apply(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tensorops.v1.TensorOps/Apply',
+            tensorops_dot_v1_dot_tensorops__pb2.ApplyRequest.SerializeToString,
+            tensorops_dot_v1_dot_tensorops__pb2.ApplyResponse.FromString,
             options,
             channel_credentials,
             insecure,

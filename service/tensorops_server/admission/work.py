@@ -115,11 +115,18 @@ class Work:
         allowance = _Metered(settings.max_request_bytes, self._spend)
         op, inputs = self.decode(self.upload.contents(), allowance)
         program = self.engine.programs.find(op, inputs, allowance)
-        job = program.prepare(inputs, settings.max_reply_bytes)
+        job = program.prepare(inputs, settings.max_reply_bytes, allowance)
         self.report.inputs, self.report.chains = outline.of_tensors(inputs), program.chains
         self._check_message(job.cost.least_reply)
         if (kept := allowance.spent) > self.upload.filled:
-            kept = min(kept, max(_held_bytes(inputs), self.upload.filled))
+            ahead = [
+                x
+                for each in job.planned
+                if len(each.stages) < len(each.chain.steps)
+                for x in each.inputs
+            ]
+            size = _held_bytes(inputs) + sum([x.spec.nbytes for x in ahead])
+            kept = min(kept, max(size, self.upload.filled))
         return _Decoded(op, job, kept)
 
     def _spend(self, spent: int) -> None:

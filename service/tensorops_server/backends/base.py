@@ -47,6 +47,10 @@ class Backend:
         """An input is on the host or is an earlier output. The outputs stay on the device."""
         raise NotImplementedError
 
+    def counted(self, stage: Stage, x: Tensor) -> Stage:
+        """For a step that `counts_first`: the stage with its output's exact shape."""
+        raise NotImplementedError
+
     def to_host(self, tensor: Tensor) -> Tensor:
         """An output as NumPy data, which may be strided and may be a view of the input."""
         return tensor

@@ -15,9 +15,11 @@ from tensorops.core import dtypes
 from tensorops.core.codecs.arrow.batch import Plain
 from tensorops.core.dtypes import Array
 from tensorops.core.ops.base import Chain, Stage, Step
+from tensorops.core.ops.numbers import keeper_of_infinity
 from tensorops.core.ops.plan import stage_of
 from tensorops.core.tensor import Shape, Spec
 from tensorops_server.backends.base import Backend
+from tensorops_server.backends.cpu import numbers
 from tensorops_server.backends.cpu.native import arrow, endings, runner
 from tensorops_server.backends.cpu.native.addresses import address_of, filled
 from tensorops_server.backends.cpu.native.registers import Instruction
@@ -125,6 +127,7 @@ class Assembly:
 
     def _emit(self, chain: Chain, steps: Sequence[_Compiled]) -> None:
         sources = [self._loaded(name) for name in chain.inputs]
+        keeper, final = keeper_of_infinity(chain), next(iter(steps[-1].outputs.values()))
         for position, (step, compiled) in enumerate(zip(chain.steps, steps, strict=True)):
             for source in sources if step.null_advice else ():
                 self._line(endings.REFUSE_NULLS, source, source)
@@ -134,6 +137,10 @@ class Assembly:
             for at, each in enumerate(compiled.instructions):
                 self._line(each, sources[each.column], target, 0 if at else len(compiled.rules))
             sources = [target]
+            if position == keeper and final.dtype in dtypes.FLOATS:
+                self._line(numbers.refuse_infinity(final), target, target)
+        if step.passes_nulls:
+            self._line(endings.REFUSE_NULLS, target, target)
         for register, (name, spec) in enumerate(compiled.outputs.items(), target):
             cut, lengths = int(self._rules[register][0]), None
             if spec.lod:

@@ -61,9 +61,8 @@ class EmbeddedTransport:
             self._adopt()
         op, inputs = request.op, request.inputs
         try:
-            job = self._programs.find(op, inputs, Allowance()).prepare(
-                inputs, self._max_reply_bytes
-            )
+            program = self._programs.find(op, inputs, allowance := Allowance())
+            job = program.prepare(inputs, self._max_reply_bytes, allowance)
             outputs = job.run()
             for chain, own, stages in job.planned:
                 for name in stages[-1].outputs:

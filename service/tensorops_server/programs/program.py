@@ -37,18 +37,18 @@ class Program:
             self._others = [chain for chain in chains if not assembly.add(chain)]
             self._code = Code(assembly) if assembly.chains else None
 
-    def prepare(self, inputs: Inputs, max_reply_bytes: int) -> "Job":
+    def prepare(self, inputs: Inputs, max_reply_bytes: int, allowance: Allowance) -> "Job":
         """Check the call, and bound what it takes."""
         if self._code and (measured := self._code.measure(inputs)):
             room = max_reply_bytes - measured.cost.reply
             if room >= 0 and not self._others:
                 return Job(self, inputs, measured, (), measured.cost)
             with suppress(TensorOpsError):  # Planning all chains tells of the first that is wrong.
-                planned = stepwise.plan(self.backend, self._others, inputs, room)
+                planned = stepwise.plan(self.backend, self._others, inputs, room, allowance)
                 cost = measured.cost.plus(stepwise.cost(self.backend, planned))
                 if room >= 0:
                     return Job(self, inputs, measured, planned, cost)
-        planned = stepwise.plan(self.backend, self.chains, inputs, max_reply_bytes)
+        planned = stepwise.plan(self.backend, self.chains, inputs, max_reply_bytes, allowance)
         return Job(self, inputs, None, planned, stepwise.cost(self.backend, planned))
 
     def run(self, job: "Job") -> Outputs:
@@ -56,7 +56,7 @@ class Program:
             return stepwise.run(self.backend, job.planned)
         outputs = self._code.run(job.measured)
         if isinstance(outputs, int):
-            planned = stepwise.plan(self.backend, self.chains, job.inputs, 2**63)
+            planned = stepwise.plan(self.backend, self.chains, job.inputs, 2**63, Allowance())
             refused = self._code.chains[outputs]
             stepwise.run(self.backend, [each for each in planned if each.chain is refused])
             raise InvalidArgumentError("the Arrow data is malformed outside of the rows in use")

@@ -10,9 +10,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
+from tensorops.core import dtypes
 from tensorops.core.codecs.body import CHUNK_BYTES
-from tensorops.core.errors import TensorOpsError, TooLargeError
+from tensorops.core.codecs.reading import Allowance
+from tensorops.core.errors import InvalidArgumentError, TensorOpsError, TooLargeError
 from tensorops.core.ops.base import Chain, Stage
+from tensorops.core.ops.numbers import keeper_of_infinity
 from tensorops.core.ops.plan import stage_of, stages_of
 from tensorops.core.tensor import Inputs, Outputs, Spec, Tensor
 from tensorops_server.backends.base import Backend
@@ -27,23 +32,52 @@ class Planned(NamedTuple):
     chain: Chain
     inputs: Sequence[Tensor]
     stages: Sequence[Stage]
+    """The chain's last ones, where the others have run already."""
 
 
-def plan(backend: Backend, chains: Sequence[Chain], inputs: Inputs, limit: int) -> list[Planned]:
+def plan(
+    backend: Backend, chains: Sequence[Chain], inputs: Inputs, limit: int, allowance: Allowance
+) -> list[Planned]:
     """The reply's `limit` holds for each step of a chain."""
     planned, reply = [], 0
     for chain in chains:
         own = [inputs[name] for name in chain.inputs]
-        stages = stages_of(chain, [x.spec for x in own])
-        for position, stage in enumerate(stages):
-            try:
-                backend.accept(stage)
-                _check_size(reply + stage.nbytes, limit)
-            except TensorOpsError as error:
-                raise chain.blame(error, position) from None
-        reply += stages[-1].nbytes
-        planned.append(Planned(chain, own, stages))
+        each = Planned(chain, own, stages_of(chain, [x.spec for x in own]))
+        for position, step in enumerate(chain.steps):
+            if step.counts_first:
+                each = _counted(backend, each, position, limit - reply, allowance)
+        _check(backend, chain, each.stages, len(chain.steps) - len(each.stages), limit, reply)
+        reply += each.stages[-1].nbytes
+        planned.append(each)
     return planned
+
+
+def _counted(
+    backend: Backend, planned: Planned, position: int, limit: int, allowance: Allowance
+) -> Planned:
+    """From this step on, with exact sizes. Its bound is several times what ordinary text gives."""
+    chain, inputs, stages = planned
+    start = len(chain.steps) - len(stages)
+    if ahead := stages[: position - start]:
+        _check(backend, chain, ahead, start, limit, 0)
+        allowance.spend(sum([stage.nbytes + backend.scratch(stage) for stage in ahead]))
+        inputs = list(
+            backend.run(partial(_run_steps, backend, chain, inputs, ahead, start), ahead).values()
+        )
+    allowance.spend(16 * inputs[0].data.size)
+    stage = backend.counted(stage_of(chain.steps[position], [inputs[0].spec]), inputs[0])
+    return Planned(chain, inputs, [stage, *stages_of(chain, [stage.output], position + 1)])
+
+
+def _check(
+    backend: Backend, chain: Chain, stages: Sequence[Stage], start: int, limit: int, reply: int
+) -> None:
+    for position, stage in enumerate(stages, start):
+        try:
+            backend.accept(stage)
+            _check_size(reply + stage.nbytes, limit)
+        except TensorOpsError as error:
+            raise chain.blame(error, position) from None
 
 
 def _check_size(nbytes: int, limit: int) -> None:
@@ -114,19 +148,38 @@ def run(backend: Backend, planned: Sequence[Planned]) -> Outputs:
 
 
 def _run_chain(backend: Backend, planned: Planned) -> Outputs:
-    return backend.run(partial(_run_steps, backend, *planned), planned.stages)
+    chain, inputs, stages = planned
+    start = len(chain.steps) - len(stages)
+    return backend.run(partial(_run_steps, backend, chain, inputs, stages, start), stages)
 
 
 def _run_steps(
-    backend: Backend, chain: Chain, inputs: Sequence[Tensor], stages: Sequence[Stage]
+    backend: Backend, chain: Chain, inputs: Sequence[Tensor], stages: Sequence[Stage], start: int
 ) -> Outputs:
     """Data stays on the device from the first step to the last."""
-    for position, stage in enumerate(stages):
+    keeper = keeper_of_infinity(chain) if stages[-1].output.dtype in dtypes.FLOATS else None
+    for position, stage in enumerate(stages, start):
         try:
-            # The plan may have had only an upper bound of the shape.
-            own = stage if stage.x.exact else stage_of(stage.step, [inputs[0].spec])
-            outputs = backend.apply(own, *inputs)
+            # The plan may have had only a bound of the shape, and a step may make nulls of NaN.
+            is_known = stage.x.exact and (position == start or inputs[0].nulls is None)
+            own = stage if is_known else stage_of(stage.step, [inputs[0].spec])
+            inputs = list((outputs := backend.apply(own, *inputs)).values())
+            if position == keeper:
+                _refuse_infinity(inputs[0])
+            if inputs[0].nulls is not None and position == len(chain.steps) - 1:
+                raise InvalidArgumentError(
+                    f"element {inputs[0].nulls.argmax()} is null or NaN, which no output may be; "
+                    "put fill_null before or after it"
+                )
         except TensorOpsError as error:
             raise chain.blame(error, position) from None
-        inputs = list(outputs.values())
     return {chain.prefix + name: backend.to_host(each) for name, each in outputs.items()}
+
+
+def _refuse_infinity(x: Tensor) -> None:
+    infinite = np.isinf(x.data) if x.nulls is None else np.isinf(x.data) & ~x.nulls
+    if infinite.any():
+        raise InvalidArgumentError(
+            f"element {infinite.argmax()} is infinite, which no output may be; "
+            "give clip a min and a max"
+        )

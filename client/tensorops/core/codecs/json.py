@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 # Memory per byte of text while it is parsed. `[[0],[0],...]` is the worst case.
 EXPANSION = 32
-_MAX_PARAMETERS = 512
+_MAX_PARAMETERS = 1 << 15
 _MAX_PARAMETER_DEPTH = 8
 _FIELDS = ("dtype", "shape", "data", "lod")
 _MINUS_ZERO = re.compile(rb"-0(?![.0-9eE])")

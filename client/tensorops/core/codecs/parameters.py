@@ -18,7 +18,7 @@ def read(kind: type[Op], name: str, text: str) -> Any:
     """The value that `text` spells. What spells nothing stays text, for the model to refuse."""
     word = text.strip().lower()
     field = kind.model_fields.get(name)
-    if field is not None and field.annotation is str and not word.startswith('"'):
+    if field is not None and field.annotation in (str, str | None) and not word.startswith('"'):
         return text
     if field is not None and field.annotation is bool and word in ("0", "1"):
         return word == "1"

@@ -4,14 +4,17 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import orjson
 from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from tensorops.core.codecs import json
 from tensorops.core.errors import InvalidArgumentError, quoted
-from tensorops.core.ops import OPS, Op
+from tensorops.core.ops import OPS, STEPS, Op
+from tensorops.core.ops.steps import read_step
 from tensorops.v1 import tensorops_pb2 as pb
 
-_REMEMBERED_BYTES = 8 << 10
+_REMEMBERED_BYTES = 32 << 10
 
 
 class Rpc(NamedTuple):
@@ -20,10 +23,14 @@ class Rpc(NamedTuple):
     response: Any
 
 
+NAMED = "step"
+"""The field of `Op` for a step that has none of its own."""
 RPCS = {
-    name: Rpc(rpc := kind.__name__, getattr(pb, f"{rpc}Request"), getattr(pb, f"{rpc}Response"))
-    for name, kind in OPS.items()
+    field: Rpc(rpc, getattr(pb, f"{rpc}Request"), getattr(pb, f"{rpc}Response"))
+    for field in pb.Op.DESCRIPTOR.fields_by_name
+    if (rpc := "Apply" if field == NAMED else OPS[field].__name__)
 }
+"""By the field of `Op`."""
 
 
 def output_field(response: Any, name: str) -> pb.Tensor:
@@ -39,17 +46,22 @@ def outputs_in(response: Any) -> Mapping[str, pb.Tensor]:
     return response.outputs if by_name else {f.name: each for f, each in response.ListFields()}
 
 
-def write_params(op: Op) -> dict[str, Any]:
-    """The fields of the op's Params message."""
-    return _write_params(op.name, op.given())
-
-
-def _write_params(op: str, given: Mapping[str, object]) -> dict[str, object]:
-    types = _MESSAGE_FIELDS[op]
+def write_op(name: str, given: Mapping[str, object]) -> dict[str, Any]:
+    """The one field of an `Op` message."""
+    if name not in RPCS:
+        return {NAMED: {"name": name, "parameters": orjson.dumps(given).decode()}}
+    types = _MESSAGE_FIELDS[name]
     return {
-        name: _CONVERSIONS[types[name]].write(value) if name in types else value
-        for name, value in given.items()
+        name: {
+            key: _CONVERSIONS[types[key]].write(value) if key in types else value
+            for key, value in given.items()
+        }
     }
+
+
+def name_in(field: str, params: Any) -> str:
+    """The op's name, if it is one. So it is fit for a label of the metrics."""
+    return params.name if field == NAMED and params.name in STEPS else field
 
 
 def read_op(message: pb.Op) -> Op:
@@ -59,17 +71,32 @@ def read_op(message: pb.Op) -> Op:
     return op_of(name, getattr(message, name))
 
 
-def op_of(name: str, params: Message) -> Op:
+def op_of(field: str, params: Message) -> Op:
     """Callers repeat their parameters, and reading them can take longer than the op."""
     if params.ByteSize() > _REMEMBERED_BYTES:
-        return OPS[name](**_read_params(params))
-    return _remembered_op(name, params.SerializeToString())
+        return _op_of(field, params)
+    return _remembered_op(field, params.SerializeToString())
 
 
 @lru_cache(maxsize=64)
-def _remembered_op(name: str, serialised: bytes) -> Op:
-    params = getattr(pb.Op(), name).FromString(serialised)
-    return OPS[name](**_read_params(params))
+def _remembered_op(field: str, serialised: bytes) -> Op:
+    return _op_of(field, getattr(pb.Op(), field).FromString(serialised))
+
+
+def _op_of(field: str, params: Message) -> Op:
+    given = _read_op(field, params)
+    return read_step(given) if field == NAMED else OPS[given.pop("op")](**given)
+
+
+def _read_op(field: str, params: Any) -> dict[str, Any]:
+    """As in JSON, with its name under "op"."""
+    given = _read_params(params)
+    if field != NAMED:
+        return {"op": field, **given}
+    own = json.parse(params.parameters or "{}")
+    if not isinstance(own, dict) or "op" in own:
+        raise InvalidArgumentError('a step\'s parameters must be a JSON object such as {"min": 0}')
+    return {"op": params.name, **own}
 
 
 def _read_params(message: Message) -> dict[str, Any]:
@@ -103,17 +130,14 @@ def _read_salt(salt: pb.Salt) -> object:
 
 
 def _write_steps(steps: list[dict[str, Any]]) -> list[dict[str, object]]:
-    return [
-        {step["op"]: _write_params(step["op"], {k: v for k, v in step.items() if k != "op"})}
-        for step in steps
-    ]
+    return [write_op(step["op"], {k: v for k, v in step.items() if k != "op"}) for step in steps]
 
 
 def _read_steps(steps: Sequence[pb.Op]) -> list[dict[str, object]]:
-    names = [step.WhichOneof("op") for step in steps]
+    fields = [step.WhichOneof("op") for step in steps]
     return [
-        {"op": name, **(_read_params(getattr(step, name)) if name else {})}
-        for name, step in zip(names, steps, strict=True)
+        _read_op(field, getattr(step, field)) if field else {"op": None}
+        for field, step in zip(fields, steps, strict=True)
     ]
 
 

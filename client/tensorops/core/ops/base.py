@@ -78,8 +78,15 @@ class Scratch(NamedTuple):
 class Step(Op):
     """An op that is one function of a backend. Whatever a model leaves out fails its import."""
 
-    passes_nulls: ClassVar[bool] = False
-    """Whether a null stays one, for a later step to deal with."""
+    refuses_gradient: ClassVar[bool] = False
+    """Whether an input that needs a gradient is an error, as the caller may count on one."""
+    counts_first: ClassVar[bool] = False
+    """Whether the input is gone through before the call is budgeted, to size the output."""
+
+    @property
+    def passes_nulls(self) -> bool:
+        """Whether a null stays one, for a later step to deal with."""
+        return False
 
     def plan(self, x: Spec, /) -> dict[str, Spec]:
         """Check the input against the parameters, and describe or bound each output.
@@ -100,7 +107,7 @@ class Step(Op):
     @property
     def null_advice(self) -> str | None:
         """What a caller with nulls is to do, or None if the step takes them as it stands."""
-        return "fill or drop nulls first"
+        return "put fill_null before it, or drop the nulls"
 
     def work(self, x: Spec) -> int:
         """The bytes of an input that the step reads, counting each time that it reads them."""
@@ -122,12 +129,36 @@ class Step(Op):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **keywords: object) -> None:
+        if cls.__module__ == __name__:  # A base for several steps.
+            return
         for name in ("name", "outputs", "example", "shares_rows", "plan"):
             if inspect.getattr_static(cls, name, None) is inspect.getattr_static(Step, name, None):
                 raise TypeError(f"{cls.__name__} must declare {name}")
         for output in cls.outputs[1:]:
             if cls.flags.get(output) not in cls.model_fields:
                 raise TypeError(f"{cls.__name__}.flags must name the parameter for {output}")
+
+
+class Elementwise(Step):
+    """A step that gives each element a value of its own, and a null another null."""
+
+    shares_rows: ClassVar[bool] = True
+    refuses_gradient: ClassVar[bool] = True
+
+    @property
+    def null_advice(self) -> None:
+        return None
+
+    @property
+    def passes_nulls(self) -> bool:
+        return True
+
+    def keeps_rows(self, x: Spec) -> bool:
+        return True
+
+    def scratch(self, stage: Stage) -> Scratch:
+        """Flags for the nulls that it may find, and for infinities."""
+        return Scratch(cpu=3 * stage.x.size, torch=3 * stage.x.size)
 
 
 @dataclass(slots=True)

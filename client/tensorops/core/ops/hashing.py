@@ -162,7 +162,7 @@ class HashBucket(Step):
         _check_room(self.mod_by, self.masks)
         _check_dtype(x, self.scheme)
         if self.mask_value is not None and not x.is_untyped:
-            _check_mask_value(x, self.mask_value)
+            check_mask_value(x, self.mask_value)
         planned = {"buckets": Spec("int64", x.shape, x.lod, exact=x.exact)}
         if self.return_signs:
             planned["signs"] = Spec("int8", x.shape, x.lod, exact=x.exact)
@@ -243,7 +243,7 @@ def _check_dtype(x: Spec, scheme: Scheme) -> None:
         )
 
 
-def _check_mask_value(x: Spec, value: int | str) -> None:
+def check_mask_value(x: Spec, value: int | str) -> None:
     is_text = x.dtype in (dtypes.STRING, dtypes.BYTES)
     if not is_text and x.dtype not in dtypes.INTEGERS:
         raise InvalidTypeError(f"mask_value is for strings, bytes and integers, not {x.dtype}")

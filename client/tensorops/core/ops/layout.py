@@ -10,7 +10,7 @@ from tensorops.core import dtypes
 from tensorops.core.dtypes import Array
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError
 from tensorops.core.ops.base import Scratch, Stage, Step, require_dense, require_dtype, resolve_axis
-from tensorops.core.ops.padding import Number, filler
+from tensorops.core.ops.padding import PADDED, Number, filler
 from tensorops.core.ops.parameters import Axis, Count, FromNumpy, Positive
 from tensorops.core.tensor import Lod, Shape, Spec, Tensor, check_shape
 
@@ -114,7 +114,7 @@ class Unfold(Step):
         return self.pad_before + self.pad_after
 
     def plan(self, x: Spec) -> dict[str, Spec]:
-        require_dtype(x, dtypes.NUMERIC)
+        require_dtype(x, PADDED)
         axis = resolve_axis(self.axis, len(x.shape) or 1)
         filler(self.pad_value, x.dtype)
         shape = list(x.shape or (1,))

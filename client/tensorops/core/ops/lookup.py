@@ -6,6 +6,7 @@ from pydantic import Field
 
 from tensorops.core import dtypes
 from tensorops.core.ops.base import Step, require_dtype
+from tensorops.core.ops.hashing import MaskValue, check_mask_value
 from tensorops.core.ops.parameters import FromNumpy
 from tensorops.core.tensor import Spec
 
@@ -25,6 +26,8 @@ class Lookup(Step):
     """Its name, or name@digest to refuse any other version."""
     oov_buckets: Annotated[int, Field(ge=1, lt=2**62), FromNumpy] = 1
     """How many ids, from 1, the unknown values share. A null is 0, and the vocabulary follows."""
+    mask_value: MaskValue = None
+    """A string or an integer that gets 0, as a null does."""
 
     @property
     def null_advice(self) -> None:
@@ -32,6 +35,8 @@ class Lookup(Step):
 
     def plan(self, x: Spec) -> dict[str, Spec]:
         require_dtype(x, KINDS)
+        if self.mask_value is not None and not x.is_untyped:
+            check_mask_value(x, self.mask_value)
         return {"ids": Spec("int64", x.shape, x.lod, exact=x.exact)}
 
     def keeps_rows(self, x: Spec) -> bool:

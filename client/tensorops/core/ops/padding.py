@@ -6,12 +6,15 @@ import numpy as np
 from pydantic import BeforeValidator, WithJsonSchema
 from pydantic_core import PydanticCustomError
 
-from tensorops.core import dtypes, lists
+from tensorops.core import dtypes, lists, times
 from tensorops.core.dtypes import Array
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
 from tensorops.core.ops.base import Scratch, Stage, Step
 from tensorops.core.ops.parameters import Count, Flag, FromNumpy
 from tensorops.core.tensor import Outputs, Spec, Tensor, check_shape
+
+PADDED = (*dtypes.NUMERIC, *dtypes.TEMPORAL)
+"""What can be padded. The padding of a time is a count of its unit."""
 
 
 def _number(value: object) -> int | float:
@@ -37,7 +40,9 @@ Number = Annotated[
 def filler(pad_value: float, dtype: str) -> Array:
     """`pad_value` as an array of one element."""
     try:
-        return np.asarray(lists.to_tensor([pad_value], dtype).data)
+        if dtype not in dtypes.NUMPY and pad_value == times.NAT:
+            raise InvalidArgumentError("it would be a null")
+        return np.asarray(lists.to_tensor([pad_value], dtypes.storage(dtype)).data)
     except TensorOpsError:
         raise InvalidArgumentError(f"pad_value={pad_value} is no {dtype} value") from None
 
@@ -63,9 +68,10 @@ class Pad(Step):
     """Also return `lengths`: how many rows of each sequence were kept."""
 
     def plan(self, x: Spec) -> dict[str, Spec]:
-        if x.dtype not in dtypes.NUMERIC:
+        if dtypes.kind(x.dtype) not in PADDED:
             raise InvalidTypeError(
-                f"the input is {x.dtype}, but must be numbers: put hash_bucket or lookup before it"
+                f"the input is {x.dtype}, but must be numbers or times: "
+                "put hash_bucket or lookup before it"
             )
         if not x.lod and len(x.shape) < 2:
             raise InvalidArgumentError(

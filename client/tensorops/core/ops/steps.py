@@ -7,7 +7,10 @@ from tensorops.core.ops.base import Step
 from tensorops.core.ops.hashing import Cross, Hash, HashBucket
 from tensorops.core.ops.layout import Fold, Stack, Unfold, Unstack
 from tensorops.core.ops.lookup import Lookup
+from tensorops.core.ops.minhash import MinHash
+from tensorops.core.ops.numbers import Bucketize, Clip, FillNull, Log, Standardize
 from tensorops.core.ops.padding import Pad
+from tensorops.core.ops.text import Lower, Split, StripPunctuation
 from tensorops.core.ops.unique import Unique
 
 MAX_STEPS = 16
@@ -25,6 +28,15 @@ _KINDS: tuple[type[Step], ...] = (
     HashBucket,
     Cross,
     Lookup,
+    FillNull,
+    Clip,
+    Log,
+    Standardize,
+    Bucketize,
+    Lower,
+    StripPunctuation,
+    Split,
+    MinHash,
 )
 STEPS = {kind.name: kind for kind in _KINDS}
 STEP_OUTPUTS = tuple(dict.fromkeys(name for kind in _KINDS for name in kind.outputs))
@@ -39,7 +51,7 @@ def read_steps(steps: object) -> tuple[Step, ...]:
     checked: list[Step] = []
     for step in steps:
         try:
-            checked.append(_step(step))
+            checked.append(read_step(step))
         except TensorOpsError as error:
             raise error.within(f"steps[{len(checked)}]") from None
     return tuple(checked)
@@ -49,7 +61,7 @@ def write_steps(steps: Sequence[Step]) -> list[dict[str, object]]:
     return [{"op": step.name, **step.given()} for step in steps]
 
 
-def _step(step: object) -> Step:
+def read_step(step: object) -> Step:
     if isinstance(step, Step):
         return step
     if not isinstance(step, dict) or not all(isinstance(key, str) for key in step):

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from google.protobuf.message import Message
 
@@ -33,14 +32,14 @@ def fits_one_message(request: Request) -> bool:
 
 
 def _message_of(op: Op) -> pb.Op:
-    fields: dict[str, Any] = {op.name: proto_ops.write_params(op)}
-    return pb.Op(**fields)
+    return pb.Op(**proto_ops.write_op(op.name, op.given()))
 
 
 def write_unary(request: Request) -> tuple[str, Message]:
     """The name of the RPC to call, and its message."""
-    rpc, request_type, _ = proto_ops.RPCS[request.op.name]
-    message = request_type(params=getattr(request.op.derived(_message_of), request.op.name))
+    ((field, params),) = request.op.derived(_message_of).ListFields()
+    rpc, request_type, _ = proto_ops.RPCS[field.name]
+    message = request_type(params=params)
     if request.op.takes_table:
         message.input.arrow = arrow.encode_table(request.inputs).read()
     else:

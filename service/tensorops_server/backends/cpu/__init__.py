@@ -10,13 +10,17 @@ from tensorops.core.ops.base import Stage
 from tensorops.core.tensor import Outputs, Tensor
 from tensorops_server.backends.base import Backend
 from tensorops_server.backends.cpu import (
+    arithmetic,
     buckets,
     hashing,
     jit,
     layout,
     lookup,
+    minhash,
+    numbers,
     padding,
     pool,
+    text,
     unique,
 )
 from tensorops_server.backends.cpu.native import applying, endings, runner
@@ -39,6 +43,15 @@ INSTRUCTIONS: dict[type[ops.Step], Callable[..., list[Instruction] | None]] = {
     ops.Pad: padding.pad,
     ops.HashBucket: buckets.hash_bucket,
     ops.Cross: buckets.cross,
+    ops.FillNull: numbers.fill_null,
+    ops.Clip: numbers.clip,
+    ops.Log: arithmetic.log,
+    ops.Standardize: arithmetic.standardize,
+    ops.Bucketize: numbers.bucketize,
+    ops.Lower: text.lower,
+    ops.StripPunctuation: text.strip_punctuation,
+    ops.Split: text.split,
+    ops.MinHash: minhash.minhash,
 }
 """The steps that a program can hold. Each takes a step and the specs of its inputs."""
 
@@ -63,6 +76,14 @@ class CpuBackend(Backend):
         instructions = self.instructions(stage)
         assert instructions
         return applying.apply(stage, instructions, [x, *others])
+
+    def counted(self, stage: Stage, x: Tensor) -> Stage:
+        step = stage.step
+        assert isinstance(step, ops.Split)
+        pieces, text_bytes = applying.count(text.split(step, stage.x), x)
+        return Stage(
+            step, stage.inputs, {"output": step.with_pieces(stage.x, pieces, text_bytes + 1)}
+        )
 
     def lanes(self, chains: int, elements: int) -> int:
         return min(chains, pool.lanes(elements))

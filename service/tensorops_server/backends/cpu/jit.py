@@ -250,3 +250,13 @@ def swap_bytes(context: Any, word: Any) -> Any:
 @intrinsic  # type: ignore[untyped-decorator]
 def trailing_zeros(context: Any, word: Any) -> Any:
     return U64(U64), lambda _, builder, __, values: builder.cttz(*values, cgutils.false_bit)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def bits_of(context: Any, number: Any) -> Any:
+    return U64(F64), lambda _, builder, __, values: builder.bitcast(*values, _I64)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def float_of(context: Any, bits: Any) -> Any:
+    return F64(U64), lambda _, builder, __, values: builder.bitcast(*values, ir.DoubleType())

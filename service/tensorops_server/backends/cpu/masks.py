@@ -31,7 +31,7 @@ def of_nulls(column: int = 0) -> Instruction:
 
 
 def of_value(value: int | str | None, x: Spec, signs: bool = False) -> list[Instruction]:
-    """Nothing where the input cannot hold the value. With `signs`, the value's sign becomes 1."""
+    """Of nulls too. Nothing if the input cannot hold the value. With `signs`, its sign is 1."""
     if isinstance(value, str) and dtypes.is_strings(x.dtype):
         text = np.frombuffer(value.encode() + b"\0", np.uint8)
         given = filled(_GIVEN, text=address_of(text), size=text.size - 1, signs=signs)

@@ -11,7 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorops.core.errors import InvalidTypeError, quoted
-from tensorops.core.ops import Cross, Hash, HashBucket, Lookup, Transform
+from tensorops.core.ops import (
+    Cross,
+    Hash,
+    HashBucket,
+    Lookup,
+    Lower,
+    Split,
+    StripPunctuation,
+    Transform,
+)
 from tensorops.core.ops.base import Step
 from tensorops_server.datasets.reading import conversion
 from tensorops_server.datasets.reading.data_set import DataSet
@@ -42,7 +51,7 @@ def check(op: Transform, data: DataSet, reading: Reading) -> None:
 def _typed_text(steps: Sequence[Step]) -> str | None:
     """A pattern for the texts that these steps would treat otherwise if they had a type."""
     for step in steps:
-        if isinstance(step, Lookup):  # It refuses values of another kind than its vocabulary's.
+        if isinstance(step, Lookup | Lower | StripPunctuation | Split):  # They refuse other kinds.
             return None
         if isinstance(step, Hash):
             return _NUMBER

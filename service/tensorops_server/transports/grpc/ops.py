@@ -49,9 +49,13 @@ async def _unary(name: str, exchange: Exchange) -> None:
 
     def decode(message: Bytes, allowance: Allowance) -> tuple[Op, Inputs]:
         nonlocal as_arrow
-        paths = _TO_TABLE_DATA if OPS[name].takes_table else _TO_TENSOR_DATA
+        takes_table = name in OPS and OPS[name].takes_table
+        paths = _TO_TABLE_DATA if takes_table else _TO_TENSOR_DATA
         request = parse_with_tensors(request_type, message, paths, allowance)
+        exchange.call.report.op = proto_ops.name_in(name, request.params)
         op = proto_ops.op_of(name, request.params)
+        if op.takes_table and not takes_table:
+            raise InvalidArgumentError("it takes a table, so call its own RPC")
         if not request.HasField("input"):
             raise InvalidArgumentError("input is required")
         if op.takes_table:
@@ -73,7 +77,8 @@ def _read_header(report: Report, message: bytes) -> tuple[Op, Sequence[pb.Tensor
     first = parse(pb.RunRequest, b"" if proto.read_chunk(message) else message, HEADER_BYTES)
     if not first.HasField("header"):
         raise InvalidArgumentError("the first message must be a header")
-    report.op = first.header.op.WhichOneof("op") or report.op
+    if field := first.header.op.WhichOneof("op"):
+        report.op = proto_ops.name_in(field, getattr(first.header.op, field))
     op, tensors = proto_ops.read_op(first.header.op), first.header.tensors
     names = [tensor.name for tensor in tensors]
     others = [name for name in names if name != "input.nulls"]

@@ -30,6 +30,7 @@ _MAX_QUERY_BYTES = 8192
 _MAX_METADATA_BYTES = 1 << 20
 _REMEMBERED_BYTES = 32 << 10
 _MAX_LISTING_BYTES = 2048
+_ARROW = (codecs.ARROW_STREAM, codecs.ARROW_FILE)
 _DTYPE = attrgetter("dtype")
 
 
@@ -45,7 +46,7 @@ async def handle(kind: type[Op], exchange: Exchange) -> tuple[Headers, Body]:
     named = formats.of_request(content_type)
     choices = formats.acceptable(exchange.headers.get("accept", ""))
     params, options, int64_as_string = _read_query(kind, query)
-    if named not in (None, codecs.JSON) and not kind.takes_table:
+    if named not in (None, codecs.JSON) and not kind.takes_table and (query or named not in _ARROW):
         _op_in_query(kind, query)  # A bad parameter is refused before the upload, not after.
 
     await exchange.receive(
@@ -62,11 +63,8 @@ async def handle(kind: type[Op], exchange: Exchange) -> tuple[Headers, Body]:
         if request_format == codecs.JSON:
             x, beside = call.parse_json(allowance, json.decode, body, options)
             return parameters.merged(kind, params, beside), {INPUT: x}
-        op = None if kind.takes_table else _op_in_query(kind, query)
         try:
-            if op is None:
-                return _decode_table(kind, query, request_format, body, allowance)
-            return op, {INPUT: codecs.BINARY_DECODERS[request_format](body, options, allowance)}
+            return _decode_binary(kind, query, request_format, body, allowance)
         except InvalidArgumentError as error:
             if content_type == formats.CURL_DEFAULT and b"\n" not in body[:4096].tobytes():
                 error.args = (f"{error}. curl's -d mangles binary files: use --data-binary",)
@@ -102,10 +100,13 @@ def _listed(of_names: tuple[str, ...], of_dtypes: tuple[str, ...]) -> Headers:
     return [("tensorops-outputs", names), ("tensorops-dtypes", dtypes)]
 
 
-def _decode_table(
+def _decode_binary(
     kind: type[Op], query: bytes, media_type: str, body: Bytes, allowance: Allowance
 ) -> tuple[Op, Inputs]:
     options = _read_query(kind, query).options
+    if media_type not in _ARROW and not kind.takes_table:
+        op = _op_in_query(kind, query)
+        return op, {INPUT: codecs.BINARY_DECODERS[media_type](body, options, allowance)}
     if media_type == codecs.NPY:
         raise UnsupportedFormatError("a .npy is one array, not a table: send .npz, Arrow or JSON")
     if media_type == codecs.NPZ:
@@ -120,7 +121,9 @@ def _decode_table(
         )
     allowance.spend(json.EXPANSION * size)
     op = (_remembered_op if size <= _REMEMBERED_BYTES else _op_with)(kind, query, texts)
-    return op, source.table(op, options, allowance)
+    if op.takes_table:
+        return op, source.table(op, options, allowance)
+    return op, {INPUT: source.tensor(options, allowance)}
 
 
 def _op_with(kind: type[Op], query: bytes, texts: tuple[tuple[str, bytes], ...]) -> Op:

@@ -66,6 +66,10 @@ class Source:
         table = self.unpack(layout_of(op, self.schema).fields, allowance)
         return Batch(op, table, options, allowance)
 
+    def tensor(self, options: ReadOptions, allowance: Allowance) -> Tensor:
+        position, *below = locate(self.schema, options.column)
+        return Reader(self.unpack([position], allowance), options, allowance).read((0, *below))
+
     def unpack(self, fields: Sequence[int], allowance: Allowance) -> pa.Table:
         """The columns at these ascending positions."""
         some = 0 < len(fields) < len(self.names)
@@ -91,9 +95,7 @@ def locate(schema: pa.Schema, wanted: str | None) -> Path:
 
 
 def decode(body: Bytes, options: ReadOptions, allowance: Allowance) -> Tensor:
-    source = Source(body)
-    position, *below = locate(source.schema, options.column)
-    return Reader(source.unpack([position], allowance), options, allowance).read((0, *below))
+    return Source(body).tensor(options, allowance)
 
 
 def decode_reply(body: Bytes) -> Outputs:

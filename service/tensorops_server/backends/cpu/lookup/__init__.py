@@ -50,7 +50,8 @@ def lookup(vocabularies: Vocabularies, op: Lookup, x: Spec) -> list[Instruction]
             own |= widening.scale_of(x.dtype, dtypes.describe(vocabulary.dtype).unit)
     own |= {"table": address_of(lines), "table_bytes": lines.size, "seed": vocabulary.seed}
     given = filled(_GIVEN, oov_buckets=op.oov_buckets, **own)
-    return [*first, Instruction(_look_up, given, memory, weight=8), masks.of_nulls()]
+    masking = masks.of_value(op.mask_value, x) or [masks.of_nulls()]
+    return [*first, Instruction(_look_up, given, memory, weight=8), *masking]
 
 
 @inline

@@ -11,7 +11,7 @@ from tensorops.core.strings import Strings
 from tensorops.core.tensor import Outputs, Spec, Tensor
 from tensorops_server.backends.cpu import pool
 from tensorops_server.backends.cpu.jit import I64, kernel
-from tensorops_server.backends.cpu.native.addresses import address_of, call
+from tensorops_server.backends.cpu.native.addresses import address_of, call, filled
 from tensorops_server.backends.cpu.native.registers import (
     REGISTER,
     SPACE_BYTES,
@@ -35,12 +35,22 @@ def apply(stage: Stage, instructions: Sequence[Instruction], inputs: Sequence[Te
     rows += [fields_of(each, None, held) for each in outputs.values()]
     registers = np.array(rows, REGISTER)
     weight = sum([each.weight for each in instructions]) * instructions[0].divisible
-    execute(instructions, registers, len(inputs), max(x.data.size, first.data.size) * weight)
+    size = x.data.size * weight + (stage.x.text_bytes + stage.nbytes) / 16 * bool(weight)
+    _execute(instructions, registers, len(inputs), size)
     if type(first.data) is Strings:
         first.data.text = first.data.text[: first.data.offsets[-1]]
     if first.nulls is not None and not first.nulls.any():
         first.nulls = None
     return outputs
+
+
+def count(instructions: Sequence[Instruction], x: Tensor) -> tuple[Array, int]:
+    """Run them with no room for an output: the length of each sequence, and the bytes of text."""
+    lengths, held = np.empty(x.data.size, np.int64), list[Array]()
+    source = np.array([fields_of(x, None, held)], REGISTER)
+    registers = np.concatenate([source, filled(REGISTER, lengths=address_of(lengths))])
+    _execute(instructions, registers, 1, 0)
+    return lengths, int(registers["text_bytes"][1])
 
 
 def _allocated(spec: Spec) -> Tensor:
@@ -52,7 +62,9 @@ def _allocated(spec: Spec) -> Tensor:
     return Tensor(Strings(offsets, text[: spec.size and None], spec.shape), spec.dtype, spec.lod)
 
 
-def execute(instructions: Sequence[Instruction], registers: Array, out: int, weight: float) -> None:
+def _execute(
+    instructions: Sequence[Instruction], registers: Array, out: int, weight: float
+) -> None:
     """`out` is the place of the first output among the registers."""
     base, size = address_of(registers), REGISTER.itemsize
     parts = pool.lanes(weight)

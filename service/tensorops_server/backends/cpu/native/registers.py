@@ -10,7 +10,7 @@ from tensorops.core.errors import TensorOpsError
 from tensorops.core.strings import Strings
 from tensorops.core.tensor import Tensor
 from tensorops_server.backends.cpu.jit import Routine, inline
-from tensorops_server.backends.cpu.native.addresses import address_of, record, routine
+from tensorops_server.backends.cpu.native.addresses import address_of, array_at, record, routine
 
 REGISTER = record("count values text text_bytes nulls sequences lengths first_bit not_ascii")
 """`values` is the address of `count` numbers or, for strings, of int64 offsets from 0 into `text`.
@@ -54,6 +54,15 @@ def instruction(given: np.dtype[Any]) -> Callable[[Callable[..., Any]], Routine]
 @inline
 def span(count: int, part: int, parts: int) -> tuple[int, int]:
     return count * part // parts, count * (part + 1) // parts
+
+
+@inline
+def nulls_of(x: Register, start: int, count: int, space: int) -> int:
+    """The address of those of a block. Where the register has none, they are zeros in `space`."""
+    zeros = array_at(space, 0 if x.nulls else count, np.uint8)
+    for i in range(zeros.size):
+        zeros[i] = 0
+    return int(x.nulls + start if x.nulls else space)
 
 
 def fields_of(x: Tensor, lengths: Array | None, held: list[Array]) -> tuple[int, ...]:

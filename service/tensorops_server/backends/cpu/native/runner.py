@@ -109,9 +109,10 @@ def measure(program: int, batch: int, state: Array, starts: Array) -> Any:
                 return False, 0, 0, 0.0, 0.0
             outputs, used = _place_outputs(line, rules, registers, outputs, used)
             scratch = max(scratch, used + SPACE_BYTES + line.space * count)
-            weight += line.weight * count
+            suits &= registers[line.target].count <= 16 * MOST_ELEMENTS
+            weight += line.weight * (count + registers[line.source].text_bytes / 32)
         total, heaviest = total + weight, max(heaviest, weight)
-    return True, outputs, scratch, total, heaviest
+    return suits, outputs, scratch, total, heaviest
 
 
 @kernel((I64, write(I64), write(I64), write(I64, 2), write(U8), write(U8)))
