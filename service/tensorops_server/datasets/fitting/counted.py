@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tensorops.core.conversion import arrow_types
 from tensorops.core.dtypes import Array
 from tensorops.core.errors import InvalidTypeError
 from tensorops.core.strings import Strings, arrow_numbers
+from tensorops.core.vocabulary_files import COUNT_COLUMN, VALUE_COLUMN
 from tensorops_server.datasets.locations import Location
-from tensorops_server.datasets.reading import columns
-from tensorops_server.vocabulary_files import COUNT_COLUMN, VALUE_COLUMN
 
 Keys = Array | Strings
 
@@ -38,7 +38,7 @@ def check_countable(kind: pa.DataType) -> None:
 
 def keys_of(column: pa.Array, kind: pa.DataType) -> Keys:
     """All elements that are not null. `kind` is their type."""
-    tensor = columns.to_tensor(column)
+    tensor = arrow_types.to_tensor(column)
     data = tensor.data
     present = None if tensor.nulls is None else np.flatnonzero(~tensor.nulls)
     if isinstance(data, Strings):

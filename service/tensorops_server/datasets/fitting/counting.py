@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tensorops.core.conversion import arrow_types
 from tensorops.core.dtypes import Array
 from tensorops.core.errors import TensorOpsError, quoted
 from tensorops.core.strings import Strings
@@ -21,7 +22,7 @@ from tensorops_server.datasets.fitting.hash_tables import ONCE, Counter, counter
 from tensorops_server.datasets.fitting.job import Job
 from tensorops_server.datasets.fitting.ordering import Run
 from tensorops_server.datasets.fitting.spills import Span, Spill
-from tensorops_server.datasets.reading import columns, sizes
+from tensorops_server.datasets.reading import sizes
 from tensorops_server.datasets.reading.formats.base import Rows
 from tensorops_server.datasets.reading.parts import Part
 from tensorops_server.datasets.running.runners import Advance
@@ -129,7 +130,7 @@ def _grouped(batches: Iterable[Rows], most_bytes: int) -> Iterator[list[Rows]]:
             if group:
                 yield group
             group, types, size = [], own, 0
-            can_join = all(kind == columns.plain(kind) for kind in own.values())
+            can_join = all(kind == arrow_types.plain(kind) for kind in own.values())
         group.append(rows)
         if can_join and rows.length < _FEW_ROWS:
             size += sum(sizes.decoded_bytes(array) + 512 for array in rows.columns.values())

@@ -9,13 +9,13 @@ from functools import partial
 import pyarrow as pa
 
 from tensorops.core.calls import FilePath
+from tensorops.core.conversion import arrow_types
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
 from tensorops_server.datasets.fitting import counted, counting, ordering, vocabulary
 from tensorops_server.datasets.fitting.job import Job
 from tensorops_server.datasets.fitting.ordering import Run
 from tensorops_server.datasets.fitting.spills import Spill
 from tensorops_server.datasets.locations import Location
-from tensorops_server.datasets.reading import columns
 from tensorops_server.datasets.reading.data_set import DataSet
 from tensorops_server.datasets.reading.dialect import Dialect
 from tensorops_server.datasets.reading.listing import Listing
@@ -94,7 +94,7 @@ def _file_name(column: str) -> str:
 
 
 def _kind(field: pa.Field) -> pa.DataType:
-    kind = columns.element(columns.plain(field.type))
+    kind = arrow_types.element(arrow_types.plain(field.type))
     try:
         if kind == pa.null():
             raise InvalidArgumentError("it has only nulls, and so no type; --types can give one")

@@ -3,10 +3,10 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tensorops.core.conversion import exact
 from tensorops.core.errors import quoted
-from tensorops_server.datasets.reading import conversion
 
-_MARKERS = conversion.NULL_MARKERS
+_MARKERS = exact.NULL_MARKERS
 _FIRST_FEW = 64
 
 
@@ -20,13 +20,13 @@ class Remarks:
         self._all_floats = True
 
     def look_at(self, values: pa.Array, counts: pa.Array) -> None:
-        is_marker = pc.is_in(values, conversion.texts(_MARKERS))
+        is_marker = pc.is_in(values, exact.texts(_MARKERS))
         if is_marker.true_count:
             found = (each.filter(is_marker).to_pylist() for each in (values, counts))
             self._markers.update(zip(*found, strict=True))
         for own in (values[:_FIRST_FEW], values):  # The first few mostly settle it.
-            if self._all_floats and len(others := conversion.without(own, _MARKERS).drop_null()):
-                matches = pc.match_substring_regex(others, conversion.WHOLE_FLOAT)
+            if self._all_floats and len(others := exact.without(own, _MARKERS).drop_null()):
+                matches = pc.match_substring_regex(others, exact.WHOLE_FLOAT)
                 self._all_floats = not matches.false_count
                 self._example = self._example or others[0].as_py()
 

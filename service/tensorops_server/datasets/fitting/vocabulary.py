@@ -6,6 +6,12 @@ from typing import NamedTuple
 import pyarrow as pa
 from pyarrow import parquet
 
+from tensorops.core.vocabulary_files import (
+    COUNT_COLUMN,
+    FORMAT_KEY,
+    FORMAT_VERSION,
+    VALUE_COLUMN,
+)
 from tensorops_server.datasets.fitting import counted, ordering
 from tensorops_server.datasets.fitting.job import Job
 from tensorops_server.datasets.fitting.ordering import Run
@@ -14,12 +20,6 @@ from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.reading import sizes
 from tensorops_server.datasets.running.runners import Advance
 from tensorops_server.datasets.writing.staging import fresh
-from tensorops_server.vocabulary_files import (
-    COUNT_COLUMN,
-    FORMAT_KEY,
-    FORMAT_VERSION,
-    VALUE_COLUMN,
-)
 
 _GROUP_BYTES = 4 << 20
 

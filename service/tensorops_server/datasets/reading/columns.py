@@ -1,19 +1,15 @@
 """Finding a column in a file's schema, and the one type that it has in all files."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from tensorops.core.codecs.arrow import read_column
 from tensorops.core.codecs.arrow.fields import Fields, field_of, is_list
 from tensorops.core.codecs.arrow.writing import DTYPE_KEY, EXTENSION_KEY
-from tensorops.core.codecs.reading import Allowance, ReadOptions
+from tensorops.core.codecs.reading import Allowance
+from tensorops.core.conversion.arrow_types import depth, element, in_lists, is_open, plain, shown
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
-from tensorops.core.strings import arrow_numbers
-from tensorops.core.tensor import Tensor
 
 _DTYPE_KEYS = (DTYPE_KEY, EXTENSION_KEY)
 
@@ -68,61 +64,6 @@ def pick(column: pa.Array, names: Sequence[str]) -> pa.Array:
     return column
 
 
-def map_elements(column: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """The same lists, if any, around what `function` makes of all their elements."""
-    if not is_list(column.type):
-        return function(column)
-    lengths = to_tensor(pc.list_value_length(column))
-    counts = lengths.data if lengths.nulls is None else lengths.data * ~lengths.nulls
-    offsets = arrow_numbers(np.append(0, counts).cumsum()).cast(pa.int32())
-    values = map_elements(column.flatten(), function)
-    return pa.ListArray.from_arrays(offsets, values, mask=column.is_null())
-
-
-def plain(kind: pa.DataType) -> pa.DataType:
-    """The same values in their usual layout. Types agree if this is equal."""
-    types = pa.types
-    if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
-        return plain(kind.value_type)
-    if isinstance(kind, pa.BaseExtensionType):
-        if kind.extension_name == "arrow.bool8":
-            return pa.bool_()
-        whole = kind.extension_name in ("arrow.uuid", "arrow.fixed_shape_tensor")
-        return kind if whole else plain(kind.storage_type)
-    if types.is_fixed_size_list(kind):
-        return pa.list_(plain(kind.value_type), kind.list_size)
-    if is_list(kind):
-        return pa.list_(plain(kind.value_type))
-    if kind in (pa.large_string(), pa.string_view()):
-        return pa.string()
-    if kind in (pa.large_binary(), pa.binary_view()) or types.is_fixed_size_binary(kind):
-        return pa.binary()
-    return pa.date32() if kind == pa.date64() else kind
-
-
-def element(kind: pa.DataType) -> pa.DataType:
-    """The type of what is left when all lists are flattened."""
-    nested = is_list(kind) or isinstance(kind, pa.FixedShapeTensorType)
-    return element(kind.value_type) if nested else kind
-
-
-def depth(kind: pa.DataType) -> int:
-    return 1 + depth(kind.value_type) if is_list(kind) else 0
-
-
-def in_lists(kind: pa.DataType, count: int) -> pa.DataType:
-    return pa.list_(in_lists(kind, count - 1)) if count else kind
-
-
-def is_open(kind: pa.DataType) -> bool:
-    """Whether the type only says that no value was seen."""
-    return bool(element(plain(kind)) == pa.null())
-
-
-def to_tensor(column: pa.Array) -> Tensor:
-    return read_column(column, ReadOptions(in_table=True), Allowance())
-
-
 def agreed(name: str, by_file: Mapping[str, pa.DataType]) -> pa.DataType:
     """The type of a column, given what each file says. It is plain if their layouts differ."""
     first, *others = by_file.values()
@@ -145,7 +86,3 @@ def _covers(kind: pa.DataType, other: pa.DataType) -> bool:
     if pa.types.is_list(other) and is_list(kind) and is_open(other):
         return _covers(kind.value_type, other.value_type)
     return other in (kind, pa.null())
-
-
-def shown(kind: pa.DataType) -> str:
-    return str(kind).replace("item: ", "")

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from tensorops.core.codecs.arrow.fields import struct_in
+from tensorops.core.conversion import arrow_types
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
 from tensorops_server.datasets.reading import columns, formats
 from tensorops_server.datasets.reading.columns import Place
@@ -155,7 +156,7 @@ class _Survey:
     def is_untyped(self, name: str) -> bool:
         layouts = (each for each in self._examples if each.format not in formats.DELIMITED)
         kinds = (each.found[name].type for each in layouts if name in each.found)
-        is_stated = name not in self._typeless and not all(map(columns.is_open, kinds))
+        is_stated = name not in self._typeless and not all(map(arrow_types.is_open, kinds))
         return not (is_stated or name in self._dialect.types)
 
     def check_headers(self, files: Sequence[File]) -> None:
@@ -180,17 +181,17 @@ class _Survey:
         places = [layout.found[name] for layout in self._examples if name in layout.found]
         if not layouts or (name in self._partitions and not places):
             return
-        best = next((place for place in places if not columns.is_open(place.type)), None)
+        best = next((place for place in places if not arrow_types.is_open(place.type)), None)
         stating = [each for each in self._examples if each.format not in formats.DELIMITED]
         if best and all(
-            columns.is_open(each.found[name].type) for each in stating if name in each.found
+            arrow_types.is_open(each.found[name].type) for each in stating if name in each.found
         ):
             self._typeless.add(name)
         if best is None and not (places and name in self._dialect.types):
             best = self._search_json(name)
         if best := best or next(iter(places), None):
             for layout in layouts:
-                if name not in layout.found or columns.is_open(layout.found[name].type):
+                if name not in layout.found or arrow_types.is_open(layout.found[name].type):
                     is_in_folders = name in self._examples[layout].partitions
                     layout.found |= {} if is_in_folders else {name: best}
 
@@ -200,7 +201,7 @@ class _Survey:
             if file.layout and file.layout.format == "jsonl":
                 with file.blaming():
                     best = reader.search(file.location, name) or best
-                if best and not columns.is_open(best.type):
+                if best and not arrow_types.is_open(best.type):
                     break
         return best
 
@@ -224,7 +225,7 @@ def _paths(owner: pa.Schema | pa.StructType, prefix: str = "") -> Iterator[tuple
     """Each column and each field below it, and whether it is known to have no fields."""
     for field in owner:
         struct = struct_in(field.type)
-        yield prefix + field.name, struct is None and not columns.is_open(field.type)
+        yield prefix + field.name, struct is None and not arrow_types.is_open(field.type)
         yield from _paths(struct, f"{prefix}{field.name}.") if struct is not None else ()
 
 

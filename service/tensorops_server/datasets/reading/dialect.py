@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import codecs
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
 import pyarrow as pa
 
+from tensorops.core.conversion import arrow_types
 from tensorops.core.errors import InvalidArgumentError, quoted
 
 FORMATS = ("parquet", "arrow", "csv", "tsv", "jsonl")
@@ -81,26 +81,8 @@ def read_dialect(
         raise InvalidArgumentError(f"--null-values {quoted(null_values)} must be texts")
     if type(skip_rows) is not int or skip_rows < 0:
         raise InvalidArgumentError(f"--skip-rows {quoted(skip_rows)} must be a number of lines")
-    declared = {name: _read_type(name, kind) for name, kind in (types or {}).items()}
+    declared = {name: arrow_types.read_type(name, kind) for name, kind in (types or {}).items()}
     header = tuple(names) if names else None
     return Dialect(
         format, declared, header, delimiter, encoding, quoting, escape or '"', markers, skip_rows
     )
-
-
-def _read_type(name: str, given: str | pa.DataType) -> pa.DataType:
-    """A type as Arrow prints it, or `list<type>`."""
-    if isinstance(given, pa.DataType):
-        return given
-    text = str(given).strip()
-    if text.startswith("list<") and text.endswith(">"):
-        return pa.list_(_read_type(name, text[5:-1]))
-    if zoned := re.fullmatch(r"timestamp\[(s|ms|us|ns), *(?:tz=)?(\S+)\]", text):
-        return pa.timestamp(*zoned.groups())
-    try:
-        return pa.type_for_alias(text)
-    except ValueError:
-        raise InvalidArgumentError(
-            f"{quoted(text)}, given for {quoted(name)}, is not a type such as "
-            "string, int64, date32, timestamp[us], timestamp[us,UTC] or list<int64>"
-        ) from None

@@ -8,7 +8,7 @@ from itertools import groupby
 
 import pyarrow as pa
 
-from tensorops_server.datasets.reading import columns, conversion
+from tensorops.core.conversion import arrow_types, exact
 from tensorops_server.datasets.reading.dialect import Dialect
 from tensorops_server.datasets.reading.files import Layout, Piece
 from tensorops_server.datasets.reading.formats import FORMATS
@@ -55,7 +55,7 @@ class _Completer:
         self._lacking = [name for name in self._types if name not in layout.found]
         self._first = next((name for name in layout.found), None)
         self._converted = {*self._lacking, *part.dialect.types} | {
-            name for name, place in layout.found.items() if columns.is_open(place.type)
+            name for name, place in layout.found.items() if arrow_types.is_open(place.type)
         }
 
     def __call__(self, rows: Rows) -> Rows:
@@ -65,12 +65,12 @@ class _Completer:
                 value = file.partitions.get(name)
                 own[name] = pa.nulls(rows.length, self._types[name])
                 if value is not None:
-                    own[name] = pa.repeat(conversion.texts([value])[0], rows.length)
+                    own[name] = pa.repeat(exact.texts([value])[0], rows.length)
         for name, array in own.items():
             kind = self._types[name]
             is_converted = name in self._converted and array.type != kind
             if self._markers or is_converted:
-                with file.blaming(), conversion.naming(name):
-                    array = conversion.without(array, self._markers)
-                    own[name] = conversion.converted(array, kind) if is_converted else array
+                with file.blaming(), exact.naming(name):
+                    array = exact.without(array, self._markers)
+                    own[name] = exact.converted(array, kind) if is_converted else array
         return rows

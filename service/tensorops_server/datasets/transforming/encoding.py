@@ -12,13 +12,13 @@ import pyarrow as pa
 from tensorops.core.calls import Request, Transport
 from tensorops.core.codecs import arrow
 from tensorops.core.codecs.reading import Allowance, ReadOptions
+from tensorops.core.conversion import exact
 from tensorops.core.errors import InvalidTypeError, TensorOpsError
 from tensorops.core.ops import Transform
 from tensorops.core.ops.plan import Plan, plan
 from tensorops.core.tensor import Inputs
 from tensorops.sdk.retries import Patience
 from tensorops_server.datasets.locations import Location
-from tensorops_server.datasets.reading import conversion
 from tensorops_server.datasets.reading.formats.base import Reading
 from tensorops_server.datasets.reading.parts import Part
 from tensorops_server.datasets.running.runners import Advance
@@ -101,7 +101,7 @@ class Encoder:
             # As a server's reply in Arrow has them.
             batch = pa.ipc.open_stream(arrow.encode(named).read()).read_next_batch()
         fields = [target.part.schema.field(name) for name in target.keep]
-        kept = [conversion.converted(call.rows[field.name], field.type) for field in fields]
+        kept = [exact.converted(call.rows[field.name], field.type) for field in fields]
         schema = pa.schema([*batch.schema, *fields], batch.schema.metadata)
         return pa.record_batch([*batch.columns, *kept], schema=schema)
 

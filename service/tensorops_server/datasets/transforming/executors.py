@@ -9,6 +9,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from tensorops.core import vocabulary_files
 from tensorops.core.calls import FilePath, Transport
 from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops.core.ops import Feature, Lookup, Transform
@@ -16,7 +17,6 @@ from tensorops.core.ops.base import Step
 from tensorops.sdk import transports
 from tensorops.sdk.retries import Patience
 from tensorops.sdk.transports.base import Endpoint
-from tensorops_server import vocabulary_files
 from tensorops_server.datasets.locations import Location, on_disk
 
 

@@ -10,6 +10,7 @@ from contextlib import closing
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tensorops.core.conversion import exact
 from tensorops.core.errors import InvalidTypeError, quoted
 from tensorops.core.ops import (
     Cross,
@@ -22,7 +23,6 @@ from tensorops.core.ops import (
     Transform,
 )
 from tensorops.core.ops.base import Step
-from tensorops_server.datasets.reading import conversion
 from tensorops_server.datasets.reading.data_set import DataSet
 from tensorops_server.datasets.reading.formats.base import Reading
 
@@ -58,7 +58,7 @@ def _typed_text(steps: Sequence[Step]) -> str | None:
         if isinstance(step, Cross) and step.scheme == "tensorflow":
             return _NUMBER
         if isinstance(step, HashBucket) and step.scheme == "tensorflow":
-            return conversion.WHOLE_FLOAT  # It hashes an integer as its digits.
+            return exact.WHOLE_FLOAT  # It hashes an integer as its digits.
         if isinstance(step, HashBucket | Cross):
             only_strings = step.scheme in ("sklearn", "spark_hashing_tf")
             return None if only_strings else f"{_NUMBER}|{_DATE_OR_FLAG}"
@@ -78,7 +78,7 @@ def _matching(
         for rows in batches:
             for column, pattern in list(seen):
                 texts = rows.columns[column].cast(pa.string())
-                values = conversion.without(texts, conversion.NULL_MARKERS).drop_null()
+                values = exact.without(texts, exact.NULL_MARKERS).drop_null()
                 if column in in_folders:  # Spark takes month=01 for a number.
                     values = pc.replace_substring_regex(values, r"^0+(\d+)$", r"\1")
                 if pc.match_substring_regex(values, pattern).false_count:

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
+from tensorops.core import vocabulary_files
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError
-from tensorops_server import vocabulary_files
 from tensorops_server.datasets.locations import Location, on_disk
 from tensorops_server.datasets.reading import globs
 from tensorops_server.datasets.reading.listing import Listing, files_in

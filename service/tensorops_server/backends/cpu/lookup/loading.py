@@ -11,14 +11,14 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from tensorops.core import dtypes
+from tensorops.core import dtypes, vocabulary_files
 from tensorops.core.dtypes import Array, Bytes
 from tensorops.core.errors import InvalidArgumentError, TooLargeError, quoted
-from tensorops_server import machine, vocabulary_files
+from tensorops.core.vocabulary_files import Stored
+from tensorops_server import machine
 from tensorops_server.backends.cpu import jit
 from tensorops_server.backends.cpu.lookup import table
 from tensorops_server.backends.vocabularies import Vocabularies, Vocabulary
-from tensorops_server.vocabulary_files import Stored
 
 _BLOCK = 1 << 17
 _NO_OFFSETS, _NO_TEXT = np.empty(0, np.int64), np.empty(0, np.uint8)

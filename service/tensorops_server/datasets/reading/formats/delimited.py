@@ -11,9 +11,9 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tensorops.core.conversion import exact
 from tensorops.core.errors import InternalError, InvalidArgumentError, quoted
 from tensorops_server.datasets.locations import Location
-from tensorops_server.datasets.reading import conversion
 from tensorops_server.datasets.reading.dialect import Dialect
 from tensorops_server.datasets.reading.files import Contents, Layout
 from tensorops_server.datasets.reading.formats import text
@@ -151,7 +151,7 @@ class Csv(Text):
         self, block: Block, header: Sequence[str], position: int, field: pa.Array
     ) -> pa.Array | None:
         """Which rows are the header again, as where files were joined. `field` is one of them."""
-        names = conversion.texts(header)
+        names = exact.texts(header)
         if header[position] and not pc.is_in(field, names).true_count:
             return None
         if _are_numbers(header):
@@ -162,7 +162,7 @@ class Csv(Text):
                 "it, or read it as a value with --skip-rows 1 and another name in --names"
             )
         fields, _ = self._read(block, len(header), range(len(header)))
-        fields = [pc.coalesce(each, conversion.texts([""])[0]) for each in fields]
+        fields = [pc.coalesce(each, exact.texts([""])[0]) for each in fields]
         only_names = reduce(pc.and_, (pc.is_in(each, names) for each in fields))
         for row in set(zip(*(each.filter(only_names).to_pylist() for each in fields), strict=True)):
             if row != header and sorted(row) == sorted(header):

@@ -14,9 +14,10 @@ from typing import TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tensorops.core.conversion import arrow_types, exact
 from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops_server.datasets.locations import Location
-from tensorops_server.datasets.reading import columns, conversion
+from tensorops_server.datasets.reading import columns
 from tensorops_server.datasets.reading.columns import Place
 from tensorops_server.datasets.reading.files import Contents, Layout
 from tensorops_server.datasets.reading.formats import text
@@ -82,19 +83,19 @@ class JsonLines(Text):
             if any(each in block.saved for each in spellings):
                 _look_at(block, [name], shape)
                 found = columns.find(self._schema(shape, [name]), [name]).get(name)
-                if found and not columns.is_open(found.type):
+                if found and not arrow_types.is_open(found.type):
                     break
         return found
 
     def _schema(self, shape: _Shape, names: Sequence[str]) -> pa.Schema:
         schema = pa.schema(shape.type if shape.type.num_fields else [])
         for name, place in columns.find(schema, names).items():
-            if pa.types.is_struct(columns.element(place.type)):
+            if pa.types.is_struct(arrow_types.element(place.type)):
                 raise InvalidArgumentError(
                     f"column {quoted(name)} holds objects, which may have more keys further on; "
                     f"name each one, as in {quoted(f'{name}.key')}"
                 )
-            if columns.element(place.type) == _MIXED and name not in self.dialect.types:
+            if arrow_types.element(place.type) == _MIXED and name not in self.dialect.types:
                 raise InvalidArgumentError(
                     f"column {quoted(name)} has values of several kinds, such as numbers and "
                     "strings; --types converts them to one type"
@@ -107,7 +108,7 @@ class JsonLines(Text):
         return json.dumps({self._mark: self._mark})
 
     def _parse(self, block: Block, layout: Layout, schema: pa.Schema) -> Parsed:
-        depths = {name: columns.depth(schema.field(name).type) for name in layout.found}
+        depths = {name: arrow_types.depth(schema.field(name).type) for name in layout.found}
         values: dict[str, pa.Array] = {}
         try:
             with text.querying(block.text) as (connection, path):
@@ -125,12 +126,12 @@ class JsonLines(Text):
             ]
             raise InvalidArgumentError(f"line {filled[: int(found[1])][-1]}: {found[2]}") from None
         for name, tagged in values.items():
-            with conversion.naming(name):
+            with exact.naming(name):
                 values[name] = self._typed(name, tagged, schema.field(name).type)
         return Parsed(marks, values)
 
     def _typed(self, name: str, tagged: pa.Array, kind: pa.DataType) -> pa.Array:
-        target = columns.element(columns.plain(kind))
+        target = arrow_types.element(arrow_types.plain(kind))
 
         def convert(values: pa.Array) -> pa.Array:
             parts = [pa.nulls(len(values), target)]
@@ -142,16 +143,16 @@ class JsonLines(Text):
                         "--types converts them to one type"
                     )
                 if own == pa.string():
-                    texts = conversion.without(texts, self.dialect.null_values)
+                    texts = exact.without(texts, self.dialect.null_values)
                 # From its text, a number is rounded only once, and an integer has no limit.
                 is_direct = pa.types.is_floating(target) or pa.types.is_decimal(target)
                 is_direct &= own != pa.bool_() and name in self.dialect.types
                 is_direct |= own == pa.int64() and target in (pa.string(), pa.uint64())
-                source = texts if is_direct else conversion.converted(texts, own)
-                parts.append(conversion.converted(source, target))
+                source = texts if is_direct else exact.converted(texts, own)
+                parts.append(exact.converted(source, target))
             return parts[-1] if len(parts) <= 2 else pc.coalesce(*parts)
 
-        return columns.map_elements(tagged, convert).cast(kind)
+        return arrow_types.map_elements(tagged, convert).cast(kind)
 
 
 def _objects(block: Block) -> Iterator[dict[str, object]]:
@@ -228,22 +229,22 @@ def _by_kind(tagged: pa.Array) -> Iterator[tuple[pa.DataType, pa.Array]]:
     """Each kind of value that occurs, with the texts of that kind and nulls for the others."""
     is_string = pc.starts_with(tagged, '"')
     if is_string.true_count:
-        strings = conversion.only(tagged, is_string) if is_string.false_count else tagged
+        strings = exact.only(tagged, is_string) if is_string.false_count else tagged
         yield pa.string(), pc.binary_replace_slice(strings, 0, 1, "")
     if not is_string.false_count:
         return
     is_integer = pc.ascii_is_decimal(pc.ascii_ltrim(tagged, "-"))
     if is_integer.true_count:
-        yield pa.int64(), conversion.only(tagged, is_integer) if is_integer.false_count else tagged
+        yield pa.int64(), exact.only(tagged, is_integer) if is_integer.false_count else tagged
     if is_integer.false_count == is_string.true_count:
         return
-    others = conversion.only(tagged, pc.invert(pc.or_(is_string, is_integer)))
+    others = exact.only(tagged, pc.invert(pc.or_(is_string, is_integer)))
     if len(nested := others.filter(pc.match_substring_regex(others, r"^[\[{]"))):
         raise InvalidArgumentError(f"{quoted(nested[0].as_py())} stands where one value should")
     is_flag = pc.ends_with(others, "e")
     for kind, mask in ((pa.bool_(), is_flag), (pa.float64(), pc.invert(is_flag))):
         if mask.true_count:
-            yield kind, conversion.only(others, mask)
+            yield kind, exact.only(others, mask)
 
 
 def _is_natural(own: pa.DataType, target: pa.DataType) -> bool:

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
+from tensorops.core.conversion import arrow_types
 from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.reading import columns, sizes
@@ -91,7 +92,7 @@ def _leaves(schema: pa.Schema, places: Iterable[Place]) -> list[int]:
         at = schema.get_field_index(place.path[0])
         start, kind = starts[at], schema.field(at).type
         for name in place.path[1:]:
-            struct = columns.element(kind)
+            struct = arrow_types.element(kind)
             at = struct.get_field_index(name)
             start += sum(_leaf_count(struct.field(before).type) for before in range(at))
             kind = struct.field(at).type
@@ -177,7 +178,9 @@ class _RowGroup:
         finer = _opened(self._raw, "ns", metadata=self._file.metadata)
         pairs = zip(*(self._read(file, rows, [leaf]) for file in (self._file, finer)), strict=True)
         for pair in pairs:
-            micros, nanos = (columns.to_tensor(_innermost(each).drop_null()).data for each in pair)
+            micros, nanos = (
+                arrow_types.to_tensor(_innermost(each).drop_null()).data for each in pair
+            )
             if not np.array_equal(micros * 1000, nanos):  # Both wrap round alike.
                 raise InvalidArgumentError(
                     f"column {quoted(self._file.schema.column(leaf).path)} is INT96 with "

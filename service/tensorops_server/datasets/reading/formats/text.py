@@ -18,10 +18,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tensorops.core.conversion import exact
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError
 from tensorops_server import machine
 from tensorops_server.datasets.locations import Location
-from tensorops_server.datasets.reading import conversion, sizes
+from tensorops_server.datasets.reading import sizes
 from tensorops_server.datasets.reading.files import Layout, Piece
 from tensorops_server.datasets.reading.formats.base import Format, Reading, Rows
 from tensorops_server.datasets.threads import in_order
@@ -120,7 +121,7 @@ class Text(Format):
         except TensorOpsError:
             pass
         else:
-            is_separator = pc.is_in(parsed.marks, conversion.texts([self._mark]))
+            is_separator = pc.is_in(parsed.marks, exact.texts([self._mark]))
             stops = [*pc.indices_nonzero(is_separator).to_pylist(), len(parsed.marks)]
             if len(group) == 1:
                 results = [parsed]

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorops.core.codecs.arrow.fields import is_list
+from tensorops.core.conversion import arrow_types
+from tensorops.core.conversion.arrow_types import element, plain
 from tensorops.core.dtypes import Array
 from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops.core.strings import Strings
-from tensorops_server.datasets.reading import columns
-from tensorops_server.datasets.reading.columns import element, plain
 
 NULL_MARKERS = ("\\N", "NULL", "null", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "None")
 """What databases, R, spreadsheets and Python write for a missing value."""
@@ -47,7 +47,7 @@ def without(column: pa.Array, markers: Sequence[str]) -> pa.Array:
     def blank(values: pa.Array) -> pa.Array:
         return only(values, pc.invert(pc.is_in(values, texts(markers))))
 
-    return columns.map_elements(_decoded(column), blank).cast(kind)
+    return arrow_types.map_elements(_decoded(column), blank).cast(kind)
 
 
 def only(values: pa.Array, mask: pa.Array) -> pa.Array:
@@ -67,17 +67,19 @@ def _decoded(column: pa.Array) -> pa.Array:
             return _decoded(values.dictionary).take(values.indices)
         return values.cast(plain(values.type))
 
-    return columns.map_elements(column, decode)
+    return arrow_types.map_elements(column, decode)
 
 
 def converted(column: pa.Array, kind: pa.DataType) -> pa.Array:
     """A cast that fails where it would change a value, or where a float already may have."""
     if column.type == kind:
         return column
-    if columns.is_open(column.type):
+    if arrow_types.is_open(column.type):
         return _decoded(column).cast(kind)
     target = element(plain(kind))
-    return columns.map_elements(_decoded(column), lambda each: _elements(each, target)).cast(kind)
+    return arrow_types.map_elements(_decoded(column), lambda each: _elements(each, target)).cast(
+        kind
+    )
 
 
 def _elements(values: pa.Array, target: pa.DataType) -> pa.Array:
@@ -132,5 +134,5 @@ def _integers(text: pa.Array, target: pa.DataType) -> pa.Array:
 
 
 def _present(values: pa.Array) -> Array:
-    numbers = columns.to_tensor(values)
+    numbers = arrow_types.to_tensor(values)
     return np.asarray(numbers.data if numbers.nulls is None else numbers.data[~numbers.nulls])

@@ -1,0 +1,92 @@
+"""Arrow's types: by their names, without their layouts, and inside their lists."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tensorops.core.codecs.arrow import read_column
+from tensorops.core.codecs.arrow.fields import is_list
+from tensorops.core.codecs.reading import Allowance, ReadOptions
+from tensorops.core.errors import InvalidArgumentError, quoted
+from tensorops.core.strings import arrow_numbers
+from tensorops.core.tensor import Tensor
+
+
+def map_elements(column: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """The same lists, if any, around what `function` makes of all their elements."""
+    if not is_list(column.type):
+        return function(column)
+    lengths = to_tensor(pc.list_value_length(column))
+    counts = lengths.data if lengths.nulls is None else lengths.data * ~lengths.nulls
+    offsets = arrow_numbers(np.append(0, counts).cumsum()).cast(pa.int32())
+    values = map_elements(column.flatten(), function)
+    return pa.ListArray.from_arrays(offsets, values, mask=column.is_null())
+
+
+def plain(kind: pa.DataType) -> pa.DataType:
+    """The same values in their usual layout. Types agree if this is equal."""
+    types = pa.types
+    if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
+        return plain(kind.value_type)
+    if isinstance(kind, pa.BaseExtensionType):
+        if kind.extension_name == "arrow.bool8":
+            return pa.bool_()
+        whole = kind.extension_name in ("arrow.uuid", "arrow.fixed_shape_tensor")
+        return kind if whole else plain(kind.storage_type)
+    if types.is_fixed_size_list(kind):
+        return pa.list_(plain(kind.value_type), kind.list_size)
+    if is_list(kind):
+        return pa.list_(plain(kind.value_type))
+    if kind in (pa.large_string(), pa.string_view()):
+        return pa.string()
+    if kind in (pa.large_binary(), pa.binary_view()) or types.is_fixed_size_binary(kind):
+        return pa.binary()
+    return pa.date32() if kind == pa.date64() else kind
+
+
+def element(kind: pa.DataType) -> pa.DataType:
+    """The type of what is left when all lists are flattened."""
+    nested = is_list(kind) or isinstance(kind, pa.FixedShapeTensorType)
+    return element(kind.value_type) if nested else kind
+
+
+def depth(kind: pa.DataType) -> int:
+    return 1 + depth(kind.value_type) if is_list(kind) else 0
+
+
+def in_lists(kind: pa.DataType, count: int) -> pa.DataType:
+    return pa.list_(in_lists(kind, count - 1)) if count else kind
+
+
+def is_open(kind: pa.DataType) -> bool:
+    """Whether the type only says that no value was seen."""
+    return bool(element(plain(kind)) == pa.null())
+
+
+def to_tensor(column: pa.Array) -> Tensor:
+    return read_column(column, ReadOptions(in_table=True), Allowance())
+
+
+def shown(kind: pa.DataType) -> str:
+    return str(kind).replace("item: ", "")
+
+
+def read_type(name: str, given: str | pa.DataType) -> pa.DataType:
+    """A type as Arrow prints it, or `list<type>`."""
+    if isinstance(given, pa.DataType):
+        return given
+    text = str(given).strip()
+    if text.startswith("list<") and text.endswith(">"):
+        return pa.list_(read_type(name, text[5:-1]))
+    if zoned := re.fullmatch(r"timestamp\[(s|ms|us|ns), *(?:tz=)?(\S+)\]", text):
+        return pa.timestamp(*zoned.groups())
+    try:
+        return pa.type_for_alias(text)
+    except ValueError:
+        raise InvalidArgumentError(
+            f"{quoted(text)}, given for {quoted(name)}, is not a type such as "
+            "string, int64, date32, timestamp[us], timestamp[us,UTC] or list<int64>"
+        ) from None
