@@ -23,6 +23,7 @@ x-settings: &settings
   TENSOROPS_TOKEN:
   TENSOROPS_LOG_LEVEL:
   TENSOROPS_VOCABULARIES: ${TENSOROPS_VOCABULARIES:+/vocabularies}
+  TENSOROPS_FEATURE_SETS: ${TENSOROPS_FEATURE_SETS:+/feature-sets}
 
 x-server: &server
   <<: *confined
@@ -34,6 +35,7 @@ x-server: &server
   volumes:
     - /tmp
     - {type: bind, source: "${TENSOROPS_VOCABULARIES:-/dev/null}", target: /vocabularies, read_only: true}
+    - {type: bind, source: "${TENSOROPS_FEATURE_SETS:-/dev/null}", target: /feature-sets, read_only: true}
   mem_limit: ${TENSOROPS_MEMORY_LIMIT:-0}
   restart: unless-stopped
   stop_grace_period: 35s

@@ -26,7 +26,7 @@ from tests.support.server import ROOT
 def test_public_names():
     errors = "DeadlineExceeded Internal InvalidArgument InvalidType TensorOps TooLarge"
     errors += " Unauthenticated Unavailable UnsupportedFormat"
-    others = "AsyncClient Client Feature Ragged UniqueResult"
+    others = "AsyncClient Client Feature FeatureSet Ragged UniqueResult"
     others += " Cross Fold Hash HashBucket Lookup Pad Stack Unfold Unique Unstack"
     others += " Bucketize Clip FillNull Log Lower MinHash Split Standardize StripPunctuation"
     assert set(tensorops.__all__) == {*others.split(), *(f"{name}Error" for name in errors.split())}
@@ -40,7 +40,7 @@ def test_public_names():
 
 
 def test_public_settings():
-    names = """host http_port grpc_port device backend workers vocabularies
+    names = """host http_port grpc_port device backend workers vocabularies feature_sets
         unix_socket grpc_unix_socket max_request_bytes max_json_bytes
         max_reply_bytes max_grpc_message_bytes
         memory_budget max_queue queue_timeout stall_timeout idle_timeout drain_delay
@@ -114,7 +114,7 @@ def test_a_model_that_leaves_something_out_cannot_be_defined(left_out):
 
 
 def test_the_cpu_has_every_step():
-    assert {*cpu.ON_TENSORS, *cpu.INSTRUCTIONS, tensorops.Lookup} == set(STEPS.values())
+    assert {*cpu.ON_TENSORS, *cpu.INSTRUCTIONS, tensorops.Lookup} >= set(STEPS.values())
 
 
 def test_grpc_health_and_reflection(server):

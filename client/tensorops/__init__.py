@@ -14,6 +14,7 @@ from tensorops.core.errors import (
     UnavailableError,
     UnsupportedFormatError,
 )
+from tensorops.core.feature_sets.feature_set import FeatureSet
 from tensorops.core.ops import (
     Bucketize,
     Clip,
@@ -50,6 +51,7 @@ __all__ = [
     "Cross",
     "DeadlineExceededError",
     "Feature",
+    "FeatureSet",
     "FillNull",
     "Fold",
     "Hash",

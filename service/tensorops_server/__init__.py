@@ -13,11 +13,12 @@ def embedded(
     backend: str = "auto",
     max_reply_bytes: int = 4 << 30,
     vocabularies: FilePath | None = None,
+    feature_sets: FilePath | None = None,
 ) -> Client:
     """A `Client` that computes in this process, with no sockets.
 
-    `device`, `backend` and `vocabularies` are those of `tensorops serve`. It needs the `embedded`
-    extra, and for a GPU also torch. Kernels are compiled when first used, and cached on disk.
+    The arguments are the flags of `tensorops serve`. It needs the `embedded` extra, and for a GPU
+    also torch. Kernels are compiled when first used, and cached on disk.
     """
     from tensorops.sdk.retries import Patience
     from tensorops_server import extras
@@ -25,7 +26,7 @@ def embedded(
     try:
         from tensorops_server.programs.embedded import EmbeddedTransport
 
-        transport = EmbeddedTransport(device, backend, max_reply_bytes, vocabularies)
+        transport = EmbeddedTransport(device, backend, max_reply_bytes, vocabularies, feature_sets)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(extras.to_compute(error.name), name=error.name) from None
     return Client._over(transport, Patience(timeout=None, retries=0), remote=False)

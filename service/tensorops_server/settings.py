@@ -57,6 +57,8 @@ class Settings(BaseModel):
     """Server processes. They share out the cores and the memory budget, or take a GPU each."""
     vocabularies: DirectoryPath | None = None
     """A folder of .parquet and .txt files to look values up in. It is read at the start."""
+    feature_sets: DirectoryPath | None = None
+    """A folder with a folder for each feature set. Versions may come and go while it is served."""
 
     max_request_bytes: Size = Field("2GiB")  # type: ignore[assignment]
     """The largest request, after decompression too."""
@@ -68,7 +70,7 @@ class Settings(BaseModel):
     """The largest unary gRPC request or reply. The streaming RPC is not bound by it."""
     memory_budget: Size | None = None
     """Memory for the calls in flight, over all workers. By default, half of what is there
-    beside the vocabularies."""
+    beside the vocabularies and feature sets at the start."""
     max_queue: Annotated[int, Field(ge=0)] = 64
     """How many small calls, and how many large ones, may wait for memory in each worker."""
     queue_timeout: Annotated[Seconds, Field(gt=0)] = 30

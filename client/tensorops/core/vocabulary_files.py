@@ -73,6 +73,37 @@ def digest(path: Path) -> str:
         return str(found)
 
 
+def values(path: Path, expected: str) -> pa.Array:
+    """All of a Parquet file's values, if they have this digest."""
+    check_digest(path, digest(path), expected)
+    with blaming(path):
+        column = parquet.ParquetFile(path).read([VALUE_COLUMN]).column(0)
+        wide = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}.get(column.type)
+        return (column.cast(wide) if column.nbytes >= 2**31 and wide else column).combine_chunks()
+
+
+def stored_dtype(path: Path) -> str:
+    """Unlike that of `read`, it is bytes for any binary column."""
+    if (dtype := read(path).dtype) != dtypes.STRING or path.suffix.lower() == _TEXT:
+        return dtype
+    empty = pa.nulls(0, parquet.read_schema(path).field(VALUE_COLUMN).type)
+    return read_column(empty, ReadOptions(in_table=True), Allowance()).dtype
+
+
+def counts(path: Path) -> Iterator[dtypes.Array]:
+    """Those that `fit` has written beside the values, if the file is one of its."""
+    if path.suffix.lower() == _PARQUET:
+        file = parquet.ParquetFile(path, buffer_size=1 << 20)
+        if pa.field(COUNT_COLUMN, pa.int64(), False) in file.schema_arrow:
+            for batch in file.iter_batches(_BATCH_ROWS, columns=[COUNT_COLUMN], use_threads=False):
+                yield _tensor(batch.column(0)).data
+
+
+def check_digest(path: Path | str, found: str, expected: str) -> None:
+    if found != expected:
+        raise InvalidArgumentError(f"{path}: it is damaged, or is not the file that was fitted")
+
+
 def name_of(file_name: str) -> str | None:
     """The vocabulary that a file of this name is, if it is one."""
     path = PurePosixPath(file_name)

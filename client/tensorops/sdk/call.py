@@ -46,19 +46,27 @@ class PreparedCall:
         forms, positions = self._op.derived(_result_forms)
         for name in positions if self._narrow else ():
             outputs[name] = _converted(outputs[name], "int64")
-        arrays = {
-            name: x.data
-            if x.dtype in dtypes.NUMPY and not x.lod and x.data.flags.writeable
-            else _container(x)
-            for name, x in outputs.items()
-        }
+        arrays = containers(outputs)
         for each in self._torch:
             arrays |= each.results(outputs, blocking)
-        results = {
-            feature: build(names, pick(arrays)) if build else pick(arrays)
-            for feature, names, pick, build in forms
-        }
-        return results.get(None, results)
+        return results(forms, arrays)
+
+
+def containers(outputs: Outputs) -> dict[str, Any]:
+    return {
+        name: x.data
+        if x.dtype in dtypes.NUMPY and not x.lod and x.data.flags.writeable
+        else _container(x)
+        for name, x in outputs.items()
+    }
+
+
+def results(forms: Sequence[Form], arrays: Mapping[str, Any]) -> Any:
+    found = {
+        feature: build(names, pick(arrays)) if build else pick(arrays)
+        for feature, names, pick, build in forms
+    }
+    return found.get(None, found)
 
 
 def _narrowed(op: Op) -> Op:
@@ -95,7 +103,7 @@ def _elements(tensors: Inputs) -> int:
     return sum([x.data.size for x in tensors.values()])
 
 
-class _Form(NamedTuple):
+class Form(NamedTuple):
     """How a feature's result, or that of a lone op, is made of the call's outputs."""
 
     feature: str | None
@@ -105,16 +113,19 @@ class _Form(NamedTuple):
     build: Callable[[Sequence[str], Any], Any] | None
 
 
-def _result_forms(op: Op) -> tuple[list[_Form], list[str]]:
+def form_of(feature: str | None, names: Sequence[str]) -> Form:
+    keys = [name if feature is None else f"{feature}.{name}" for name in names]
+    build: Any = {Unique.outputs[0]: UniqueResult, Unstack.outputs[0]: _pieces}.get(names[0])
+    return Form(feature, names, itemgetter(*keys), build)
+
+
+def _result_forms(op: Op) -> tuple[list[Form], list[str]]:
     """Also the outputs that `narrowed` turns from int64 to int32."""
     forms, positions = [], []
     for chain in op.chains([INPUT]):
-        last = chain.steps[-1]
-        keys = [chain.prefix + name for name in last.asked]
-        build = {Unique.name: UniqueResult, Unstack.name: _pieces}.get(last.name)
-        forms.append(_Form(chain.feature, last.asked, itemgetter(*keys), build))  # type: ignore[arg-type]
+        forms.append(form_of(chain.feature, (last := chain.steps[-1]).asked))
         if isinstance(last, Unique) and last.index_dtype == "int64":
-            positions += keys[1:]
+            positions += [chain.prefix + name for name in last.asked[1:]]
     return forms, positions
 
 
@@ -149,15 +160,15 @@ class _OfTorch(NamedTuple):
     def results(self, outputs: Outputs, blocking: Callable[[], Sender]) -> dict[str, Any]:
         from tensorops.sdk import autograd, torch_arrays
 
-        results: dict[str, Any] = {}
+        found: dict[str, Any] = {}
         for name in self.chain.steps[-1].asked:
             tensor = outputs[key := self.chain.prefix + name]
             if tensor.dtype in dtypes.NUMPY:
                 array = torch_arrays.from_numpy(_array(tensor)).to(self.x.device)
-                if self.stages and not results:
+                if self.stages and not found:
                     array = autograd.attach(self.x, array, self.stages, blocking)
-                results[key] = Ragged(array, tensor.lod) if tensor.lod else array
-        return results
+                found[key] = Ragged(array, tensor.lod) if tensor.lod else array
+        return found
 
 
 def _of_torch(op: Op, tensors: Inputs, given: Mapping[str, Any]) -> list[_OfTorch]:

@@ -8,9 +8,11 @@ from typing import Any, Self
 
 from tensorops.core.calls import FilePath, Info, Transport
 from tensorops.core.errors import InvalidArgumentError
+from tensorops.core.feature_sets.typed_inputs import Context
 from tensorops.core.ops import Op
 from tensorops.sdk import transports
 from tensorops.sdk.call import PreparedCall
+from tensorops.sdk.feature_sets import KnownVersion
 from tensorops.sdk.methods import Methods
 from tensorops.sdk.retries import Patience
 from tensorops.sdk.signatures import Awaiting, Blocking
@@ -41,6 +43,7 @@ class _Base(Methods):
         for mutual TLS.
         """
         self._patience = Patience(timeout, retries)
+        self._versions: dict[str, KnownVersion] = {}
         self._open(Endpoint(url, token, ca_file, cert_file, key_file))
 
     def _open(self, endpoint: Endpoint) -> None:
@@ -63,6 +66,7 @@ class Client(_Base, Blocking):
     def _over(cls, transport: Transport, patience: Patience, *, remote: bool) -> Self:
         client = cls.__new__(cls)
         client._transport, client._patience, client._remote = transport, patience, remote
+        client._versions = {}
         return client
 
     def _call(self, kind: type[Op], x: object, /, **params: object) -> Any:
@@ -78,8 +82,15 @@ class Client(_Base, Blocking):
         outputs = self._patience.run(partial(self._transport.call, call.request))
         return call.result(outputs, lambda: self)
 
+    def _call_set(self, reference: str, table: Any, context: Context) -> Any:
+        self._require_open()
+        known = self._versions.get(reference)
+        version = self._versions[reference] = known or KnownVersion(reference, self.info())
+        send = partial(self._transport.call, version.request(table, context))
+        return version.result(self._patience.run(send))
+
     def info(self) -> Info:
-        """The server's version, device, backend, ops and limits."""
+        """The server's version, device, backend, ops, limits, vocabularies and feature sets."""
         self._require_open()
         return self._patience.run(self._transport.info)
 
@@ -116,8 +127,15 @@ class AsyncClient(_Base, Awaiting):
         outputs = await self._patience.run_async(partial(self._transport.call, call.request))
         return call.result(outputs, self._blocking)
 
+    async def _call_set(self, reference: str, table: Any, context: Context) -> Any:
+        self._require_open()
+        known = self._versions.get(reference)
+        version = self._versions[reference] = known or KnownVersion(reference, await self.info())
+        send = partial(self._transport.call, version.request(table, context))
+        return version.result(await self._patience.run_async(send))
+
     async def info(self) -> Info:
-        """The server's version, device, backend, ops and limits."""
+        """The server's version, device, backend, ops, limits, vocabularies and feature sets."""
         self._require_open()
         return await self._patience.run_async(self._transport.info)
 

@@ -253,11 +253,27 @@ class Methods(ValueMethods):
         return self._call(Pipeline, x, steps=steps)
 
     @returns.by_feature
-    def transform(self, table: Any, /, features: Mapping[str, Feature | Mapping[str, Any]]) -> Any:
+    def transform(
+        self,
+        table: Any,
+        /,
+        features: Mapping[str, Feature | Mapping[str, Any]] | str,
+        *,
+        context: Mapping[str, Any] | None = None,
+    ) -> Any:
         """Run each feature's pipeline on its columns of `table`, all in one call.
 
         `table` is an Arrow table or batch, a pandas or Polars frame, or a dict of any inputs. A
         feature is a `Feature`, or its JSON as a dict. The result has, by feature, what
         `pipeline` would return.
+
+        `features` may instead name a version of a feature set, such as "ranker/1". The table may
+        then be a list of dicts too, and `context` has the inputs that all rows share.
         """
-        return self._call(Transform, table, features=features)
+        if isinstance(features, str):
+            return self._call_set(features, table, context)
+        more = {} if context is None else {"context": context}
+        return self._call(Transform, table, features=features, **more)
+
+    def _call_set(self, reference: str, table: Any, context: Mapping[str, Any] | None) -> Any:
+        raise NotImplementedError

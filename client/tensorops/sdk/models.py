@@ -50,7 +50,7 @@ def _key(kind: type[Op], params: Mapping[str, Any]) -> Hashable:
         return kind, tuple(params), values, types
     if kind is Pipeline and all(isinstance(step, Op) for step in params["steps"]):
         return kind, *map(id, params["steps"])
-    if kind is Transform and type(features := params["features"]) is dict:
+    if kind is Transform and len(params) == 1 and type(features := params["features"]) is dict:
         if set(map(type, features.values())) == {Feature}:
             return kind, *features, *map(id, features.values())
         with suppress(Exception):  # The model will say what is wrong with them.

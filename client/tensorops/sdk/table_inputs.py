@@ -31,13 +31,12 @@ class Table(NamedTuple):
 def read(op: Op, table: Any) -> Table:
     if op.columns is None and isinstance(table, list | tuple):
         table = {str(position): column for position, column in enumerate(table)}
-    if (columns := _columns(table)) is None:
+    if (given := given_columns(op, table)) is None:
         return Table(arrow.Batch(op, _to_arrow(table), _IN_TABLE, Allowance()), {})
-    given = selection.each_column(op, columns.positions, lambda name: columns.find(name, _fields))
     found = selection.each_column(op, given, lambda name: _to_column(given[name]))
     rows = {x.rows if isinstance(x, Tensor) else len(x) for x in found.values()}
     if len(rows) > 1:  # Columns of different lengths make no Arrow table.
-        found = selection.each_column(op, given, lambda name: _to_tensor(given[name]))
+        found = selection.each_column(op, given, lambda name: to_tensor(given[name]))
     tensors = {name: x for name, x in found.items() if isinstance(x, Tensor)}
     blank = {n for n, x in tensors.items() if untyped.is_blank(x) and _has_no_type(given[n])}
     tensors |= untyped.settled(op, found, blank)
@@ -46,6 +45,13 @@ def read(op: Op, table: Any) -> Table:
     arrays = [pa.nulls(*rows) if name in tensors else x for name, x in found.items()]
     whole = pa.Table.from_arrays(arrays, list(found))
     return Table(arrow.Batch(op, whole, _IN_TABLE, Allowance(), tensors), given)
+
+
+def given_columns(op: Op, table: Any) -> dict[str, Any] | None:
+    """As the caller has them. None for a table that is Arrow's, or can become it whole."""
+    if (columns := _columns(table)) is None:
+        return None
+    return selection.each_column(op, columns.positions, lambda name: columns.find(name, _fields))
 
 
 def _to_column(column: Any) -> pa.Array | pa.ChunkedArray | Tensor:
@@ -60,10 +66,10 @@ def _to_column(column: Any) -> pa.Array | pa.ChunkedArray | Tensor:
 
         return pandas_columns.to_dictionary(column.array, _IN_TABLE)
     is_arrow = isinstance(column, pa.Array | pa.ChunkedArray)
-    return column if is_arrow and not pa.types.is_struct(column.type) else _to_tensor(column)
+    return column if is_arrow and not pa.types.is_struct(column.type) else to_tensor(column)
 
 
-def _to_tensor(column: Any) -> Tensor:
+def to_tensor(column: Any) -> Tensor:
     is_objects = type(column) is np.ndarray and column.dtype == object and column.ndim == 1
     if is_objects or isinstance(column, list | tuple):
         return cells.to_tensor(column)

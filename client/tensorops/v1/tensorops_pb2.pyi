@@ -29,12 +29,14 @@ class Level(_message.Message):
     def __init__(self, lengths: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Table(_message.Message):
-    __slots__ = ("columns", "arrow")
+    __slots__ = ("columns", "arrow", "rows")
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     ARROW_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
     columns: _containers.RepeatedCompositeFieldContainer[Column]
     arrow: bytes
-    def __init__(self, columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., arrow: _Optional[bytes] = ...) -> None: ...
+    rows: bytes
+    def __init__(self, columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., arrow: _Optional[bytes] = ..., rows: _Optional[bytes] = ...) -> None: ...
 
 class Column(_message.Message):
     __slots__ = ("name", "tensor")
@@ -223,10 +225,20 @@ class PipelineParams(_message.Message):
     def __init__(self, steps: _Optional[_Iterable[_Union[Op, _Mapping]]] = ...) -> None: ...
 
 class TransformParams(_message.Message):
-    __slots__ = ("features",)
+    __slots__ = ("features", "feature_set", "context")
     FEATURES_FIELD_NUMBER: _ClassVar[int]
+    FEATURE_SET_FIELD_NUMBER: _ClassVar[int]
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
     features: _containers.RepeatedCompositeFieldContainer[Feature]
-    def __init__(self, features: _Optional[_Iterable[_Union[Feature, _Mapping]]] = ...) -> None: ...
+    feature_set: str
+    context: Json
+    def __init__(self, features: _Optional[_Iterable[_Union[Feature, _Mapping]]] = ..., feature_set: _Optional[str] = ..., context: _Optional[_Union[Json, _Mapping]] = ...) -> None: ...
+
+class Json(_message.Message):
+    __slots__ = ("text",)
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    def __init__(self, text: _Optional[str] = ...) -> None: ...
 
 class Feature(_message.Message):
     __slots__ = ("name", "columns", "steps")
@@ -528,7 +540,7 @@ class InfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class InfoResponse(_message.Message):
-    __slots__ = ("version", "device", "backend", "ops", "limits", "vocabularies")
+    __slots__ = ("version", "device", "backend", "ops", "limits", "vocabularies", "feature_sets")
     class LimitsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -543,19 +555,47 @@ class InfoResponse(_message.Message):
         key: str
         value: Vocabulary
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Vocabulary, _Mapping]] = ...) -> None: ...
+    class FeatureSetsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: FeatureSet
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[FeatureSet, _Mapping]] = ...) -> None: ...
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     OPS_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     VOCABULARIES_FIELD_NUMBER: _ClassVar[int]
+    FEATURE_SETS_FIELD_NUMBER: _ClassVar[int]
     version: str
     device: str
     backend: str
     ops: _containers.RepeatedScalarFieldContainer[str]
     limits: _containers.ScalarMap[str, int]
     vocabularies: _containers.MessageMap[str, Vocabulary]
-    def __init__(self, version: _Optional[str] = ..., device: _Optional[str] = ..., backend: _Optional[str] = ..., ops: _Optional[_Iterable[str]] = ..., limits: _Optional[_Mapping[str, int]] = ..., vocabularies: _Optional[_Mapping[str, Vocabulary]] = ...) -> None: ...
+    feature_sets: _containers.MessageMap[str, FeatureSet]
+    def __init__(self, version: _Optional[str] = ..., device: _Optional[str] = ..., backend: _Optional[str] = ..., ops: _Optional[_Iterable[str]] = ..., limits: _Optional[_Mapping[str, int]] = ..., vocabularies: _Optional[_Mapping[str, Vocabulary]] = ..., feature_sets: _Optional[_Mapping[str, FeatureSet]] = ...) -> None: ...
+
+class FeatureSet(_message.Message):
+    __slots__ = ("digest", "inputs", "null_values", "outputs")
+    class InputsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    NULL_VALUES_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    digest: str
+    inputs: _containers.ScalarMap[str, str]
+    null_values: _containers.RepeatedScalarFieldContainer[str]
+    outputs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, digest: _Optional[str] = ..., inputs: _Optional[_Mapping[str, str]] = ..., null_values: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Vocabulary(_message.Message):
     __slots__ = ("size", "digest", "dtype")

@@ -52,6 +52,7 @@ spec:
             - {name: TENSOROPS_DRAIN_DELAY, value: "10"}
             - {name: TENSOROPS_GRPC_CONNECTION_AGE, value: "60"}
             - {name: TENSOROPS_VOCABULARIES, value: /vocabularies}
+            - {name: TENSOROPS_FEATURE_SETS, value: /feature-sets}
             - name: TENSOROPS_TOKEN
               valueFrom:
                 secretKeyRef: {name: tensorops, key: token, optional: true}
@@ -78,10 +79,13 @@ spec:
             - {name: kernels, mountPath: /var/cache/tensorops}
             - {name: tmp, mountPath: /tmp}
             - {name: vocabularies, mountPath: /vocabularies, readOnly: true}
+            - {name: feature-sets, mountPath: /feature-sets, readOnly: true}
       volumes:
         - {name: kernels, emptyDir: {sizeLimit: 256Mi}}
         # Requests may wait here while memory is short, and a pod that passes a sizeLimit is evicted.
         - {name: tmp, emptyDir: {}}
+        # To serve feature sets, name the claim or the CSI volume that `fit` writes to.
+        - {name: feature-sets, emptyDir: {}}
         # A ConfigMap holds 1 MiB. For more, name a claim or a CSI volume here.
         - name: vocabularies
           configMap: {name: tensorops-vocabularies, optional: true}

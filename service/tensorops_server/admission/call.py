@@ -22,9 +22,13 @@ from typing import Any, Self, TypeVar
 from tensorops.core.codecs import json
 from tensorops.core.codecs.body import CHUNK_BYTES, Body, Chunk
 from tensorops.core.codecs.inbox import Inbox
-from tensorops.core.codecs.reading import Allowance
+from tensorops.core.codecs.reading import Allowance, Share
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import TooLargeError, UnavailableError
+from tensorops.core.feature_sets import json_calls
+from tensorops.core.feature_sets.calls import Version
+from tensorops.core.ops import Op
+from tensorops.core.tensor import Inputs
 from tensorops_server.admission import json_helpers
 from tensorops_server.admission.engine import Engine
 from tensorops_server.admission.ledger import overloaded
@@ -57,6 +61,7 @@ class Call:
         self.engine = engine
         self.report = Report(engine, transport, op, headers)
         self.waiting = Waiting(engine.watchdog, engine.settings.stall_timeout, self._paced)
+        self.edition = engine.shelf.edition
         self._authorization = headers.get("authorization")
         self._account = engine.ledger.open()
         self._own_bytes = _OWN_BYTES
@@ -200,6 +205,7 @@ class Call:
             await self._hold_body(size, size)
         self._work = Work(
             engine,
+            self.edition,
             self._account,
             self.report,
             self.waiting,
@@ -246,6 +252,16 @@ class Call:
         if in_helper:
             return self.engine.json.run(parse, text.tobytes(), *arguments)
         return parse(text.tobytes(), *arguments)
+
+    def parse_table(self, allowance: Allowance, text: Bytes, *arguments: Any) -> tuple[Op, Inputs]:
+        """For a decoder: `json_calls.decode`."""
+        own = allowance
+        if text.size >= json_helpers.FROM_BYTES:  # A helper cannot ask, so it gets a fixed share.
+            own = Share(self.engine.settings.max_request_bytes, 0, json.EXPANSION * text.size)
+        op, inputs = self.parse_json(
+            allowance, json_calls.decode, text, *arguments, self.edition.ops, own
+        )
+        return (self.edition.ops[op.reference] if isinstance(op, Version) else op), inputs
 
     # Send
 

@@ -15,13 +15,11 @@ from tensorops_server.admission.tiers import Tiers
 from tensorops_server.admission.tokens import Tokens
 from tensorops_server.admission.waiting import Watchdog
 from tensorops_server.backends.base import Backend
-from tensorops_server.programs.program import Programs
+from tensorops_server.programs.shelf import Shelf
 from tensorops_server.settings import Settings
 
 log = logging.getLogger(__name__)
 
-# The rest is for Python and its libraries, socket buffers, and what the allocator keeps.
-_HOST_SHARE = 0.5
 _DEVICE_SHARE = 0.8
 _METRICS_SECONDS = 0.1
 # An idle helper is outside the budget, and must be slight beside it.
@@ -30,18 +28,18 @@ _BUDGET_PER_JSON_HELPER = 1 << 30
 
 def budget_of(settings: Settings, backend: Backend) -> int:
     """The memory that the calls of one worker share."""
-    free = machine.memory() - backend.vocabularies.nbytes
-    budget = (settings.memory_budget or int(free * _HOST_SHARE)) // settings.workers
+    assert settings.memory_budget
+    budget = settings.memory_budget // settings.workers
     return min(budget, int(backend.memory * _DEVICE_SHARE)) if backend.memory else budget
 
 
 class Engine:
     """Made, and used, on the event loop."""
 
-    def __init__(self, settings: Settings, backend: Backend) -> None:
+    def __init__(self, settings: Settings, backend: Backend, shelf: Shelf) -> None:
         self.settings = settings
         self.backend = backend
-        self.programs = Programs(backend)
+        self.shelf = shelf
         self.tokens = Tokens(settings)
         self.metrics = Metrics()
         exporter = tracing.exporter_name()
@@ -77,7 +75,7 @@ class Engine:
             "max_reply_bytes": int(self.settings.max_reply_bytes),
             "max_request_bytes": int(self.settings.max_request_bytes),
         }
-        return self.backend.describe(limits)
+        return self.shelf.describe(limits)
 
     def schedule_metrics(self) -> None:
         if not self._metrics_due:
@@ -87,6 +85,8 @@ class Engine:
     def publish_metrics(self) -> None:
         self._metrics_due = False
         self.metrics.flush()
+        for vocabulary, result, count in self.shelf.new_lookups():
+            self.metrics.lookups.labels(vocabulary, result).inc(count)
         self.metrics.bytes_in_flight.set(self.ledger.used)
         self.metrics.queue_depth.set(self.ledger.waiting + self.unread_calls)
         if self.calls_in_flight:

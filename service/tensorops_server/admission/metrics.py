@@ -51,6 +51,12 @@ class Metrics:
         self.queue_depth = gauge("queue_depth", "Calls that wait for memory.")
         self.bytes_in_flight = gauge("bytes_in_flight", "Memory that calls have reserved.")
         self.budget = gauge("budget_bytes", "Memory that calls may reserve.")
+        self.lookups = Counter(
+            "tensorops_lookups",
+            "Values that were looked up.",
+            ["vocabulary", "result"],
+            registry=own,
+        )
         self._calls = Counter(
             "tensorops_calls", "Calls that ended.", ["op", "transport"], registry=own
         )

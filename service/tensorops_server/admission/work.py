@@ -25,6 +25,7 @@ from tensorops_server.admission.tiers import Tier
 from tensorops_server.admission.upload import Upload
 from tensorops_server.admission.waiting import Waiting
 from tensorops_server.programs.program import Job
+from tensorops_server.programs.shelf import Edition
 
 Decoder = Callable[[Bytes, Allowance], tuple[Op, Inputs]]
 """It asks the allowance before it allocates. After a wait for memory it runs again."""
@@ -67,6 +68,7 @@ class _Decoded:
 @dataclass(slots=True)
 class Work:
     engine: Engine
+    edition: Edition
     account: Account
     report: Report
     waiting: Waiting
@@ -92,12 +94,12 @@ class Work:
         outputs = decoded.job.run()
         self.report.outputs = outline.of_tensors(outputs)
         cost = decoded.job.cost
-        # Compiled chains keep one buffer. Some formats copy the text of strings.
-        size = kept = decoded.job.measured.output_bytes if decoded.job.measured else 0
-        for own, _, stages in decoded.job.planned:
-            for name in stages[-1].outputs:
-                spec = outputs[own.prefix + name].spec
-                size, kept = size + spec.nbytes, kept + spec.nbytes + spec.text_bytes
+        size = kept = cost.kept
+        if decoded.job.planned:  # Their bounds may be far above what came of them.
+            specs = [x.spec for x in outputs.values()]
+            size = sum([spec.nbytes for spec in specs])
+            kept = decoded.job.measured.output_bytes if decoded.job.measured else 0
+            kept += size + sum([spec.text_bytes for spec in specs])  # Some formats copy text.
         seconds["compute"] += (computed := perf_counter()) - start
 
         self.waiting.check()
@@ -114,7 +116,7 @@ class Work:
         settings = self.engine.settings
         allowance = _Metered(settings.max_request_bytes, self._spend)
         op, inputs = self.decode(self.upload.contents(), allowance)
-        program = self.engine.programs.find(op, inputs, allowance)
+        program = self.edition.programs(op).find(op, inputs, allowance)
         job = program.prepare(inputs, settings.max_reply_bytes, allowance)
         self.report.inputs, self.report.chains = outline.of_tensors(inputs), program.chains
         self._check_message(job.cost.least_reply)

@@ -1,7 +1,8 @@
 """What a program asks of a backend."""
 
+import copy
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from tensorops import __version__
 from tensorops.core.calls import Info
@@ -23,6 +24,12 @@ class Backend:
 
     def __init__(self, vocabularies: Vocabularies = NONE) -> None:
         self.vocabularies = vocabularies
+
+    def having(self, vocabularies: Vocabularies) -> Self:
+        """The same device, for a feature set's own vocabularies."""
+        other = copy.copy(self)
+        other.vocabularies = vocabularies
+        return other
 
     def describe(self, limits: dict[str, int]) -> Info:
         return {

@@ -2,19 +2,22 @@
 
 import mmap
 import os
-from collections.abc import Callable, Mapping
+import secrets
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from multiprocessing import reduction
 from pathlib import Path
 from typing import IO, Protocol, Self, TypedDict
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from tensorops.core import dtypes
-from tensorops.core.dtypes import Bytes
+from tensorops.core.dtypes import Array, Bytes
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
 from tensorops.core.tensor import Spec
 
+RESULTS = ("known", "unknown", "null")
 _TEXT = (dtypes.STRING, dtypes.BYTES)
 
 
@@ -24,18 +27,55 @@ class Listing(TypedDict):
     dtype: str
 
 
-@dataclass(frozen=True, slots=True)
+class _Descriptor(Protocol):
+    def detach(self) -> int: ...
+
+
+class SharedMemory:
+    """A file that has no name, mapped read-only.
+
+    A fork inherits it, and multiprocessing hands it to another process, which maps it once.
+    """
+
+    def __init__(self, file: IO[bytes], token: str | None = None) -> None:
+        self._file, self._token = file, token or secrets.token_hex(8)
+        # Mapped in full now, so that no call pays for page faults.
+        flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+        self.bytes: Bytes = np.frombuffer(
+            mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ), np.uint8
+        )
+        _mapped[self._token] = self
+
+    def __reduce__(self) -> tuple[Callable[..., "SharedMemory"], tuple[object, ...]]:
+        return _attach, (self._token, reduction.DupFd(self._file.fileno()))
+
+    def __del__(self) -> None:
+        self._file.close()
+
+
+_mapped: WeakValueDictionary[str, SharedMemory] = WeakValueDictionary()
+
+
+def _attach(token: str, descriptor: _Descriptor) -> SharedMemory:
+    file = os.fdopen(descriptor.detach(), "rb")
+    if (known := _mapped.get(token)) is None:
+        return SharedMemory(file, token)
+    file.close()
+    return known
+
+
+@dataclass(frozen=True)
 class Vocabulary:
-    name: str
     dtype: str
     size: int
     digest: str
     seed: int
     """The salt of its table."""
     table: slice
-    """Where its parts lie in the shared memory. Only strings have the other two."""
+    """Where its parts lie in the memory. Only strings have the other two."""
     offsets: slice
     text: slice
+    memory: SharedMemory
 
 
 def _comparable(first: str, second: str) -> bool:
@@ -47,74 +87,65 @@ def _comparable(first: str, second: str) -> bool:
     return a.kind == b.kind and (a.zone is None) == (b.zone is None)
 
 
-class _Descriptor(Protocol):
-    def detach(self) -> int: ...
-
-
 class Vocabularies:
-    """A fork inherits the memory, and a process that multiprocessing spawns is handed its file."""
+    """Those of a folder, or of a feature set's version, with this process's counts of lookups."""
 
-    def __init__(
-        self, folder: Path | None, by_name: Mapping[str, Vocabulary], file: IO[bytes] | None
-    ) -> None:
-        self.folder, self._by_name, self._file = folder, by_name, file
-        self.memory: Bytes = np.empty(0, np.uint8)
-        if file and by_name:
-            # Mapped in full now, so that no call pays for page faults.
-            flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
-            mapping = mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ)
-            self.memory = np.frombuffer(mapping, np.uint8)
+    def __init__(self, folder: Path | None, by_name: Mapping[str, Vocabulary]) -> None:
+        self.folder, self.by_name = folder, by_name
+        self._counts = np.zeros((len(by_name), len(RESULTS)), np.int64)
+        self._told = self._counts.copy()
+        self._rows = dict(zip(by_name, self._counts, strict=True))
 
-    def __reduce__(self) -> tuple[Callable[..., Self], tuple[object, ...]]:
-        descriptor = reduction.DupFd(self._file.fileno()) if self._file else None
-        return self._attach, (self.folder, self._by_name, descriptor)
-
-    @classmethod
-    def _attach(
-        cls, folder: Path | None, by_name: Mapping[str, Vocabulary], descriptor: _Descriptor | None
-    ) -> Self:
-        return cls(folder, by_name, os.fdopen(descriptor.detach(), "rb") if descriptor else None)
-
-    def __del__(self) -> None:
-        if self._file:
-            self._file.close()
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+        return type(self), (self.folder, self.by_name)
 
     @property
     def nbytes(self) -> int:
-        return self.memory.size
+        return sum(memory.bytes.size for memory in {each.memory for each in self.by_name.values()})
+
+    def counts(self, reference: str) -> Array:
+        """One for each of `RESULTS`, which the kernel adds to."""
+        return self._rows[self._name(reference)]
+
+    def new_counts(self) -> Iterator[tuple[str, str, int]]:
+        """Those since the last time: a vocabulary, a result and how many."""
+        new = self._counts - self._told
+        self._told += new
+        names = list(self.by_name)
+        for row, result in zip(*new.nonzero(), strict=True):
+            yield names[row], RESULTS[result], int(new[row, result])
 
     def listings(self) -> dict[str, Listing]:
         return {
             name: {"size": each.size, "digest": each.digest, "dtype": each.dtype}
-            for name, each in sorted(self._by_name.items())
+            for name, each in sorted(self.by_name.items())
         }
 
     def find(self, reference: str, x: Spec) -> Vocabulary:
         """By `name` or `name@digest`. An input that could only ever be unknown is refused."""
-        found = self._named(reference)
+        found = self.by_name[name := self._name(reference)]
         if not _comparable(x.dtype, found.dtype) and not x.is_untyped:
             raise InvalidTypeError(
-                f"the input is {x.dtype}, but the vocabulary {quoted(found.name)} "
-                f"holds {found.dtype}"
+                f"the input is {x.dtype}, but the vocabulary {quoted(name)} holds {found.dtype}"
             )
         return found
 
-    def _named(self, reference: str) -> Vocabulary:
-        if found := self._by_name.get(reference):
-            return found
+    def _name(self, reference: str) -> str:
+        if reference in self.by_name:
+            return reference
         name, _, digest = reference.rpartition("@")
-        if (found := self._by_name.get(name)) is None:
-            known = f"there are {quoted(list(self._by_name))}"
+        if (found := self.by_name.get(name)) is None:
+            known = f"there are {quoted(list(self.by_name))}"
             raise InvalidArgumentError(
                 f"there is no vocabulary {quoted(reference)}; "
-                + (known if self._by_name else "none is loaded (see --vocabularies)")
+                + (known if self.by_name else "none is loaded (see --vocabularies)")
             )
         if digest != found.digest:
             raise InvalidArgumentError(
                 f"the vocabulary {quoted(name)} is here in version {found.digest}, "
                 f"not {quoted(digest)}"
             )
-        return found
+        return name
 
 
-NONE = Vocabularies(None, {}, None)
+NONE = Vocabularies(None, {})

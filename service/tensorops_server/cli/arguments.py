@@ -20,7 +20,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parser() -> argparse.ArgumentParser:
-    about = "unique, unstack, unfold and hash: as a service, or on files."
+    about = "Turn raw rows into a model's input, the same on files and as a service."
     top = _Parser(prog="tensorops", description=about)
     top.add_argument("--version", action="version", version=__version__)
     commands = top.add_subparsers(dest="command", required=True, metavar="command")
@@ -42,7 +42,9 @@ def parser() -> argparse.ArgumentParser:
         _add_files(own, kind)
         _add_parameters(own, kind)
         _add_connection(own)
-    data_sets.add_fit(command("fit", "Count a data set's values into a vocabulary per column."))
+    data_sets.add_fit(
+        command("fit", "Fit a feature set, or a vocabulary per column, on a data set.")
+    )
     transform = command("transform", "Encode a data set's rows as features, in Parquet files.")
     data_sets.add_transform(transform)
     _add_connection(transform)

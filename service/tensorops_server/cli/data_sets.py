@@ -3,7 +3,9 @@
 import argparse
 import re
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
+from tensorops import FeatureSet
 from tensorops_server import datasets
 from tensorops_server.datasets.reading.dialect import Keywords
 
@@ -22,11 +24,24 @@ _CONNECTION = (
 
 def add_fit(command: ArgumentParser) -> None:
     _add_source(command)
-    command.add_argument(
-        "--columns", required=True, type=names, action="extend", help="As in user_id,item_id."
+    what = command.add_mutually_exclusive_group()
+    what.add_argument("--feature-set", help="The JSON file that describes a feature set.")
+    what.add_argument(
+        "--columns",
+        type=names,
+        action="extend",
+        help="For plain vocabularies, as in user_id,item_id.",
     )
     command.add_argument(
-        "-o", "--output", required=True, help="The folder for each <column>.parquet."
+        "--extend",
+        help="Keep every id of this version, such as sets/ranker/1, and add the new values. "
+        "With --columns, it is a folder of vocabularies.",
+    )
+    command.add_argument(
+        "-o",
+        "--output",
+        required=True,
+        help="The folder for the set's versions, or for each <column>.parquet.",
     )
     command.add_argument(
         "--min-count", type=int, default=1, help="Leave out rarer values. Default: 1."
@@ -42,25 +57,31 @@ def add_fit(command: ArgumentParser) -> None:
 
 
 def fit(given: Namespace) -> None:
-    sizes = datasets.fit(
+    from tensorops_server.datasets import set_files
+
+    found: dict[str, int] | FeatureSet = datasets.fit(
         given.source,
-        given.columns,
+        set_files.read(given.feature_set) if given.feature_set else given.columns,
         given.output,
         min_count=given.min_count,
         top_k=given.top_k,
         scratch=given.scratch,
         overwrite=given.overwrite,
+        extend=given.extend,
         **{name: getattr(given, name) for name in _SHARED},
     )
-    for column, size in sizes.items():
-        print(f"{column}: {size:,} value{'s' * (size != 1)}")
+    sizes = found if isinstance(found, dict) else {k: each.size for k, each in found.fitted.items()}
+    for name, size in sizes.items():
+        print(f"{name}: {size:,} value{'s' * (size != 1)}")
+    if isinstance(found, FeatureSet):
+        print(f"wrote {given.output.rstrip('/')}/{str(found.folder).rpartition('/')[2]}")
 
 
 def add_transform(command: ArgumentParser) -> None:
     _add_source(command)
-    command.add_argument(
-        "--features", required=True, help="A JSON file: by name, each one's columns and steps."
-    )
+    what = command.add_mutually_exclusive_group(required=True)
+    what.add_argument("--feature-set", help="A fitted version's folder, such as sets/ranker/1.")
+    what.add_argument("--features", help="A JSON file: by name, each one's columns and steps.")
     command.add_argument(
         "-o",
         "--output",
@@ -75,13 +96,22 @@ def add_transform(command: ArgumentParser) -> None:
 
 def transform(given: Namespace) -> None:
     keywords = (*_SHARED, *_CONNECTION, "keep")
+    from tensorops_server.datasets import set_files
+
+    features, lookups = given.features, dict[str, Any]()
+    if given.feature_set:
+        features, folder = set_files.fitted(given.feature_set)
+        features.folder = str(folder)
     rows = datasets.transform(
         given.source,
-        given.features,
+        features,
         given.output,
+        on_lookups=lookups.update,
         **{name: getattr(given, name) for name in keywords},
     )
     print(f"{rows:,} row{'s' * (rows != 1)}")
+    for name, (known, unknown, _) in lookups.items():
+        print(f"{name}: {unknown / (known + unknown or 1):.1%} of its values are unknown")
 
 
 def _add_source(command: ArgumentParser) -> None:

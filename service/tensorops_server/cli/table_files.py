@@ -1,6 +1,6 @@
 """Reading several columns of a file, for an op that takes a table."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from tensorops.core import codecs
 from tensorops.core.codecs import arrow, json, json_tables, npz
@@ -9,32 +9,16 @@ from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import TensorOpsError, UnsupportedFormatError
 from tensorops.core.ops import Op
-from tensorops.core.ops.base import Chain
+from tensorops.core.tables.wanted import Wanted
 from tensorops.core.tensor import Inputs
 from tensorops_server.cli import files
-
-
-class _Selection(Op):
-    """Stands in for the op while the file is read, since the file may hold its parameters."""
-
-    name = "columns"
-    takes_table = True
-
-    names: Sequence[str] | None
-
-    @property
-    def columns(self) -> Sequence[str] | None:
-        return self.names
-
-    def chains(self, inputs: Iterable[str]) -> Sequence[Chain]:
-        return [Chain((), tuple(self.names or inputs))]
 
 
 def read(
     path: str, names: Sequence[str] | None, options: ReadOptions
 ) -> tuple[Inputs, dict[str, object]]:
     """These columns in order, or all, and any parameters that a JSON file has beside them."""
-    data, selection = files.read_bytes(path), _Selection(names=names)
+    data, selection = files.read_bytes(path), Wanted(names=names)
     try:
         found, parameters = _read(data, selection, options)
         table = dict(found)

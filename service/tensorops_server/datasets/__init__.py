@@ -3,26 +3,54 @@
 What they need is imported when they are called, since every use of the package imports this.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, TypeAlias, Unpack, overload
 
 from tensorops.core.calls import FilePath
 from tensorops.core.errors import InvalidArgumentError
+from tensorops.core.feature_sets.calls import Version
+from tensorops.core.feature_sets.feature_set import FeatureSet
 from tensorops.sdk.transports.base import Endpoint
 from tensorops_server import extras
 from tensorops_server.datasets.reading.dialect import Keywords, read_dialect
 
 if TYPE_CHECKING:
     from tensorops_server.datasets.running.runners import Starter
+    from tensorops_server.datasets.transforming.lookups import Lookups
+
+Source: TypeAlias = FilePath | Sequence[FilePath]
 
 
+class FitOptions(Keywords, total=False):
+    min_count: int
+    top_k: int | None
+    overwrite: bool
+    extend: FilePath | None
+    memory_budget: int | str | None
+    scratch: FilePath | None
+    cluster: str | None
+    progress: bool | None
+
+
+@overload
 def fit(
-    source: FilePath | Sequence[FilePath],
-    columns: str | Sequence[str],
-    output: FilePath,
+    source: Source, columns: str | Sequence[str], output: FilePath, **options: Unpack[FitOptions]
+) -> dict[str, int]: ...
+@overload
+def fit(
+    source: Source,
+    columns: FeatureSet | None = None,
+    output: FilePath = ...,
+    **options: Unpack[FitOptions],
+) -> FeatureSet: ...
+def fit(
+    source: Source,
+    columns: str | Sequence[str] | FeatureSet | None = None,
+    output: FilePath = "",
     *,
+    extend: FilePath | None = None,
     min_count: int = 1,
     top_k: int | None = None,
     overwrite: bool = False,
@@ -31,34 +59,62 @@ def fit(
     cluster: str | None = None,
     progress: bool | None = None,
     **written_as: Unpack[Keywords],
-) -> dict[str, int]:
+) -> dict[str, int] | FeatureSet:
     """Write `output/<column>.parquet`, the vocabulary of each column, and return their sizes.
 
-    `source` is a file, a folder or a glob, or several. The keywords are the flags of
-    `tensorops fit`. Progress is shown on a terminal unless `progress` says otherwise.
+    Given a `FeatureSet`, or only a version to `extend`, write the set's next version in `output`
+    and return that. `source` is a file, a folder or a glob, or several. The keywords are the flags
+    of `tensorops fit`. Progress is shown on a terminal unless `progress` says otherwise.
     """
     with _advising():
-        from tensorops_server.datasets.fitting import phases
+        from tensorops_server.datasets.fitting import of_columns, of_sets
+    from tensorops_server.datasets import set_files
     from tensorops_server.datasets.locations import Location
     from tensorops_server.datasets.reading.listing import list_files
 
     dialect, start = read_dialect(**written_as), _starter(cluster, memory_budget, progress)
-    return phases.fit(
+    if not isinstance(columns, FeatureSet | None):
+        return of_columns.fit(
+            list_files(source),
+            dialect,
+            [columns] if isinstance(columns, str) else columns,
+            Location.of(output),
+            start,
+            min_count=min_count,
+            top_k=top_k,
+            scratch=scratch,
+            overwrite=overwrite,
+            extend=None if extend is None else Location.of(extend),
+        )
+    if (min_count, top_k, overwrite) != (1, None, False):
+        raise InvalidArgumentError(
+            "--min-count, --top-k and --overwrite are for --columns; a feature set has its "
+            "limits under vocabularies, and each fit makes a new version"
+        )
+    if (columns is None) == (extend is None):
+        raise InvalidArgumentError("give one of --columns, --feature-set and --extend of a version")
+    described, base = (columns, None) if extend is None else set_files.fitted(extend)
+    assert described
+    if described.digest and not base:
+        raise InvalidArgumentError(
+            "the feature set is fitted already; --extend it, or fit its description for new ids"
+        )
+    folder, fitted = of_sets.fit(
         list_files(source),
         dialect,
-        [columns] if isinstance(columns, str) else columns,
+        described,
         Location.of(output),
         start,
-        min_count=min_count,
-        top_k=top_k,
         scratch=scratch,
-        overwrite=overwrite,
+        extend=base,
     )
+    fitted.folder = folder.path if folder.is_local else str(folder)
+    return fitted
 
 
 def transform(
-    source: FilePath | Sequence[FilePath],
-    features: Mapping[str, object] | FilePath,
+    source: Source,
+    features: Mapping[str, object] | FeatureSet | FilePath,
     output: FilePath,
     *,
     vocabularies: FilePath | None = None,
@@ -73,25 +129,43 @@ def transform(
     ca_file: FilePath | None = None,
     cert_file: FilePath | None = None,
     key_file: FilePath | None = None,
+    on_lookups: Callable[[Mapping[str, "Lookups"]], object] | None = None,
     **written_as: Unpack[Keywords],
 ) -> int:
     """Write a Parquet file of features for each file of `source`, and return the number of rows.
 
-    `features` is what `Client.transform` takes, or a JSON file of it. The keywords are the flags
-    of `tensorops transform`.
+    `features` is what `Client.transform` takes or a JSON file of it, or a fitted `FeatureSet` or
+    its folder. The keywords are the flags of `tensorops transform`. `on_lookups` is given, by
+    vocabulary, how many values were `known`, `unknown` and `null`.
     """
+    from tensorops.core.vocabulary_files import check_digest
+    from tensorops_server.datasets import set_files
     from tensorops_server.datasets.locations import Location
     from tensorops_server.datasets.reading.listing import list_files
     from tensorops_server.datasets.transforming import executors, planning
 
-    op = planning.read_features(features)
     dialect, start = read_dialect(**written_as), _starter(cluster, memory_budget, progress)
+    folder, fitted = None if vocabularies is None else Location.of(vocabularies), None
+    others: list[Location]
+    if isinstance(features, Mapping):
+        op, others = planning.read_features(features), []
+    elif isinstance(features, FeatureSet) or Location.of(features).is_folder:
+        if url or folder:
+            raise InvalidArgumentError(
+                "a feature set has its own vocabularies and runs here, so it goes with neither "
+                "--vocabularies nor --url"
+            )
+        fitted, folder = set_files.fitted(features)
+        op, others, dialect = Version.of("", fitted, grouped=False), [], dialect.for_inputs(fitted)
+    else:
+        op, others = planning.read_features(features), [Location.of(features)]
     listing = list_files(source)
-    others = [] if isinstance(features, Mapping) else [Location.of(features)]
     with _advising():
         endpoint = Endpoint(url, token, ca_file, cert_file, key_file) if url else None
-        executor = executors.choose(op, endpoint, timeout, device, vocabularies)
-    return planning.transform(
+        executor = executors.choose(op, endpoint, timeout, device, folder)
+    for name, each in fitted.fitted.items() if fitted else ():
+        check_digest(f"{folder}/{name}.parquet", executor.digests[name], each.digest)
+    rows, lookups = planning.transform(
         listing,
         dialect,
         op,
@@ -101,6 +175,9 @@ def transform(
         keep=[keep] if isinstance(keep, str) else keep,
         other_inputs=[*others, *executor.inputs],
     )
+    if on_lookups:
+        on_lookups(lookups)
+    return rows
 
 
 def _starter(

@@ -3,17 +3,27 @@
 import ipaddress
 import logging
 import ssl
+from functools import partial
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from tensorops import __version__
 from tensorops.core.errors import InvalidArgumentError
-from tensorops_server import backends
+from tensorops_server import backends, machine
 from tensorops_server.admission import tracing
 from tensorops_server.admission.tokens import Tokens
+from tensorops_server.feature_sets.folder import Folder
 from tensorops_server.process import logs, ports, unix_sockets
 from tensorops_server.settings import Settings, unknown_variables
 
+if TYPE_CHECKING:
+    from tensorops_server.programs.shelf import Shelf
+
 log = logging.getLogger(__name__)
+
+# The rest is for Python and its libraries, socket buffers, and what the allocator keeps.
+_BUDGET_SHARE = 0.5
+_WORKER_BYTES = 512 << 20
 
 
 def serve(settings: Settings) -> None:
@@ -36,6 +46,7 @@ def serve(settings: Settings) -> None:
         )
 
         vocabularies = backends.load_vocabularies(settings.vocabularies)
+        settings, sets = _share_out_memory(settings, vocabularies.nbytes)
         log.info("starting", extra={"version": __version__, "workers": settings.workers, **chosen})
         if settings.vocabularies:
             loaded = {"count": len(vocabularies.listings()), "bytes": vocabularies.nbytes}
@@ -60,11 +71,34 @@ def serve(settings: Settings) -> None:
         if settings.workers == 1:
             from tensorops_server.process import worker
 
-            worker.run(settings, vocabularies, unix, 0, ready)
+            worker.run(settings, vocabularies, partial(_follow, sets), unix, 0, ready)
         else:
             from tensorops_server.process import supervisor
 
-            supervisor.run(settings, vocabularies, unix, ready)
+            supervisor.run(settings, vocabularies, sets, unix, ready)
+
+
+def _share_out_memory(settings: Settings, vocabularies: int) -> tuple[Settings, Folder | None]:
+    """Load the feature sets, and settle the budget. Later versions get what is left beside it."""
+    machine.raise_descriptor_limit()
+    free = machine.memory() - vocabularies
+    room = free - min(settings.workers * _WORKER_BYTES, free // 4)
+    sets = None
+    if settings.feature_sets:
+        sets = Folder(settings.feature_sets, room - (settings.memory_budget or free // 4))
+        sets.scan()
+    budget = settings.memory_budget or int((free - (sets.nbytes if sets else 0)) * _BUDGET_SHARE)
+    if sets:
+        sets.room = max(room - budget, sets.nbytes)
+    return settings.model_copy(update={"memory_budget": budget}), sets
+
+
+def _follow(sets: Folder | None, shelf: "Shelf") -> None:
+    from tensorops_server.process import versions
+
+    if sets:
+        shelf.hold(sets.versions)
+        versions.watch(sets, shelf.hold)
 
 
 def _check_tls(settings: Settings) -> None:

@@ -7,6 +7,7 @@ import socket
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
@@ -16,7 +17,8 @@ from tensorops.core.errors import InternalError, InvalidArgumentError
 from tensorops_server import children
 from tensorops_server.admission.metrics import FOLDER_VARIABLE, worker_restarts
 from tensorops_server.backends.vocabularies import Vocabularies
-from tensorops_server.process import logs
+from tensorops_server.feature_sets.folder import Folder
+from tensorops_server.process import logs, versions
 from tensorops_server.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -28,6 +30,7 @@ _EXIT_SECONDS = 5
 def run(
     settings: Settings,
     vocabularies: Vocabularies,
+    sets: Folder | None,
     unix: socket.socket | None,
     ready: Callable[[], None],
 ) -> None:
@@ -39,12 +42,16 @@ def run(
         ) from None
     with folder:
         os.environ[FOLDER_VARIABLE] = folder.name
-        _Supervisor(settings, vocabularies, unix).run(ready)
+        publisher = versions.Publisher(sets.versions if sets else {})
+        if sets:
+            versions.watch(sets, publisher.publish)
+        _Supervisor(settings, vocabularies, publisher, unix).run(ready)
 
 
 def _work(
     settings: Settings,
     vocabularies: Vocabularies,
+    subscription: versions.Subscription,
     unix: socket.socket | None,
     index: int,
     reports: Connection,
@@ -56,15 +63,22 @@ def _work(
     logs.configure(settings.log_level)
     from tensorops_server.process import worker
 
-    worker.run(settings, vocabularies, unix, index, lambda: reports.send(index))
+    worker.run(
+        settings, vocabularies, subscription.follow, unix, index, lambda: reports.send(index)
+    )
 
 
 class _Supervisor:
     def __init__(
-        self, settings: Settings, vocabularies: Vocabularies, unix: socket.socket | None
+        self,
+        settings: Settings,
+        vocabularies: Vocabularies,
+        publisher: versions.Publisher,
+        unix: socket.socket | None,
     ) -> None:
         self._settings = settings
         self._vocabularies = vocabularies
+        self._publisher = publisher
         self._unix = unix
         self._reports, self._reporter = children.CONTEXT.Pipe(duplex=False)
         self._workers: dict[int, BaseProcess] = {}
@@ -92,10 +106,14 @@ class _Supervisor:
             self._stop()
 
     def _start(self, index: int) -> None:
+        self._publisher.start(index, partial(self._spawn, index))
+
+    def _spawn(self, index: int, subscription: versions.Subscription) -> None:
         replaces = index in self._workers
         arguments = (
             self._settings,
             self._vocabularies,
+            subscription,
             self._unix,
             index,
             self._reporter,

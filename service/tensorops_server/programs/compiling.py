@@ -19,7 +19,7 @@ from tensorops.core.ops.numbers import keeper_of_infinity
 from tensorops.core.ops.plan import stage_of
 from tensorops.core.tensor import Shape, Spec
 from tensorops_server.backends.base import Backend
-from tensorops_server.backends.cpu import numbers
+from tensorops_server.backends.cpu import blanks, numbers
 from tensorops_server.backends.cpu.native import arrow, endings, runner
 from tensorops_server.backends.cpu.native.addresses import address_of, filled
 from tensorops_server.backends.cpu.native.registers import Instruction
@@ -27,6 +27,7 @@ from tensorops_server.backends.cpu.native.registers import Instruction
 # Elements, bytes of text and sequences: some of each, and then twice as many of each in turn.
 _PROBES = ((16, 16, 16), (32, 16, 16), (16, 32, 16), (16, 16, 32))
 _MOST_GROWTH = 1 << 20
+_SAME_SIZES = {f"{size}_by_{size}": 1 for size in runner.SIZES}
 
 Rule: TypeAlias = tuple[float, ...]
 
@@ -126,7 +127,7 @@ class Assembly:
         return True
 
     def _emit(self, chain: Chain, steps: Sequence[_Compiled]) -> None:
-        sources = [self._loaded(name) for name in chain.inputs]
+        sources = [self._blanked(name, chain.null_values) for name in chain.inputs]
         keeper, final = keeper_of_infinity(chain), next(iter(steps[-1].outputs.values()))
         for position, (step, compiled) in enumerate(zip(chain.steps, steps, strict=True)):
             for source in sources if step.null_advice else ():
@@ -153,14 +154,20 @@ class Assembly:
         self._features.append(len(self._lines))
         self.chains.append(chain)
 
+    def _blanked(self, name: str, null_values: Sequence[str] | None) -> int:
+        at = self._loaded(name)
+        for each in () if null_values is None else blanks.of(self.forms[name].dtype, null_values):
+            source, at = at, self._register((-1, *_rule(owns_nulls=1, **_SAME_SIZES)))
+            self._line(each, source, at, 1)
+        return at
+
     def _loaded(self, name: str) -> int:
         at = self._registers[name]
         if name not in self.plain:
             return at
         is_text = dtypes.is_strings(self.forms[name].dtype)
         owns = {"owns_values": is_text, "owns_nulls": 1, "owns_lengths": self.forms[name].is_list}
-        same = {f"{size}_by_{size}": 1 for size in runner.SIZES}
-        target = self._register((-1, *_rule(width=8, is_text=is_text, **owns, **same)))
+        target = self._register((-1, *_rule(width=8, is_text=is_text, **owns, **_SAME_SIZES)))
         self._line(Instruction(arrow.load, self._sources[at : at + 1], weight=0.3), at, target, 1)
         return target
 

@@ -1,21 +1,21 @@
 """The SDK's transport for an engine in the caller's own process."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from multiprocessing.context import get_spawning_popen
 from pathlib import Path
 
-import numpy as np
-
 from tensorops.core.calls import FilePath, Info, Request
 from tensorops.core.codecs.reading import Allowance
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, TooLargeError, quoted
-from tensorops.core.tensor import Outputs, Tensor
-from tensorops_server import backends
-from tensorops_server.backends.cpu import strided
+from tensorops.core.feature_sets import calls
+from tensorops.core.tensor import Outputs
+from tensorops_server import backends, machine
 from tensorops_server.backends.vocabularies import Vocabularies
-from tensorops_server.programs.program import Programs
+from tensorops_server.feature_sets.folder import Folder
+from tensorops_server.programs.shelf import Shelf
 
 
 class EmbeddedTransport:
@@ -25,6 +25,7 @@ class EmbeddedTransport:
         backend: str,
         max_reply_bytes: int,
         vocabularies: Vocabularies | FilePath | None = None,
+        feature_sets: Folder | FilePath | None = None,
     ) -> None:
         self._arguments = (device, backend, max_reply_bytes)
         self._process = os.getpid()
@@ -33,16 +34,25 @@ class EmbeddedTransport:
         if not isinstance(vocabularies, Vocabularies):
             vocabularies = backends.load_vocabularies(vocabularies)
         self._backend = backends.create(backend, device, 0, None, vocabularies)
-        self._programs = Programs(self._backend)
-        self._max_reply_bytes = max_reply_bytes
+        self._shelf, self._max_reply_bytes = Shelf(self._backend), max_reply_bytes
+        if not isinstance(feature_sets, Folder | None):
+            feature_sets = Folder(feature_sets, machine.memory())
+        self._folder, self._scanning = feature_sets, threading.Lock()
+        self._scan()
+
+    def _scan(self) -> None:
+        with self._scanning:
+            if self._folder:
+                self._folder.scan()
+                self._shelf.hold(self._folder.versions)
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
         """Only a process that is being spawned can be handed memory. Any other loads its own."""
-        held = self._backend.vocabularies
-        if get_spawning_popen() or held.folder is None:
-            return type(self), (*self._arguments, held if held.folder else None)
+        held, sets = self._backend.vocabularies, self._folder
+        if get_spawning_popen() or not (held.folder or sets):
+            return type(self), (*self._arguments, held if held.folder else None, sets)
         digests = {name: each["digest"] for name, each in held.listings().items()}
-        return _Copy, (self._arguments, held.folder, digests)
+        return _Copy, (self._arguments, held.folder, digests, sets and sets.path)
 
     def _adopt(self) -> None:
         """Make what a fork inherited usable."""
@@ -54,27 +64,30 @@ class EmbeddedTransport:
             import torch
 
             torch.set_num_threads(1)  # OpenMP would wait for threads that only the parent has.
-        self._process = os.getpid()
+        self._process, self._scanning = os.getpid(), threading.Lock()
 
     def call(self, request: Request, timeout: float | None) -> Outputs:
         if self._process != os.getpid():
             self._adopt()
-        op, inputs = request.op, request.inputs
+        op, edition, allowance = request.op, self._shelf.edition, Allowance()
         try:
-            program = self._programs.find(op, inputs, allowance := Allowance())
-            job = program.prepare(inputs, self._max_reply_bytes, allowance)
-            outputs = job.run()
-            for chain, own, stages in job.planned:
-                for name in stages[-1].outputs:
-                    outputs[chain.prefix + name] = _detached(outputs[chain.prefix + name], own)
-            return outputs
+            own, inputs = calls.read(op, edition.ops, lambda _: request.inputs, allowance)
+            programs = edition.plain if own is op else edition.programs(own)
+            job = programs.find(own, inputs, allowance).prepare(
+                inputs, self._max_reply_bytes, allowance
+            )
+            return job.run(detached=True)
         except TensorOpsError as error:
             raise error.within(op.name) from None
         except MemoryError:
             raise TooLargeError(f"{op.name}: this process has too little memory") from None
 
     def info(self, timeout: float | None) -> Info:
-        return self._backend.describe({"max_reply_bytes": self._max_reply_bytes})
+        """A client asks before it first calls a version, so this is when new ones are noticed."""
+        if self._process != os.getpid():
+            self._adopt()
+        self._scan()
+        return self._shelf.describe({"max_reply_bytes": self._max_reply_bytes})
 
     def close(self) -> None:
         """Nothing is open."""
@@ -87,12 +100,17 @@ class _Copy:
     """
 
     def __init__(
-        self, arguments: tuple[str, str, int], folder: Path, digests: Mapping[str, str]
+        self,
+        arguments: tuple[str, str, int],
+        folder: Path | None,
+        digests: Mapping[str, str],
+        feature_sets: Path | None,
     ) -> None:
         self._arguments, self._folder, self._digests = arguments, folder, digests
+        self._feature_sets = feature_sets
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
-        return type(self), (self._arguments, self._folder, self._digests)
+        return type(self), (self._arguments, self._folder, self._digests, self._feature_sets)
 
     @cached_property
     def _loaded(self) -> EmbeddedTransport:
@@ -104,7 +122,7 @@ class _Copy:
                     f"the vocabulary {quoted(name)} in {self._folder} has changed since this "
                     "client was made, and a pickled copy reads it again; make a new client"
                 )
-        return EmbeddedTransport(*self._arguments, found)
+        return EmbeddedTransport(*self._arguments, found, self._feature_sets)
 
     def call(self, request: Request, timeout: float | None) -> Outputs:
         return self._loaded.call(request, timeout)
@@ -114,17 +132,3 @@ class _Copy:
 
     def close(self) -> None:
         """Nothing is open."""
-
-
-def _detached(output: Tensor, inputs: Sequence[Tensor]) -> Tensor:
-    """What the wire would make of an output: row-major, and sharing nothing with an input."""
-    data, lod = output.data, output.lod
-    if isinstance(data, np.ndarray):
-        apart = data.flags.c_contiguous
-        for x in inputs:
-            apart &= not (isinstance(x.data, np.ndarray) and np.may_share_memory(data, x.data))
-        data = data if apart else strided.copy(data)
-    if lod:
-        given = {id(level) for x in inputs for level in x.lod}
-        lod = tuple(level.copy() if id(level) in given else level for level in lod)
-    return Tensor(data, output.dtype, lod)

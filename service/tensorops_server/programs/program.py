@@ -11,6 +11,7 @@ from tensorops.core.codecs.arrow import Batch
 from tensorops.core.codecs.arrow.batch import Plain
 from tensorops.core.codecs.reading import Allowance
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError
+from tensorops.core.feature_sets.calls import Version
 from tensorops.core.ops import Op
 from tensorops.core.ops.base import Chain
 from tensorops.core.tensor import Inputs, Outputs, Tensor
@@ -27,8 +28,9 @@ _STEP_BYTES, _PARAMETER_BYTES = 4 << 10, 16
 
 
 class Program:
-    def __init__(self, backend: Backend, chains: Sequence[Chain], assembly: Assembly) -> None:
-        self.backend, self.chains = backend, chains
+    def __init__(self, op: Op, chains: Sequence[Chain], assembly: Assembly) -> None:
+        self.op, self.backend, self.chains = op, assembly.backend, chains
+        self._has_groups = isinstance(op, Version) and bool(op.groups)
         self._code: Code | None = None
         self._others = chains
         self._names = [c.prefix + name for c in chains for name in c.steps[-1].asked]
@@ -39,6 +41,13 @@ class Program:
 
     def prepare(self, inputs: Inputs, max_reply_bytes: int, allowance: Allowance) -> "Job":
         """Check the call, and bound what it takes."""
+        job = self._job(inputs, max_reply_bytes, allowance)
+        if self._has_groups:  # A copy, and a length for each id or a transposed copy.
+            more = 2 * job.cost.reply + 8 * len(self.chains) * inputs.table.num_rows  # type: ignore[attr-defined]
+            job.cost = job.cost.plus(Cost(0, 0, more, more, 0, 0))
+        return job
+
+    def _job(self, inputs: Inputs, max_reply_bytes: int, allowance: Allowance) -> "Job":
         if self._code and (measured := self._code.measure(inputs)):
             room = max_reply_bytes - measured.cost.reply
             if room >= 0 and not self._others:
@@ -76,8 +85,14 @@ class Job:
     planned: Sequence[Planned]
     cost: Cost
 
-    def run(self) -> Outputs:
-        return self.program.run(self)
+    def run(self, *, detached: bool = False) -> Outputs:
+        """With `detached`, as the wire would give them: sharing no memory with an input."""
+        outputs = self.program.run(self)
+        for chain, inputs, stages in self.planned if detached else ():
+            for name in stages[-1].outputs:
+                key = chain.prefix + name
+                outputs[key] = stepwise.detached(outputs[key], inputs)
+        return self.program.op.grouped(outputs)
 
 
 class Programs:
@@ -110,7 +125,7 @@ class Programs:
         forms = {name: Form(each.dtype, bool(each.list_width)) for name, each in plain.items()}
         forms |= {name: Form(*form) for name, form in others if form}
         program = Program(
-            self.backend, chains, Assembly(self.backend, plain, forms, checks_text, self._known)
+            op, chains, Assembly(self.backend, plain, forms, checks_text, self._known)
         )
         if self._kept_bytes + size > _KEPT_BYTES:
             self._kept, self._known, self._kept_bytes = {}, {}, 0

@@ -21,7 +21,8 @@ from tensorops.core.ops.numbers import keeper_of_infinity
 from tensorops.core.ops.plan import stage_of, stages_of
 from tensorops.core.tensor import Inputs, Outputs, Spec, Tensor
 from tensorops_server.backends.base import Backend
-from tensorops_server.backends.cpu import pool
+from tensorops_server.backends.cpu import blanks, pool, strided
+from tensorops_server.backends.cpu.native import applying
 from tensorops_server.programs.cost import Cost
 
 # What a step takes however small its input, in bytes that would take as long.
@@ -41,7 +42,7 @@ def plan(
     """The reply's `limit` holds for each step of a chain."""
     planned, reply = [], 0
     for chain in chains:
-        own = [inputs[name] for name in chain.inputs]
+        own = [blanked(inputs[name], chain.null_values, allowance) for name in chain.inputs]
         each = Planned(chain, own, stages_of(chain, [x.spec for x in own]))
         for position, step in enumerate(chain.steps):
             if step.counts_first:
@@ -50,6 +51,13 @@ def plan(
         reply += each.stages[-1].nbytes
         planned.append(each)
     return planned
+
+
+def blanked(x: Tensor, null_values: Sequence[str] | None, allowance: Allowance) -> Tensor:
+    if null_values is None or not (instructions := blanks.of(x.dtype, null_values)):
+        return x
+    allowance.spend(2 * x.data.size)
+    return x.with_nulls(applying.nulls(instructions, x))
 
 
 def _counted(
@@ -183,3 +191,17 @@ def _refuse_infinity(x: Tensor) -> None:
             f"element {infinite.argmax()} is infinite, which no output may be; "
             "give clip a min and a max"
         )
+
+
+def detached(output: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+    """What the wire would make of an output: row-major, and sharing nothing with an input."""
+    data, lod = output.data, output.lod
+    if isinstance(data, np.ndarray):
+        apart = data.flags.c_contiguous
+        for x in inputs:
+            apart &= not (isinstance(x.data, np.ndarray) and np.may_share_memory(data, x.data))
+        data = data if apart else strided.copy(data)
+    if lod:
+        given = {id(level) for x in inputs for level in x.lod}
+        lod = tuple(level.copy() if id(level) in given else level for level in lod)
+    return Tensor(data, output.dtype, lod)

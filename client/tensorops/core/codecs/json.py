@@ -24,7 +24,7 @@ EXPANSION = 32
 _MAX_PARAMETERS = 1 << 15
 _MAX_PARAMETER_DEPTH = 8
 _FIELDS = ("dtype", "shape", "data", "lod")
-_MINUS_ZERO = re.compile(rb"-0(?![.0-9eE])")
+MINUS_ZERO = re.compile(rb"-0(?![.0-9eE])")
 
 
 class _MinusZero(int):
@@ -36,7 +36,7 @@ class _MinusZero(int):
 
 def parse(text: bytes | str) -> Any:
     """`json.loads`, refusing what it would let through or guess at."""
-    signed = isinstance(text, bytes) and _MINUS_ZERO.search(text)
+    signed = isinstance(text, bytes) and MINUS_ZERO.search(text)
     try:
         return json.loads(
             text,

@@ -59,8 +59,8 @@ def _text(value: object) -> str:
     try:
         return json.dumps(value, allow_nan=False)
     except ValueError:  # Going through a table's features for a NaN takes longer than this.
-        strict = _strict(value)
-        return strict if isinstance(strict, str) else json.dumps(strict)
+        named = strict(value)
+        return named if isinstance(named, str) else json.dumps(named)
 
 
 def _is_plain_text(op: Op, name: str, value: object) -> bool:
@@ -68,11 +68,12 @@ def _is_plain_text(op: Op, name: str, value: object) -> bool:
     return isinstance(value, str) and value.isidentifier() and read(type(op), name, value) == value
 
 
-def _strict(value: Any) -> Any:
+def strict(value: Any) -> Any:
+    """With the names of any floats that JSON has no number for."""
     if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
+        return {key: strict(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_strict(item) for item in value]
+        return [strict(item) for item in value]
     if isinstance(value, float) and (name := json.dumps(value)) in NON_FINITE:
         return name
     return value

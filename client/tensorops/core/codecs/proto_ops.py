@@ -166,6 +166,9 @@ class _Conversion(NamedTuple):
 
 _CONVERSIONS = {
     "Feature": _Conversion(_write_features, _read_features),
+    "Json": _Conversion(
+        lambda value: {"text": orjson.dumps(value)}, lambda own: json.parse(own.text.encode())
+    ),
     "Number": _Conversion(_write_number, _read_number),
     "Op": _Conversion(_write_steps, _read_steps),
     "Key": _Conversion(_write_key, _read_number),

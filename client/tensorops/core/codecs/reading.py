@@ -59,6 +59,18 @@ class Allowance:
         self.spent += nbytes
 
 
+@dataclass(slots=True)
+class Share(Allowance):
+    """For a decoder in another process: an amount that was granted beforehand."""
+
+    granted: int = 0
+
+    def spend(self, nbytes: int) -> None:
+        self.spent += nbytes
+        if self.spent > self.granted:
+            raise TooLargeError("the JSON expands too much; send fewer rows at a time, or Arrow")
+
+
 def named(tensor: Tensor, dtype: str | None, allowance: Allowance) -> Tensor:
     """Give stored bits the dtype that their format has no name for. This never converts."""
     if dtype is None or dtype == tensor.dtype:

@@ -7,12 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tensorops.core import dtypes
 from tensorops.core.codecs.arrow import read_column
 from tensorops.core.codecs.arrow.fields import is_list
 from tensorops.core.codecs.reading import Allowance, ReadOptions
-from tensorops.core.errors import InvalidArgumentError, quoted
+from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
 from tensorops.core.strings import arrow_numbers
 from tensorops.core.tensor import Tensor
+
+_ALIASES = {dtypes.DATE: "date32", dtypes.BYTES: "binary"}
 
 
 def map_elements(column: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.Array:
@@ -75,18 +78,34 @@ def shown(kind: pa.DataType) -> str:
 
 
 def read_type(name: str, given: str | pa.DataType) -> pa.DataType:
-    """A type as Arrow prints it, or `list<type>`."""
+    """A type as Arrow prints it or as `type_name` does, for the column of that name."""
     if isinstance(given, pa.DataType):
         return given
     text = str(given).strip()
-    if text.startswith("list<") and text.endswith(">"):
-        return pa.list_(read_type(name, text[5:-1]))
-    if zoned := re.fullmatch(r"timestamp\[(s|ms|us|ns), *(?:tz=)?(\S+)\]", text):
-        return pa.timestamp(*zoned.groups())
+    if found := re.fullmatch(r"list<(.*?)(?:, *([1-9]\d{0,5}))?>", text):
+        return pa.list_(read_type(name, found[1]), int(found[2] or -1))
+    if found := re.fullmatch(r"timestamp\[(s|ms|us|ns), *(?:tz=)?(\S+)\]", text):
+        return pa.timestamp(*found.groups())
     try:
-        return pa.type_for_alias(text)
+        if found := re.fullmatch(r"decimal\[(\d\d?), *(-?\d\d?)\]", text):
+            digits, scale = map(int, found.groups())
+            return (pa.decimal128 if digits <= 38 else pa.decimal256)(digits, scale)
+        return pa.uuid() if text == dtypes.UUID else pa.type_for_alias(_ALIASES.get(text, text))
     except ValueError:
         raise InvalidArgumentError(
             f"{quoted(text)}, given for {quoted(name)}, is not a type such as "
             "string, int64, date32, timestamp[us], timestamp[us,UTC] or list<int64>"
         ) from None
+
+
+def type_name(kind: pa.DataType) -> str:
+    """With the names of our dtypes. A type that has none is refused."""
+    kind = plain(kind)
+    if isinstance(kind, pa.FixedShapeTensorType) and len(kind.shape) == 1:
+        kind = kind.storage_type
+    if is_list(kind):
+        size = f", {kind.list_size}" if isinstance(kind, pa.FixedSizeListType) else ""
+        return f"list<{type_name(kind.value_type)}{size}>"
+    if kind == pa.null() or len((empty := to_tensor(pa.nulls(0, kind))).shape) > 1:
+        raise InvalidTypeError(f"the type {kind} cannot be that of an input")
+    return empty.dtype

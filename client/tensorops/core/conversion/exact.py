@@ -45,9 +45,11 @@ def without(column: pa.Array, markers: Sequence[str]) -> pa.Array:
         return column
 
     def blank(values: pa.Array) -> pa.Array:
+        if (pc.min(pc.binary_length(values)).as_py() or 0) > max(len(m.encode()) for m in markers):
+            return values
         return only(values, pc.invert(pc.is_in(values, texts(markers))))
 
-    return arrow_types.map_elements(_decoded(column), blank).cast(kind)
+    return arrow_types.map_elements(decoded(column), blank).cast(kind)
 
 
 def only(values: pa.Array, mask: pa.Array) -> pa.Array:
@@ -55,16 +57,16 @@ def only(values: pa.Array, mask: pa.Array) -> pa.Array:
     return pc.if_else(mask, values, pa.nulls(1, values.type)[0])
 
 
-def _decoded(column: pa.Array) -> pa.Array:
+def decoded(column: pa.Array) -> pa.Array:
     """In plain lists, which are built anew, since pyarrow's cast of a list view is wrong."""
 
     def decode(values: pa.Array) -> pa.Array:
         if isinstance(values, pa.ExtensionArray) and is_list(values.storage.type):
-            return _decoded(values.storage)
+            return decoded(values.storage)
         if isinstance(values, pa.RunEndEncodedArray):
-            return _decoded(pc.run_end_decode(values))
+            return decoded(pc.run_end_decode(values))
         if isinstance(values, pa.DictionaryArray):
-            return _decoded(values.dictionary).take(values.indices)
+            return decoded(values.dictionary).take(values.indices)
         return values.cast(plain(values.type))
 
     return arrow_types.map_elements(column, decode)
@@ -75,14 +77,14 @@ def converted(column: pa.Array, kind: pa.DataType) -> pa.Array:
     if column.type == kind:
         return column
     if arrow_types.is_open(column.type):
-        return _decoded(column).cast(kind)
+        return decoded(column).cast(kind)
     target = element(plain(kind))
-    return arrow_types.map_elements(_decoded(column), lambda each: _elements(each, target)).cast(
-        kind
-    )
+    return arrow_types.map_elements(
+        decoded(column), lambda each: convert_elements(each, target)
+    ).cast(kind)
 
 
-def _elements(values: pa.Array, target: pa.DataType) -> pa.Array:
+def convert_elements(values: pa.Array, target: pa.DataType) -> pa.Array:
     types, source = pa.types, values.type
     if source == target:
         return values
@@ -124,7 +126,7 @@ def _integers(text: pa.Array, target: pa.DataType) -> pa.Array:
     except pa.ArrowInvalid:
         numbers = pc.replace_substring_regex(text, _WHOLE_NUMBER, r"\1\2").cast(target)
         floats = numbers.filter(pc.match_substring(text, "."))
-        _elements(floats.cast(pa.float64(), safe=False), target)  # It may have lost digits.
+        convert_elements(floats.cast(pa.float64(), safe=False), target)  # It may have lost digits.
     if (_present(numbers) < 0).any():  # Arrow takes hexadecimal digits for bits.
         unsigned = pc.invert(pc.starts_with(text, "-"))
         if (wrapped := _present(numbers.filter(unsigned)) < 0).any():

@@ -2,6 +2,7 @@
 
 from tensorops.core.ops.base import INPUT, Op, Step
 from tensorops.core.ops.hashing import Cross, Hash, HashBucket
+from tensorops.core.ops.keep import Keep
 from tensorops.core.ops.layout import Fold, Stack, Unfold, Unstack
 from tensorops.core.ops.lookup import Lookup
 from tensorops.core.ops.minhash import MinHash
@@ -25,6 +26,7 @@ __all__ = [
     "Fold",
     "Hash",
     "HashBucket",
+    "Keep",
     "Log",
     "Lookup",
     "Lower",

@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple, Self, TypeVar
 from tensorops.core import dtypes
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError
 from tensorops.core.ops.parameters import Parameters
-from tensorops.core.tensor import Spec
+from tensorops.core.tensor import Outputs, Spec
 
 T = TypeVar("T")
 
@@ -47,6 +47,10 @@ class Op(Parameters):
     def chains(self, inputs: Iterable[str]) -> Sequence[Chain]:
         """What a backend runs for this op, given the names of the inputs."""
         raise NotImplementedError
+
+    def grouped(self, outputs: Outputs) -> Outputs:
+        """What the call returns, given the outputs of its chains."""
+        return outputs
 
     def narrowed(self) -> Self:
         """The op with the same values in narrower dtypes, for a caller who widens them again."""
@@ -199,6 +203,8 @@ class Chain:
     """Whether an error says which step it came from."""
     feature: str | None = None
     """The chain's name, where a call has several."""
+    null_values: Sequence[str] | None = None
+    """In a feature set: the texts that mean null in its inputs. NaN then does too."""
     prefix: str = field(init=False)
     """What the call's name for each of its outputs starts with."""
 

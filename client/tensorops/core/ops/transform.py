@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import PlainValidator, WithJsonSchema
+from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
 
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
 from tensorops.core.ops.base import MAX_COLUMNS, Chain, Op, Step
+from tensorops.core.ops.keep import Keep
 from tensorops.core.ops.steps import STEPS_SCHEMA, read_steps, write_steps
 
 MAX_FEATURES = 2048
 MAX_NAME = 200
+_KEEP = Keep()
 
 _COLUMNS_SCHEMA = {"type": "array", "items": {"type": "string"}, "minItems": 1}
 _FEATURES_SCHEMA = {
@@ -24,9 +26,9 @@ _FEATURES_SCHEMA = {
         "type": "object",
         "properties": {
             "columns": {"anyOf": [_COLUMNS_SCHEMA, {"type": "string"}]},
-            "steps": STEPS_SCHEMA,
+            "steps": STEPS_SCHEMA | {"minItems": 0},
         },
-        "required": ["columns", "steps"],
+        "required": ["columns"],
         "additionalProperties": False,
     },
 }
@@ -34,14 +36,20 @@ _FEATURES_SCHEMA = {
 
 @dataclass(frozen=True, init=False)
 class Feature:
-    """A pipeline over one column of a table or, if it starts with `Cross`, over several."""
+    """A pipeline over one column of a table or, if it starts with `Cross`, over several.
+
+    With no steps, it passes its column through.
+    """
 
     columns: tuple[str, ...]
     steps: tuple[Step, ...]
 
     def __init__(self, columns: str | Sequence[str], *steps: Step) -> None:
         object.__setattr__(self, "columns", _columns(columns))
-        object.__setattr__(self, "steps", read_steps(steps))
+        object.__setattr__(self, "steps", read_steps(steps) if steps else ())
+
+    def chain(self, name: str, null_values: Sequence[str] | None = None) -> Chain:
+        return Chain(self.steps or (_KEEP,), self.columns, bool(self.steps), name, null_values)
 
 
 def _columns(columns: object) -> tuple[str, ...]:
@@ -69,11 +77,13 @@ def _feature(name: object, feature: object) -> Feature:
         raise InvalidTypeError(
             f'{quoted(feature)} must be a Feature, in JSON as {{"columns": [...], "steps": [...]}}'
         )
-    if feature.keys() != {"columns", "steps"}:
+    if feature.keys() - {"steps"} != {"columns"}:
         raise InvalidArgumentError(
             f"it has the keys {quoted(list(feature))}, but must have columns and steps"
         )
-    return Feature(feature["columns"], *read_steps(feature["steps"]))
+    steps = feature.get("steps", ())
+    is_empty = isinstance(steps, list | tuple) and not steps
+    return Feature(feature["columns"], *(() if is_empty else read_steps(steps)))
 
 
 def _features(features: object) -> dict[str, Feature]:
@@ -114,8 +124,22 @@ class Transform(Op):
 
     features: Annotated[
         Mapping[str, Feature], PlainValidator(_features), WithJsonSchema(_FEATURES_SCHEMA)
-    ]
+    ] = Field(default_factory=dict)
     """By name, the columns that each feature reads and the steps that it runs on them."""
+    feature_set: Annotated[str | None, Field(max_length=256)] = None
+    """In place of features: a version of one of the server's feature sets, such as ranker/1."""
+    context: dict[str, Any] | None = None
+    """With a feature set: the values of some inputs, which then hold for every row."""
+
+    @model_validator(mode="after")
+    def _one_of_two(self) -> Self:
+        if self.features and self.feature_set is not None:
+            raise InvalidArgumentError("give features or feature_set, not both")
+        if not self.features and self.feature_set is None:
+            raise InvalidArgumentError("features is required, or else feature_set")
+        if self.features and self.context is not None:
+            raise InvalidArgumentError("context goes only with a feature_set")
+        return self
 
     @property
     def columns(self) -> Sequence[str]:
@@ -123,14 +147,16 @@ class Transform(Op):
 
     @property
     def shares_rows(self) -> bool:
-        return all(each.steps[-1].shares_rows for each in self.features.values())
+        return all(chain.steps[-1].shares_rows for chain in self.chains(()))
 
     def chains(self, inputs: Iterable[str]) -> Sequence[Chain]:
-        return [Chain(each.steps, each.columns, True, name) for name, each in self.features.items()]
+        return [each.chain(name) for name, each in self.features.items()]
 
     def narrowed(self) -> Self:
         features = {
-            name: Feature(each.columns, *each.steps[:-1], each.steps[-1].narrowed())
+            name: Feature(
+                each.columns, *each.steps[:-1], *[last.narrowed() for last in each.steps[-1:]]
+            )
             for name, each in self.features.items()
         }
         return self.model_copy(update={"features": features})
@@ -140,7 +166,12 @@ class Transform(Op):
             name: {"columns": list(each.columns), "steps": write_steps(each.steps)}
             for name, each in self.features.items()
         }
-        return {"features": features}
+        given = {
+            "features": features or None,
+            "feature_set": self.feature_set,
+            "context": self.context,
+        }
+        return {name: value for name, value in given.items() if value is not None}
 
 
 def _columns_read(op: Transform) -> Sequence[str]:

@@ -193,6 +193,15 @@ def _info(response: pb.InfoResponse) -> Info:
             name: {"size": each.size, "digest": each.digest, "dtype": each.dtype}
             for name, each in sorted(response.vocabularies.items())
         },
+        "feature_sets": {
+            name: {
+                "digest": each.digest,
+                "inputs": dict(sorted(each.inputs.items())),
+                "null_values": list(each.null_values),
+                "outputs": list(each.outputs),
+            }
+            for name, each in sorted(response.feature_sets.items())
+        },
     }
 
 

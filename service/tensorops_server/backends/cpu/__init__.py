@@ -11,6 +11,7 @@ from tensorops.core.tensor import Outputs, Tensor
 from tensorops_server.backends.base import Backend
 from tensorops_server.backends.cpu import (
     arithmetic,
+    blanks,
     buckets,
     hashing,
     jit,
@@ -27,7 +28,12 @@ from tensorops_server.backends.cpu.native import applying, endings, runner
 from tensorops_server.backends.cpu.native.registers import Instruction
 from tensorops_server.backends.cpu.strided import contiguous
 
-__all__ = ["CpuBackend", "endings", "runner"]  # Importing a kernel has it compiled at the start.
+__all__ = [
+    "CpuBackend",
+    "blanks",
+    "endings",
+    "runner",
+]  # Importing a kernel has it compiled at the start.
 
 ON_TENSORS: dict[type[ops.Step], Callable[..., Outputs]] = {
     ops.Unique: unique.unique,
@@ -36,6 +42,7 @@ ON_TENSORS: dict[type[ops.Step], Callable[..., Outputs]] = {
     ops.Unfold: layout.unfold,
     ops.Fold: layout.fold,
     ops.Hash: hashing.hash_rows,
+    ops.Keep: lambda _, x: {"output": x},
 }
 """The steps that work along axes, or choose a method by the data. They take a step and a tensor."""
 INSTRUCTIONS: dict[type[ops.Step], Callable[..., list[Instruction] | None]] = {
@@ -43,6 +50,7 @@ INSTRUCTIONS: dict[type[ops.Step], Callable[..., list[Instruction] | None]] = {
     ops.Pad: padding.pad,
     ops.HashBucket: buckets.hash_bucket,
     ops.Cross: buckets.cross,
+    ops.Keep: numbers.keep,
     ops.FillNull: numbers.fill_null,
     ops.Clip: numbers.clip,
     ops.Log: arithmetic.log,

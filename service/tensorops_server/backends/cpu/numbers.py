@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorops.core import dtypes, lists
 from tensorops.core.dtypes import Array
-from tensorops.core.ops import Bucketize, Clip, FillNull
+from tensorops.core.ops import Bucketize, Clip, FillNull, Keep
 from tensorops.core.tensor import Spec
 from tensorops_server.backends.cpu import text
 from tensorops_server.backends.cpu.jit import inline, u64
@@ -72,9 +72,11 @@ def fill_null(op: FillNull, x: Spec) -> list[Instruction]:
     return [Instruction(_fill, given, weight=0.2)]
 
 
-def copy(x: Spec) -> Instruction:
-    """For a column that has no nulls."""
-    return Instruction(_fill, filled(_GIVEN, width=dtypes.width(x.dtype)), weight=0.2)
+def keep(op: Keep, x: Spec) -> list[Instruction] | None:
+    """A copy, as an output has memory of its own."""
+    if dtypes.is_strings(x.dtype) or x.dtype in dtypes.COMPLEX:
+        return None
+    return [Instruction(_fill, filled(_GIVEN, width=dtypes.width(x.dtype)), weight=0.2)]
 
 
 @inline

@@ -1,6 +1,6 @@
 """Values with their counts, as record batches, and the files in which tasks hand them on.
 
-A value is a key that sorts as it does: a uint64 for any integer or time, and otherwise its bytes.
+A value is a key that sorts as it does: a uint64 for any number or time, and otherwise its bytes.
 """
 
 from collections.abc import Iterable, Iterator
@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensorops.core.conversion import arrow_types
+from tensorops.core import dtypes
 from tensorops.core.dtypes import Array
 from tensorops.core.errors import InvalidTypeError
 from tensorops.core.strings import Strings, arrow_numbers
+from tensorops.core.tensor import Tensor
 from tensorops.core.vocabulary_files import COUNT_COLUMN, VALUE_COLUMN
 from tensorops_server.datasets.locations import Location
 
@@ -36,15 +37,20 @@ def check_countable(kind: pa.DataType) -> None:
         )
 
 
-def keys_of(column: pa.Array, kind: pa.DataType) -> Keys:
-    """All elements that are not null. `kind` is their type."""
-    tensor = arrow_types.to_tensor(column)
-    data = tensor.data
-    present = None if tensor.nulls is None else np.flatnonzero(~tensor.nulls)
-    if isinstance(data, Strings):
-        return data if present is None else data.take(present)
-    flat = data.reshape(-1) if present is None else data.take(present)
-    unsigned: Array = flat.astype(np.int64, copy=False).view(np.uint64)
+def present(x: Tensor) -> Array:
+    """All numbers that are neither null nor NaN."""
+    flat: Array = x.data.reshape(-1) if x.nulls is None else x.data[~x.nulls]
+    return flat[flat == flat] if x.dtype in dtypes.FLOATS else flat
+
+
+def keys_of(x: Tensor, kind: pa.DataType) -> Keys:
+    """Of all elements that are not null. `kind` is the type as which they are counted."""
+    if isinstance(x.data, Strings):
+        return x.data if x.nulls is None else x.data.take(np.flatnonzero(~x.nulls))
+    if kind == pa.float64():
+        bits = (present(x).astype(np.float64) + 0.0).view(np.uint64)  # -0.0 is 0.0.
+        return np.where(bits < _SIGN, bits ^ _SIGN, ~bits)
+    unsigned: Array = present(x).astype(np.int64, copy=False).view(np.uint64)
     return unsigned if kind == pa.uint64() else unsigned ^ _SIGN
 
 
@@ -56,6 +62,9 @@ def values_of(keys: pa.Array, kind: pa.DataType) -> pa.Array:
         return keys.cast(pa.binary()).view(kind)
     if kind in (pa.binary(), pa.uint64()):
         return keys.cast(kind)
+    if kind == pa.float64():
+        bits = numbers_of(keys)
+        return arrow_numbers(np.where(bits < _SIGN, ~bits, bits ^ _SIGN).view(np.float64))
     numbers = arrow_numbers((numbers_of(keys) ^ _SIGN).view(np.int64))
     return (numbers.cast(pa.int32()) if kind == pa.date32() else numbers).cast(kind)
 

@@ -12,16 +12,21 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tensorops.core import vocabulary_files
 from tensorops.core.conversion import arrow_types
 from tensorops.core.dtypes import Array
-from tensorops.core.errors import TensorOpsError, quoted
+from tensorops.core.errors import TensorOpsError
 from tensorops.core.strings import Strings
+from tensorops.core.tensor import Tensor
+from tensorops_server.backends.base import Backend
 from tensorops_server.datasets.fitting import counted, ordering, spills
 from tensorops_server.datasets.fitting.counted import Keys
 from tensorops_server.datasets.fitting.hash_tables import ONCE, Counter, counter_for
-from tensorops_server.datasets.fitting.job import Job
+from tensorops_server.datasets.fitting.job import Job, Target
 from tensorops_server.datasets.fitting.ordering import Run
 from tensorops_server.datasets.fitting.spills import Span, Spill
+from tensorops_server.datasets.fitting.statistics import Moments
+from tensorops_server.datasets.locations import on_disk
 from tensorops_server.datasets.reading import sizes
 from tensorops_server.datasets.reading.formats.base import Rows
 from tensorops_server.datasets.reading.parts import Part
@@ -30,6 +35,7 @@ from tensorops_server.datasets.threads import in_order
 from tensorops_server.datasets.writing.staging import fresh
 
 BINS = 256
+_KNOWN = 1 << 61
 _KEYS_AT_ONCE = 1 << 16
 # Fewer rows than this are not worth a call of their own.
 _FEW_ROWS = 1 << 11
@@ -46,6 +52,11 @@ class Bins(NamedTuple):
         return sum(span.rows for span in self.spans)
 
 
+class Counted(NamedTuple):
+    spills: list[Spill]
+    moments: list[tuple[str, Moments]]
+
+
 class _Tally:
     """Counters by column, within a limit on all of them together."""
 
@@ -54,6 +65,15 @@ class _Tally:
         self._held = 0
         self.counters: dict[str, Counter] = {}
         self.spills: list[Spill] = []
+        self.moments: dict[str, Moments] = {}
+        """For a target that is counted, just its size."""
+
+    def look_at(self, name: str, x: Tensor) -> None:
+        if target := self._job.targets.get(name):
+            self.add(name, keys := counted.keys_of(x, target.kind))
+        own = Moments(keys.size) if target else Moments.of(x)
+        before = self.moments.get(name, Moments())
+        self.moments[name] = before.plus(own) if not target else Moments(before.size + own.size)
 
     def add(self, column: str, keys: Keys, times: Array = ONCE) -> None:
         for start in range(0, keys.size, _KEYS_AT_ONCE):
@@ -100,7 +120,8 @@ def _slice(keys: Keys, start: int, stop: int) -> Keys:
     return Strings.from_arrow(own, (len(own),))
 
 
-def count_part(job: Job, salt: int, part: Part, cores: int, advance: Advance) -> list[Spill]:
+def count_part(job: Job, salt: int, part: Part, cores: int, advance: Advance) -> Counted:
+    backend = job.feeds.backend()
     tallies = [_Tally(job, salt) for _ in range(cores)]
     idle: SimpleQueue[_Tally] = SimpleQueue()
     for each in tallies:
@@ -109,15 +130,27 @@ def count_part(job: Job, salt: int, part: Part, cores: int, advance: Advance) ->
     def count(group: Sequence[Rows]) -> None:
         tally = idle.get()
         try:
-            for name in group[0].columns:
-                tally.add(name, _keys(group, name, job.kinds[name]))
+            _look_at(job, backend, tally, group)
         finally:
             idle.put(tally)
 
     batches = part.batches(job.reading(cores), advance)
     for _ in in_order(count, _grouped(batches, job.batch_bytes), cores):
         pass
-    return [spill for own in in_order(_Tally.spill_all, tallies, cores) for spill in own]
+    spilt = [spill for own in in_order(_Tally.spill_all, tallies, cores) for spill in own]
+    return Counted(spilt, [each for tally in tallies for each in tally.moments.items()])
+
+
+def count_known(job: Job, salt: int, name: str, advance: Advance) -> Counted:
+    """The values of the vocabulary that is extended, with a count that no data can have."""
+    tally, target = _Tally(job, salt), job.targets[name]
+    assert target.known
+    with on_disk([target.known]) as (path,), vocabulary_files.blaming(path):
+        for batch in vocabulary_files.read(path).batches:
+            keys = counted.keys_of(batch, target.kind)
+            tally.add(name, keys, np.full(keys.size, _KNOWN))
+            advance(0)
+    return Counted(tally.spill_all(), [])
 
 
 def _grouped(batches: Iterable[Rows], most_bytes: int) -> Iterator[list[Rows]]:
@@ -142,15 +175,19 @@ def _grouped(batches: Iterable[Rows], most_bytes: int) -> Iterator[list[Rows]]:
         yield group
 
 
-def _keys(group: Sequence[Rows], name: str, kind: pa.DataType) -> Keys:
-    arrays = [rows.columns[name] for rows in group]
+def _look_at(job: Job, backend: Backend, tally: _Tally, group: Sequence[Rows]) -> None:
+    columns = group[0].columns
+    if len(group) > 1:
+        columns = {
+            name: pa.concat_arrays([rows.columns[name] for rows in group]) for name in columns
+        }
     try:
-        return counted.keys_of(arrays[0] if len(group) == 1 else pa.concat_arrays(arrays), kind)
+        for name, x in job.feeds.values(backend, columns):
+            tally.look_at(name, x)
     except TensorOpsError as error:
         for rows in group[:-1]:  # The first that fails names its own file.
-            _keys([rows], name, kind)
-        where = str(group[-1].piece.file.location)
-        raise error.within(f"column {quoted(name)}").within(where) from None
+            _look_at(job, backend, tally, [rows])
+        raise error.within(str(group[-1].piece.file.location)) from None
 
 
 def split(job: Job, own: Sequence[Spill], least: int) -> Iterator[Bins]:
@@ -165,18 +202,24 @@ def split(job: Job, own: Sequence[Spill], least: int) -> Iterator[Bins]:
 
 def count_bins(job: Job, salt: int, own: Bins, advance: Advance) -> Run | list[Spill]:
     """The final counts in order or, if they do not fit after all, spills in finer bins."""
-    tally, schema = _Tally(job, salt), counted.schema(job.kinds[own.column])
+    tally, schema = _Tally(job, salt), counted.schema(job.targets[own.column].kind)
     for span in own.spans:
         for batch in span.read(schema):
             tally.add(own.column, *counted.unpack(batch))
             advance(len(batch))
     if tally.spills:
         return tally.spill_all()
-    return ordering.write_run(job, own.column, [_kept(job, tally.counters.pop(own.column))])
+    return ordering.write_run(
+        job, own.column, [_kept(job.targets[own.column], tally.counters.pop(own.column))]
+    )
 
 
-def _kept(job: Job, counter: Counter) -> pa.RecordBatch:
+def _kept(target: Target, counter: Counter) -> pa.RecordBatch:
     batch, _ = counter.drain(0, 1)
-    if job.min_count > 1:
-        batch = counted.take(batch, np.flatnonzero(counted.unpack(batch)[1] >= job.min_count))
-    return ordering.ordered(batch, job.top_k)
+    if target.limits is None:
+        return ordering.ordered(batch, by_count=False)
+    if target.limits.min_count > 1 or target.known:
+        times = counted.unpack(batch)[1]
+        is_kept = (times >= target.limits.min_count) & (times < _KNOWN)
+        batch = counted.take(batch, np.flatnonzero(is_kept))
+    return ordering.ordered(batch, target.limits.top_k)

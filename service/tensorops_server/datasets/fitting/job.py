@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pyarrow as pa
 
+from tensorops.core.feature_sets.feature_set import Limits
+from tensorops_server.datasets.fitting.feeds import Feeds
 from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.reading.formats.base import Reading
 
@@ -12,17 +15,29 @@ from tensorops_server.datasets.reading.formats.base import Reading
 _READING_BYTES = 48 << 20
 
 
+class Target(NamedTuple):
+    """Something whose values are counted: a vocabulary, or the input of a step with quantiles."""
+
+    kind: pa.DataType
+    limits: Limits | None
+    """None for quantiles, whose counts are then ordered by value alone."""
+    known: Location | None = None
+    """The vocabulary that is extended."""
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
     scratch: Location
-    kinds: Mapping[str, pa.DataType]
-    """The type of each column's values."""
+    targets: Mapping[str, Target]
+    feeds: Feeds
     share: int
     """What is left of a thread's memory once its file is open."""
     threads: int
     """How many tasks a process runs at once."""
-    min_count: int
-    top_k: int | None
+
+    def top_k(self, target: str) -> int | None:
+        limits = self.targets[target].limits
+        return limits.top_k if limits else None
 
     @property
     def counter_bytes(self) -> int:
@@ -31,11 +46,13 @@ class Job:
 
     @property
     def batch_bytes(self) -> int:
-        return self.share // 32
+        return self.share // (256 if self.feeds.has_steps else 32)
 
     def reading(self, cores: int) -> Reading:
         scratch = self.scratch.path if self.scratch.is_local else None
-        return Reading(self.share, self.batch_bytes, cores, together=False, scratch=scratch)
+        return Reading(
+            self.share, self.batch_bytes, cores, together=self.feeds.has_cross, scratch=scratch
+        )
 
     @property
     def fan_in(self) -> int:

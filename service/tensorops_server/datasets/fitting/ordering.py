@@ -27,14 +27,18 @@ class Run(NamedTuple):
     rows: int
 
 
-def ordered(batch: pa.RecordBatch, most: int | None = None) -> pa.RecordBatch:
+def ordered(
+    batch: pa.RecordBatch, most: int | None = None, by_count: bool = True
+) -> pa.RecordBatch:
     """The first `most` rows in order."""
     if not len(batch):
         return batch
     keys, times = counted.unpack(batch)
     by_value = (records.sort(keys) if isinstance(keys, Strings) else sorting.sort(keys))[1]
-    by_count = sorting.sort(times.view(np.uint64).take(by_value))[1]
-    return counted.take(batch, by_value.take(by_count[::-1][:most]))
+    if not by_count:
+        return counted.take(batch, by_value[::-1][:most])
+    order = sorting.sort(times.view(np.uint64).take(by_value))[1]
+    return counted.take(batch, by_value.take(order[::-1][:most]))
 
 
 def write_run(job: Job, column: str, batches: Iterable[pa.RecordBatch]) -> Run:
@@ -69,9 +73,14 @@ def merge_runs(job: Job, runs: Sequence[Run], advance: Advance) -> Run:
 
 
 def merged(job: Job, runs: Sequence[Run], advance: Advance) -> Iterator[pa.RecordBatch]:
-    left = sum(run.rows for run in runs) if job.top_k is None else job.top_k
+    if not runs:
+        return
+    left = job.top_k(runs[0].column) or sum(run.rows for run in runs)
+    by_count = job.targets[runs[0].column].limits is not None
     sources = [counted.read(run.location) for run in runs]
-    for batch in sources[0] if len(sources) == 1 else _interleaved(sources, job.block_bytes):
+    for batch in (
+        sources[0] if len(sources) == 1 else _interleaved(sources, job.block_bytes, by_count)
+    ):
         yield batch[:left]
         advance(min(len(batch), left))
         left -= len(batch)
@@ -80,7 +89,7 @@ def merged(job: Job, runs: Sequence[Run], advance: Advance) -> Iterator[pa.Recor
 
 
 def _interleaved(
-    sources: Sequence[Iterator[pa.RecordBatch]], block_bytes: int
+    sources: Sequence[Iterator[pa.RecordBatch]], block_bytes: int, by_count: bool
 ) -> Iterator[pa.RecordBatch]:
     """Each round sorts the rows that are sure to come before all that is still unread."""
     heads: dict[Iterator[pa.RecordBatch], list[pa.RecordBatch]] = {each: [] for each in sources}
@@ -92,25 +101,27 @@ def _interleaved(
                     break
                 head += [block] * bool(len(block))
             else:
-                last_read.append(_rank(head[-1], -1))
+                last_read.append(_rank(head[-1], -1, by_count))
         bound, ready = max(last_read, default=None), []
         for head in heads.values():
-            while head and (bound is None or _rank(head[0], -1) >= bound):
+            while head and (bound is None or _rank(head[0], -1, by_count) >= bound):
                 ready.append(head.pop(0))
             if head and bound is not None:
-                is_past = partial(_is_past, head[0], bound)
+                is_past = partial(_is_past, head[0], bound, by_count)
                 cut = bisect_left(range(len(head[0])), True, key=is_past)
                 ready.append(head[0][:cut])
                 head[0] = head[0][cut:]
         if ready:
-            yield ordered(sizes.concatenated(ready))
+            yield ordered(sizes.concatenated(ready), None, by_count)
         if bound is None:
             return
 
 
-def _rank(batch: pa.RecordBatch, row: int) -> tuple[int, int | bytes]:
-    return batch.column(1)[row].as_py(), batch.column(0)[row].as_py()
+def _rank(batch: pa.RecordBatch, row: int, by_count: bool) -> tuple[int, int | bytes]:
+    return batch.column(1)[row].as_py() * by_count, batch.column(0)[row].as_py()
 
 
-def _is_past(batch: pa.RecordBatch, bound: tuple[int, int | bytes], row: int) -> bool:
-    return _rank(batch, row) < bound
+def _is_past(
+    batch: pa.RecordBatch, bound: tuple[int, int | bytes], by_count: bool, row: int
+) -> bool:
+    return _rank(batch, row, by_count) < bound

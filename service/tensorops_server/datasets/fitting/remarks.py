@@ -13,8 +13,8 @@ _FIRST_FEW = 64
 class Remarks:
     """Looks at a vocabulary of strings as it is written."""
 
-    def __init__(self, column: str) -> None:
-        self._column = column
+    def __init__(self, column: str, in_set: bool) -> None:
+        self._column, self._in_set = column, in_set
         self._markers: dict[str, int] = {}
         self._example: str | None = None
         self._all_floats = True
@@ -31,16 +31,17 @@ class Remarks:
                 self._example = self._example or others[0].as_py()
 
     def said(self) -> list[str]:
-        column = f"column {quoted(self._column)}"
+        column = f"{'vocabulary' if self._in_set else 'column'} {quoted(self._column)}"
+        for_null = "add it to the set's null_values" if self._in_set else "give --null-values '{}'"
+        for_type = "declaring the input int64" if self._in_set else f"--types {self._column}=int64"
         remarks = [
             f"{column} has the text {marker} {count:,} time{'s' * (count != 1)}, and it took an "
-            f"id; if it stands for null, give --null-values '{marker}'"
+            f"id; if it stands for null, {for_null.format(marker)}"
             for marker, count in self._markers.items()
         ]
         if self._all_floats and self._example:
             remarks.append(
                 f"the values of {column} look like {self._example}, as pandas writes integers "
-                f"with gaps, and were taken as strings; --types {self._column}=int64 reads them "
-                "as integers"
+                f"with gaps, and were taken as strings; {for_type} reads them as integers"
             )
         return remarks

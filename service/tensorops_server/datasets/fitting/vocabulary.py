@@ -1,11 +1,14 @@
 """The last task of a fit: a column's sorted counts, merged into its vocabulary's file."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
+from tensorops.core import vocabulary_files
 from tensorops.core.vocabulary_files import (
     COUNT_COLUMN,
     FORMAT_KEY,
@@ -16,7 +19,7 @@ from tensorops_server.datasets.fitting import counted, ordering
 from tensorops_server.datasets.fitting.job import Job
 from tensorops_server.datasets.fitting.ordering import Run
 from tensorops_server.datasets.fitting.remarks import Remarks
-from tensorops_server.datasets.locations import Location
+from tensorops_server.datasets.locations import Location, on_disk
 from tensorops_server.datasets.reading import sizes
 from tensorops_server.datasets.running.runners import Advance
 from tensorops_server.datasets.writing.staging import fresh
@@ -31,9 +34,14 @@ class Written(NamedTuple):
 
 
 def write(
-    job: Job, column: str, runs: Sequence[Run], folder: Location, from_text: bool, advance: Advance
+    job: Job,
+    column: str,
+    runs: Sequence[Run],
+    folder: Location,
+    remarks: Remarks | None,
+    advance: Advance,
 ) -> Written:
-    location, rows, kind, remarks = fresh(folder), 0, job.kinds[column], Remarks(column)
+    location, rows, kind = fresh(folder), 0, job.targets[column].kind
     schema = pa.schema(
         [pa.field(VALUE_COLUMN, kind, False), pa.field(COUNT_COLUMN, pa.int64(), False)],
         {FORMAT_KEY: str(FORMAT_VERSION)},
@@ -49,14 +57,42 @@ def write(
             write_page_checksum=True,
         ) as writer,
     ):
-        for group in _row_groups(ordering.merged(job, runs, advance)):
+        for group in _row_groups(_entries(job, column, runs, advance)):
             keys, times = group.columns
             values = counted.values_of(keys, kind)
             writer.write_batch(pa.record_batch([values, times], schema=schema))
-            if from_text and kind == pa.string():
+            if remarks and kind == pa.string():
                 remarks.look_at(values, times)
             rows += len(group)
-    return Written(location, rows, remarks.said())
+    return Written(location, rows, remarks.said() if remarks else ())
+
+
+def _entries(
+    job: Job, name: str, runs: Sequence[Run], advance: Advance
+) -> Iterator[pa.RecordBatch]:
+    """Those of the vocabulary that is extended, and then as many new ones as `top_k` leaves."""
+    target, left = job.targets[name], job.top_k(name) or sys.maxsize
+    for batch in _known(target.known, target.kind) if target.known else ():
+        yield batch
+        left -= len(batch)
+        advance(0)
+    for batch in ordering.merged(job, runs, advance):
+        if left <= 0:
+            return
+        yield batch[:left]
+        left -= len(batch)
+
+
+def _known(location: Location, kind: pa.DataType) -> Iterator[pa.RecordBatch]:
+    """With the counts that the file has, or else 0."""
+    with on_disk([location]) as (path,), vocabulary_files.blaming(path):
+        counts, unread = vocabulary_files.counts(path), np.empty(0, np.int64)
+        for batch in vocabulary_files.read(path).batches:
+            keys = counted.keys_of(batch, kind)
+            while unread.size < keys.size:
+                unread = np.concatenate([unread, next(counts, np.zeros(keys.size, np.int64))])
+            yield counted.pack(keys, unread[: keys.size])
+            unread = unread[keys.size :]
 
 
 def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

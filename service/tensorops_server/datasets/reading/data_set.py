@@ -51,6 +51,18 @@ class DataSet:
             survey.check_known(name)
         return cls(schema, dialect, files, [name for name in names if survey.is_untyped(name)])
 
+    def of(self, names: Sequence[str], dialect: Dialect) -> DataSet:
+        """Some of the columns of the same files, converted by another dialect."""
+        schema = pa.schema([(name, dialect.types[name]) for name in names])
+        layouts = {
+            old: Layout(old.format, old.schema, {n: old.found[n] for n in names if n in old.found})
+            for old in filter(None, {file.layout for file in self.files})
+        }
+        files = [file._replace(layout=file.layout and layouts[file.layout]) for file in self.files]
+        return DataSet(
+            schema, replace(dialect, types={**self.dialect.types, **dialect.types}), files, []
+        )
+
     @property
     def size(self) -> int:
         return sum(file.size for file in self.files if file.sections)

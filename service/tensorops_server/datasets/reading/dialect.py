@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TypedDict
 
 import pyarrow as pa
 
 from tensorops.core.conversion import arrow_types
 from tensorops.core.errors import InvalidArgumentError, quoted
+from tensorops.core.feature_sets.feature_set import FeatureSet
 
 FORMATS = ("parquet", "arrow", "csv", "tsv", "jsonl")
 _MOST_DELIMITER_BYTES = 4  # DuckDB's limit.
@@ -41,6 +42,19 @@ class Dialect:
     escape: str
     null_values: Sequence[str]
     skip_rows: int
+    inputs: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The columns that convert by a feature set's rules, with the texts that it takes for null."""
+
+    def for_inputs(self, feature_set: FeatureSet) -> Dialect:
+        declared = feature_set.types
+        for name in declared.keys() & self.types.keys():
+            if arrow_types.plain(self.types[name]) != declared[name]:
+                raise InvalidArgumentError(
+                    f"--types gives {quoted(name)} another type than the feature set's, "
+                    f"{feature_set.inputs[name]}"
+                )
+        inputs = dict.fromkeys(declared, feature_set.null_values)
+        return replace(self, types={**self.types, **declared}, inputs=inputs)
 
 
 def read_dialect(

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 
@@ -23,12 +23,17 @@ from tensorops_server.datasets.reading.formats.base import Reading
 from tensorops_server.datasets.reading.parts import Part
 from tensorops_server.datasets.running.runners import Advance
 from tensorops_server.datasets.threads import in_order
+from tensorops_server.datasets.transforming import lookups
 from tensorops_server.datasets.transforming.executors import Executor
+from tensorops_server.datasets.transforming.lookups import Lookups, Watch
 from tensorops_server.datasets.writing import feature_files
 from tensorops_server.datasets.writing.staging import fresh
 
 # Far below a server's default limits, and large enough to amortise a call.
 _MOST_BATCH_BYTES = 8 << 20
+
+
+_Encoded: TypeAlias = tuple[pa.RecordBatch, list[tuple[str, Lookups]]]
 
 
 class Target(NamedTuple):
@@ -44,12 +49,14 @@ class _Call(NamedTuple):
     start: int
     rows: Mapping[str, pa.Array]
     request: Request
-    names: Mapping[str, str]
 
 
 @dataclass(frozen=True, slots=True)
 class Encoder:
     op: Transform
+    names: Mapping[str, str]
+    """By output of the call, its column."""
+    watches: Sequence[Watch]
     executor: Executor
     folder: Location
     share: int
@@ -57,13 +64,21 @@ class Encoder:
 
     def __call__(
         self, targets: Sequence[Target], cores: int, advance: Advance
-    ) -> dict[str, tuple[Location, int]]:
-        """By name, the file that was written and its rows."""
+    ) -> tuple[dict[str, tuple[Location, int]], dict[str, Lookups]]:
+        """By name, the file that was written and its rows; and what came of the lookups."""
+        counts: dict[str, Lookups] = {}
+
+        def counting(encoded: _Encoded) -> pa.RecordBatch:
+            lookups.add(counts, encoded[1])
+            return encoded[0]
+
         reading, written = self.reading(cores), {}
         with closing(self.executor.open()) as transport:
             for target in targets:
                 calls, location = self._calls(target, reading, advance), fresh(self.folder)
-                batches = in_order(partial(self._encoded, transport, target), calls, cores)
+                batches = map(
+                    counting, in_order(partial(self._encoded, transport, target), calls, cores)
+                )
                 try:
                     rows = feature_files.write(location, batches, self.metadata, self.share)
                 except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
@@ -72,7 +87,7 @@ class Encoder:
                         f"a kept column cannot be written as Parquet ({error})"
                     ) from None
                 written[target.name] = location, rows
-        return written
+        return written, counts
 
     def reading(self, cores: int) -> Reading:
         scratch = self.folder.path if self.folder.is_local else None
@@ -88,26 +103,27 @@ class Encoder:
         done = 0
         for rows in chain([next(batches, no_rows(target.part.schema))], batches):
             with _blaming(target, done):
-                for own, inputs, planned in self._planned(target.part.schema, rows):
-                    yield _Call(done, own, Request(self.op, inputs), column_names(planned))
+                for own, inputs in self._planned(target.part.schema, rows):
+                    yield _Call(done, own, Request(self.op, inputs))
                     done += len(next(iter(own.values())))
 
-    def _encoded(self, transport: Transport, target: Target, call: _Call) -> pa.RecordBatch:
+    def _encoded(self, transport: Transport, target: Target, call: _Call) -> _Encoded:
         with _blaming(target, call.start):
             outputs = Patience(self.executor.timeout, None).run(
                 partial(transport.call, call.request)
             )
-            named = {name: outputs[key] for key, name in call.names.items()}
+            named = {name: outputs[key] for key, name in self.names.items()}
             # As a server's reply in Arrow has them.
             batch = pa.ipc.open_stream(arrow.encode(named).read()).read_next_batch()
         fields = [target.part.schema.field(name) for name in target.keep]
         kept = [exact.converted(call.rows[field.name], field.type) for field in fields]
         schema = pa.schema([*batch.schema, *fields], batch.schema.metadata)
-        return pa.record_batch([*batch.columns, *kept], schema=schema)
+        whole = pa.record_batch([*batch.columns, *kept], schema=schema)
+        return whole, [watch.of(outputs) for watch in self.watches]
 
     def _planned(
         self, schema: pa.Schema, rows: Mapping[str, pa.Array]
-    ) -> Iterator[tuple[Mapping[str, pa.Array], Inputs, Plan]]:
+    ) -> Iterator[tuple[Mapping[str, pa.Array], Inputs]]:
         """The rows in as many slices as keep the outputs small, which padding can make vast."""
         inputs = read_inputs(self.op, schema, rows)
         planned = plan(self.op, inputs)
@@ -116,7 +132,7 @@ class Encoder:
         size += max(stage.scratch.cpu for stage in stages) // 4
         count = len(next(iter(rows.values())))
         if count <= 1 or size <= 2 * self._batch_bytes:
-            yield rows, inputs, planned
+            yield rows, inputs
             return
         step = max(count * self._batch_bytes // size, 1)
         for start in range(0, count, step):

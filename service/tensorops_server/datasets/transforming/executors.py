@@ -10,13 +10,15 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tensorops.core import vocabulary_files
-from tensorops.core.calls import FilePath, Transport
+from tensorops.core.calls import Transport
 from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops.core.ops import Feature, Lookup, Transform
 from tensorops.core.ops.base import Step
 from tensorops.sdk import transports
 from tensorops.sdk.retries import Patience
 from tensorops.sdk.transports.base import Endpoint
+from tensorops_server.backends import load_vocabularies
+from tensorops_server.backends.vocabularies import Vocabularies
 from tensorops_server.datasets.locations import Location, on_disk
 
 
@@ -44,23 +46,24 @@ class Embedded:
     job: str = field(default_factory=secrets.token_hex)
     timeout = None
 
+    def vocabularies(self) -> Vocabularies:
+        """The tasks that run in a process at once share one copy."""
+        with _opening:
+            if (loaded := _open.get(self.job)) is None:
+                with on_disk(self.inputs) as paths:
+                    loaded = load_vocabularies(paths[0].parent if paths else None, self.digests)
+                _open[self.job] = loaded
+            return loaded
+
     def open(self) -> Transport:
-        """The tasks that run in a process at once share one, and so its vocabularies."""
-        from tensorops_server.backends.cpu.lookup import loading
         from tensorops_server.programs.embedded import EmbeddedTransport
 
-        with _opening:
-            if (transport := _open.get(self.job)) is None:
-                with on_disk(self.inputs) as paths:
-                    loaded = loading.load(paths[0].parent, self.digests) if paths else None
-                transport = EmbeddedTransport(self.device, "auto", sys.maxsize, loaded)
-                _open[self.job] = transport
-            return transport
+        return EmbeddedTransport(self.device, "auto", sys.maxsize, self.vocabularies())
 
 
 Executor: TypeAlias = Server | Embedded
 
-_open: weakref.WeakValueDictionary[str, Transport] = weakref.WeakValueDictionary()
+_open: weakref.WeakValueDictionary[str, Vocabularies] = weakref.WeakValueDictionary()
 _opening = threading.Lock()
 
 
@@ -69,12 +72,12 @@ def choose(
     endpoint: Endpoint | None,
     timeout: float | None,
     device: str,
-    vocabularies: FilePath | None,
+    vocabularies: Location | None,
 ) -> Executor:
     steps = [step for feature in op.features.values() for step in feature.steps]
     references = {step.vocabulary for step in steps if isinstance(step, Lookup)}
     if endpoint is None:
-        return _embedded(references, device, vocabularies)
+        return embedded(references, device, vocabularies)
     if vocabularies is not None:
         raise InvalidArgumentError("--vocabularies does not go with --url: a server has its own")
     digests = {}
@@ -86,12 +89,12 @@ def choose(
     return Server(endpoint, timeout, digests)
 
 
-def _embedded(references: set[str], device: str, vocabularies: FilePath | None) -> Embedded:
+def embedded(references: set[str], device: str, folder: Location | None) -> Embedded:
     from tensorops_server.backends.cpu.lookup import loading
 
-    if vocabularies is None:
+    if folder is None:
         return Embedded(device, {}, (), 0)
-    if not (folder := Location.of(vocabularies)).is_folder:
+    if not folder.is_folder:
         raise InvalidArgumentError(f"--vocabularies {folder} is not a folder")
     stems = {name: vocabulary_files.name_of(name) for name in folder.names()}
     names = {_name_in({*stems.values()}, each, str(folder)) for each in references}
@@ -121,4 +124,4 @@ def pinned(op: Transform, digests: Mapping[str, str]) -> Transform:
     features = {
         name: Feature(each.columns, *map(pin, each.steps)) for name, each in op.features.items()
     }
-    return Transform(features=features)
+    return op.model_copy(update={"features": features})

@@ -20,9 +20,10 @@ from tensorops_server.datasets.reading.dialect import Dialect
 from tensorops_server.datasets.reading.files import File, blaming
 from tensorops_server.datasets.reading.listing import Listing
 from tensorops_server.datasets.running.runners import LEAST_SHARE, Phase, Starter
-from tensorops_server.datasets.transforming import encoding, executors, unstated_types
+from tensorops_server.datasets.transforming import encoding, executors, lookups, unstated_types
 from tensorops_server.datasets.transforming.encoding import Encoder, Target
 from tensorops_server.datasets.transforming.executors import Executor
+from tensorops_server.datasets.transforming.lookups import Lookups
 from tensorops_server.datasets.writing import feature_files, guards, staging
 
 _SUFFIX = ".parquet"
@@ -50,7 +51,8 @@ def transform(
     *,
     keep: Sequence[str],
     other_inputs: Sequence[Location],
-) -> int:
+) -> tuple[int, dict[str, Lookups]]:
+    """The number of rows, and by vocabulary what came of its lookups."""
     data = DataSet.open(listing, list(dict.fromkeys([*op.columns, *keep])), dialect)
     # A marker with no bytes and no known ending is not a part.
     files = [file for file in data.files if file.size or formats.split_name(file.location.name)[1]]
@@ -64,8 +66,8 @@ def transform(
 
     inputs = encoding.read_inputs(op, data.schema, encoding.no_rows(data.schema))
     _check_row_per_row(op, inputs)
-    written = list(encoding.column_names(plan(op, inputs)).values())
-    targets = [_target(data, name, file, written, keep) for name, file in names.items()]
+    written = encoding.column_names(plan(op, inputs))
+    targets = [_target(data, name, file, [*written.values()], keep) for name, file in names.items()]
     held = data.held_bytes(together=True) + folder.writing_bytes
     least = _least_share(data, len(written) + len(keep), held)
     with (
@@ -76,19 +78,19 @@ def transform(
     ):
         about = feature_files.metadata(op, executor.digests)
         share = runner.share - held
-        encoder = Encoder(
-            executors.pinned(op, executor.digests), executor, stage.folder, share, about
-        )
-        unstated_types.check(op, data, encoder.reading(1))
+        watched, watches = lookups.watched(op, executor.digests)
+        pinned = executors.pinned(watched, executor.digests)
+        encoder = Encoder(pinned, written, watches, executor, stage.folder, share, about)
+        unstated_types.check(op.features, data, encoder.reading(1))
         count = min(len(targets), _TASKS_A_SLOT * runner.slots)
         targets.sort(key=lambda target: -target.part.size)
         groups = [targets[i::count] for i in range(count)]
         cores = runner.cores_for([sum(each.part.size for each in group) for group in groups])
         tasks = [partial(encoder, *each) for each in zip(groups, cores, strict=True)]
         results = runner.run(Phase("transform", data.size, "B"), tasks, cores)
-        staged = {name: each for result in results for name, each in result.items()}
+        staged = {name: each for files, _ in results for name, each in files.items()}
         stage.publish({name: location for name, (location, _) in staged.items()}, check_alone)
-    return sum(rows for _, rows in staged.values())
+    return sum(rows for _, rows in staged.values()), lookups.total([own for _, own in results])
 
 
 def _least_share(data: DataSet, columns: int, held: int) -> int:

@@ -4,7 +4,7 @@ A CSV does not say whether 196 is a string, an int32 or an int64, and most hashe
 apart. Whichever we took, the same row could get another bucket from Spark or from JSON.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 
 import pyarrow as pa
@@ -14,13 +14,13 @@ from tensorops.core.conversion import exact
 from tensorops.core.errors import InvalidTypeError, quoted
 from tensorops.core.ops import (
     Cross,
+    Feature,
     Hash,
     HashBucket,
     Lookup,
     Lower,
     Split,
     StripPunctuation,
-    Transform,
 )
 from tensorops.core.ops.base import Step
 from tensorops_server.datasets.reading.data_set import DataSet
@@ -32,10 +32,10 @@ _NUMBER = r"^ *[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?|[Ii]nf(inity)?)
 _DATE_OR_FLAG = r"^(\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?|[Tt]rue|[Ff]alse|TRUE|FALSE)$"
 
 
-def check(op: Transform, data: DataSet, reading: Reading) -> None:
+def check(features: Mapping[str, Feature], data: DataSet, reading: Reading) -> None:
     doubts = {
         (column, pattern): name
-        for name, feature in op.features.items()
+        for name, feature in features.items()
         for column in feature.columns
         if column in data.untyped and (pattern := _typed_text(feature.steps))
     }

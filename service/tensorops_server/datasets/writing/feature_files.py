@@ -7,6 +7,7 @@ import orjson
 import pyarrow as pa
 from pyarrow import parquet
 
+from tensorops.core.feature_sets.calls import Version
 from tensorops.core.ops import Transform
 from tensorops_server.datasets.locations import Location
 
@@ -17,7 +18,8 @@ _CHUNK_NOTE_BYTES = 1 << 10
 
 
 def metadata(op: Transform, digests: Mapping[str, str]) -> dict[str, bytes]:
-    return {
+    of_set = {"tensorops.feature_set": op.digest.encode()} if isinstance(op, Version) else {}
+    return of_set | {
         "tensorops.features": orjson.dumps(op.given()["features"]),
         "tensorops.vocabularies": orjson.dumps(digests, option=orjson.OPT_SORT_KEYS),
     }

@@ -56,14 +56,20 @@ def check_no_twins(folder: Location, names: Collection[str]) -> None:
             )
 
 
-def check_keeps_ids(folder: Location, staged: Mapping[str, Location]) -> None:
-    """A model may have been trained on the ids of a vocabulary that is there."""
+def check_keeps_ids(
+    folder: Location, staged: Mapping[str, Location], extended: Mapping[str, str]
+) -> None:
+    """A model may have been trained on the ids of a vocabulary that is there.
+
+    `extended` has the digest of each that the staged one starts with.
+    """
     for name in sorted(staged.keys() & folder.names()):
         with on_disk([folder / name]) as (old,), on_disk([staged[name]]) as (new,):
-            if _digest(old) != vocabulary_files.digest(new):
+            if (_digest(old) or "") not in (vocabulary_files.digest(new), extended.get(name)):
                 raise InvalidArgumentError(
                     f"{folder / name} exists, and this fit would give its values other ids than "
-                    "a model may have been trained on; write to another folder, or give --overwrite"
+                    "a model may have been trained on; write to another folder, "
+                    "or give --extend or --overwrite"
                 )
 
 

@@ -1,9 +1,11 @@
 """Outputs are written under hidden names, and take their own only when all are complete."""
 
+import errno
 import fcntl
 import os
 import secrets
 import tempfile
+import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +17,7 @@ from pyarrow import fs
 
 from tensorops.core.calls import FilePath
 from tensorops.core.errors import InvalidArgumentError
+from tensorops.core.feature_sets import stored
 from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.running.runners import Advance, Phase, Runner
 from tensorops_server.datasets.threads import in_order
@@ -45,6 +48,29 @@ class Staging:
             thread.submit(
                 self._rename if self._output.is_local else self._copy, files, check
             ).result()
+
+    def publish_version(self, files: Mapping[str, Location]) -> Location:
+        """As the output's next numbered folder. In S3, the last file is what makes it count."""
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(self._new_version, files).result()
+
+    def _new_version(self, files: Mapping[str, Location]) -> Location:
+        whole = self.folder / "whole"
+        if self._output.is_local:
+            for _ in in_order(_sync, files.values(), _AT_ONCE):
+                pass
+            _move(files, whole)
+            os.makedirs(self._output.path, exist_ok=True)
+        while True:
+            taken = [int(name) for name in self._output.names() if stored.VERSION.fullmatch(name)]
+            version = self._output / str(max(taken, default=0) + 1)
+            if self._output.is_local and _renamed(whole, version):
+                return version
+            if not self._output.is_local and _claimed(version):
+                *others, last = files
+                Staging(version, self.folder)._copy({name: files[name] for name in others}, None)
+                Staging(version, self.folder)._copy({last: files[last]}, None)
+                return version
 
     def _rename(self, files: Mapping[str, Location], check: Check | None) -> None:
         whole = self.folder / "whole"
@@ -77,6 +103,26 @@ class Staging:
 
         with ThreadPoolExecutor(_AT_ONCE) as threads:
             list(threads.map(copy, files, files.values()))
+
+
+def _renamed(folder: Location, version: Location) -> bool:
+    """False if another run has just taken the name."""
+    try:
+        os.rename(folder.path, version.path)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+        return False
+    return True
+
+
+def _claimed(version: Location) -> bool:
+    """Whoever leaves a mark there and then sees no other has it. If two do, both go on."""
+    mark = version / f".claim-{secrets.token_hex(8)}"
+    mark.create().close()
+    if not (is_alone := version.names() == [mark.name]):
+        time.sleep(secrets.randbelow(500) / 1000)
+    return is_alone
 
 
 def _sync(staged: Location) -> None:

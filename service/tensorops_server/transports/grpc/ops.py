@@ -6,16 +6,19 @@ from collections.abc import Sequence
 from functools import partial
 from typing import cast
 
+import numpy as np
 from google.protobuf.message import Message
 
 from tensorops.core.codecs import proto, proto_ops, proto_tables
 from tensorops.core.codecs.body import Body, Chunk
-from tensorops.core.codecs.reading import Allowance
+from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import InvalidArgumentError, quoted
+from tensorops.core.feature_sets import calls
 from tensorops.core.ops import INPUT, OPS, Op
 from tensorops.core.tensor import MAX_RANK, Inputs, Outputs
 from tensorops.v1 import tensorops_pb2 as pb
+from tensorops_server.admission.call import Call
 from tensorops_server.admission.report import Report
 from tensorops_server.transports.grpc.exchange import Context, Exchange, Handler, Port
 from tensorops_server.transports.grpc.messages import HEADER_BYTES, parse, parse_with_tensors
@@ -24,6 +27,7 @@ _INPUT, _DATA = pb.UniqueRequest.INPUT_FIELD_NUMBER, pb.Tensor.DATA_FIELD_NUMBER
 _TO_TENSOR_DATA = [(_INPUT, _DATA)]
 _TO_TABLE_DATA = [
     (_INPUT, pb.Table.ARROW_FIELD_NUMBER),
+    (_INPUT, pb.Table.ROWS_FIELD_NUMBER),
     (_INPUT, pb.Table.COLUMNS_FIELD_NUMBER, pb.Column.TENSOR_FIELD_NUMBER, _DATA),
 ]
 
@@ -58,8 +62,11 @@ async def _unary(name: str, exchange: Exchange) -> None:
             raise InvalidArgumentError("it takes a table, so call its own RPC")
         if not request.HasField("input"):
             raise InvalidArgumentError("input is required")
+        if op.takes_table and request.input.rows:
+            return _decode_rows(exchange.call, op, request.input, allowance)
         if op.takes_table:
-            return op, proto_tables.read_table(op, request.input, allowance)
+            read = partial(proto_tables.read_table, message=request.input, allowance=allowance)
+            return calls.read(op, exchange.call.edition.ops, read, allowance)
         as_arrow = request.input.HasField("arrow")
         return op, {INPUT: proto.read_tensor(request.input, allowance)}
 
@@ -71,6 +78,13 @@ async def _unary(name: str, exchange: Exchange) -> None:
         return cast(Message, response)
 
     await exchange.answer_unary(decode, build)
+
+
+def _decode_rows(call: Call, op: Op, table: pb.Table, allowance: Allowance) -> tuple[Op, Inputs]:
+    if table.columns or table.arrow:
+        raise InvalidArgumentError("the table has rows and columns too; give one")
+    text = np.frombuffer(b'{"rows":%b}' % table.rows, np.uint8)
+    return call.parse_table(allowance, text, ReadOptions(), type(op), op.given())
 
 
 def _read_header(report: Report, message: bytes) -> tuple[Op, Sequence[pb.TensorHeader]]:
@@ -109,7 +123,8 @@ async def _stream(exchange: Exchange) -> None:
 
     def decode(data: Bytes, allowance: Allowance) -> tuple[Op, Inputs]:
         if op.takes_table:
-            return op, proto_tables.read_stream(op, tensors, data, allowance)
+            own = partial(proto_tables.read_stream, headers=tensors, data=data, allowance=allowance)
+            return calls.read(op, call.edition.ops, own, allowance)
         return op, proto.read_stream(tensors, data, allowance)
 
     def encode(op: Op, outputs: Outputs) -> Body:

@@ -19,9 +19,10 @@ from tensorops.core.errors import InvalidArgumentError
 from tensorops.core.ops import Op
 from tensorops.core.strings import Strings
 from tensorops.core.tensor import Inputs, Outputs, Tensor, check_shape
+from tensorops_server.programs.shelf import Edition
 from tensorops_server.transports.grpc.exchange import Context, Exchange, Handler, Port
 from tensorops_server.transports.grpc.messages import parse_with_tensors
-from tensorops_server.transports.kserve import models, raw
+from tensorops_server.transports.kserve import descriptions, models, raw
 from tensorops_server.transports.kserve.statistics import statistics
 
 # tritonclient, KServe and MLServer each put these same names in protobuf's default pool.
@@ -54,25 +55,26 @@ def _types(rpc: str) -> tuple[Any, Any]:
 def services(port: Port) -> dict[str, dict[str, Handler]]:
     engine = port.engine
 
-    def find(request: Any) -> type[Op]:
-        return models.find(request.name, request.version)
+    def find(request: Any) -> models.Model:
+        return models.find(engine.shelf.edition, request.name, request.version)
 
     health: dict[str, Callable[[Any], Any]] = {
         "ServerLive": lambda _: {"live": engine.live},
         "ServerReady": lambda _: {"ready": engine.ready},
         "ModelReady": lambda request: {
-            "ready": engine.ready and models.exists(request.name, request.version)
+            "ready": engine.ready
+            and models.exists(engine.shelf.edition, request.name, request.version)
         },
     }
-    descriptions: dict[str, Callable[[Any], Any]] = {
+    others: dict[str, Callable[[Any], Any]] = {
         "ServerMetadata": lambda _: models.SERVER,
-        "ModelMetadata": lambda request: models.metadata(find(request)),
-        "ModelConfig": lambda request: {"config": models.config(find(request))},
+        "ModelMetadata": lambda request: descriptions.metadata(find(request)),
+        "ModelConfig": lambda request: {"config": descriptions.config(find(request))},
         "ModelStatistics": lambda request: statistics(engine, request.name, request.version),
     }
     handlers = {
         rpc: port.describing(_types(rpc)[0], partial(_reply, rpc, answer), health=rpc in health)
-        for rpc, answer in (health | descriptions).items()
+        for rpc, answer in (health | others).items()
     }
     return {_SERVICE.full_name: {**handlers, "ModelInfer": port.computing("infer", _infer)}}
 
@@ -86,17 +88,17 @@ async def _reply(rpc: str, answer: Callable[[Any], Any], request: Any, context: 
 async def _infer(exchange: Exchange) -> None:
     call, (request_type, response_type) = exchange.call, _types("ModelInfer")
     to_data = [request_type.RAW_INPUT_CONTENTS_FIELD_NUMBER]
-    about, asked = {"model_version": models.VERSION}, list[str]()
+    about, asked = dict[str, str](), list[str]()
 
     def decode(message: Bytes, allowance: Allowance) -> tuple[Op, Inputs]:
         request = parse_with_tensors(request_type, message, [to_data], allowance)
-        kind = models.find(request.model_name, request.model_version)
-        call.report.op = about["model_name"] = kind.name
+        model = models.find(call.edition, request.model_name, request.model_version, to_run=True)
+        call.report.op, about["model_name"], about["model_version"] = model.label, *model[:2]
         about["id"], asked[:] = request.id, [output.name for output in request.outputs]
         parameters = models.with_header(_scalars(request.parameters), exchange.headers)
         call.limit_time(models.timeout_of(parameters))
-        op = models.to_op(kind, parameters, asked)
-        return op, _inputs(op, request, allowance)
+        op = models.to_op(model, parameters, asked)
+        return _inputs(op, request, call.edition, allowance)
 
     def build(op: Op, outputs: Outputs) -> Message:
         response: Any = response_type(**about)
@@ -113,7 +115,7 @@ def _scalars(parameters: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, each in parameters.items() for _, value in each.ListFields()}
 
 
-def _inputs(op: Op, request: Any, allowance: Allowance) -> Inputs:
+def _inputs(op: Op, request: Any, edition: Edition, allowance: Allowance) -> tuple[Op, Inputs]:
     models.check_count(len(request.inputs) + len(request.outputs))
     models.check_inputs([each.name for each in request.inputs])
     for each in (*request.inputs, *request.outputs):
@@ -129,7 +131,9 @@ def _inputs(op: Op, request: Any, allowance: Allowance) -> Inputs:
         data = np.frombuffer(contents[position], np.uint8)
         return raw.decode(data, models.dtype_of(given.datatype), given.shape, allowance)
 
-    return models.read_inputs(op, {each.name: i for i, each in enumerate(request.inputs)}, read)
+    return models.read_inputs(
+        op, {each.name: i for i, each in enumerate(request.inputs)}, read, edition, allowance
+    )
 
 
 def _from_contents(given: Any) -> Tensor:

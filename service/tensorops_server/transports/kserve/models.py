@@ -2,26 +2,27 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from tensorops import __version__
 from tensorops.core import dtypes
-from tensorops.core.codecs import json, json_tables, parameters
-from tensorops.core.codecs.reading import ReadOptions
+from tensorops.core.codecs import json, parameters
+from tensorops.core.codecs.reading import Allowance
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
-from tensorops.core.ops import INPUT, OPS, Op, Step
-from tensorops.core.ops.plan import plan
+from tensorops.core.feature_sets import calls
+from tensorops.core.feature_sets.feature_set import FeatureSet
+from tensorops.core.ops import INPUT, OPS, Op, Transform
 from tensorops.core.tables import selection
 from tensorops.core.tensor import (
     Inputs,
     Outputs,
-    Spec,
     Tensor,
     join_lod,
     split_lod,
 )
 from tensorops_server.admission.refusals import NotFoundError
+from tensorops_server.programs.shelf import Edition
 
 T = TypeVar("T")
 
@@ -46,17 +47,46 @@ _NOT_OURS = ("binary_data_output", "timeout", "priority", "content_type")
 _NOT_OUR_PREFIXES = ("sequence_", "triton_")
 
 
-def exists(name: str, version: str) -> bool:
-    return name in OPS and version in ("", VERSION)
+class Model(NamedTuple):
+    """An op, or a version of a feature set."""
+
+    name: str
+    version: str
+    kind: type[Op]
+    fitted: FeatureSet | None = None
+    versions: Sequence[str] = (VERSION,)
+
+    @property
+    def label(self) -> str:
+        """Its op in the metrics. For a feature set, that is its name and version."""
+        return f"{self.name}/{self.version}" if self.fitted else self.name
 
 
-def find(name: str, version: str = "") -> type[Op]:
-    if not exists(name, version):
-        raise NotFoundError(
-            f"there is no model {quoted(name)} of version {quoted(version or VERSION)}; "
-            f"there are {', '.join(OPS)}, of version {VERSION}"
-        )
-    return OPS[name]
+def every(edition: Edition) -> list[Model]:
+    return [find(edition, *name.split("/")) for name in (*OPS, *edition.served)]
+
+
+def exists(edition: Edition, name: str, version: str) -> bool:
+    with suppress(NotFoundError):
+        return bool(find(edition, name, version))
+    return False
+
+
+def find(edition: Edition, name: str, version: str = "", *, to_run: bool = False) -> Model:
+    """With no version, a feature set is described by its latest, but does not run."""
+    if name in OPS and version in ("", VERSION):
+        return Model(name, VERSION, OPS[name])
+    own = [key.partition("/")[2] for key in edition.served if key.partition("/")[0] == name]
+    if own and not version and to_run:
+        raise InvalidArgumentError(f"a call must name the model's version, such as {own[-1]}")
+    if own and (version := version or own[-1]) in own:
+        return Model(name, version, Transform, edition.served[f"{name}/{version}"].fitted, own)
+    raise NotFoundError(
+        f"there is no model {quoted(name)} of version {quoted(version or VERSION)}; "
+        f"there are {', '.join(OPS)}, of version {VERSION}"
+        + f", and {quoted(list(edition.served))}"
+        * bool(edition.served)
+    )
 
 
 def dtype_of(datatype: object) -> str:
@@ -83,15 +113,16 @@ def with_header(given: Mapping[str, Any], headers: Mapping[str, str]) -> Mapping
     return {**given, **more}
 
 
-def to_op(kind: type[Op], given: Mapping[str, Any], asked: Sequence[str]) -> Op:
+def to_op(model: Model, given: Mapping[str, Any], asked: Sequence[str]) -> Op:
     """Asking for an output is enough to turn on its flag."""
-    flags = {kind.flags[name]: True for name in asked if name in kind.flags}
+    kind = model.kind
+    flags: dict[str, Any] = {kind.flags[name]: True for name in asked if name in kind.flags}
     params = {
         name: parameters.read(kind, name, value) if isinstance(value, str) else value
         for name, value in given.items()
         if name not in _NOT_OURS and not name.startswith(_NOT_OUR_PREFIXES)
     }
-    return kind(**flags | params)
+    return kind(**flags | params | ({"feature_set": model.label} if model.fitted else {}))
 
 
 def timeout_of(given: Mapping[str, Any]) -> float | None:
@@ -115,16 +146,23 @@ def check_inputs(names: Sequence[str]) -> None:
         )
 
 
-def read_inputs(op: Op, given: Mapping[str, T], read: Callable[[T], Tensor]) -> Inputs:
+def read_inputs(
+    op: Op,
+    given: Mapping[str, T],
+    read: Callable[[T], Tensor],
+    edition: Edition,
+    allowance: Allowance,
+) -> tuple[Op, Inputs]:
     """An op that takes a table has an input for each column, and reads only those it names."""
     if op.takes_table:
-        return selection.read_flat(op, given, lambda _, part: read(part))
+        own = partial(selection.read_flat, parts=given, read=lambda _, part: read(part))
+        return calls.read(op, edition.ops, own, allowance)
     if INPUT not in given or set(map(selection.column_of, given)) != {INPUT}:
         raise InvalidArgumentError(
             f"the inputs are {quoted(list(given))}, but must be input, "
             "with any input.nulls and input.lod0, ..."
         )
-    return join_lod({name: read(part) for name, part in given.items()})
+    return op, join_lod({name: read(part) for name, part in given.items()})
 
 
 def check_tensor_parameters(names: Sequence[str]) -> None:
@@ -145,54 +183,8 @@ def select(outputs: Outputs, asked: Sequence[str]) -> Outputs:
                 f"there is no output {quoted(name)}, only {quoted(list(flat))}"
             )
     chosen = {name: flat[name] for name in asked}
-    return (
-        chosen | {name: flat[name] for name in flat if selection.column_of(name) in chosen} or flat
-    )
-
-
-@cache
-def metadata(kind: type[Op]) -> dict[str, Any]:
-    """The protocol wants one datatype and rank a tensor, so these are those of the op's example."""
-
-    def described(specs: Mapping[str, Spec]) -> list[dict[str, object]]:
-        return [
-            {"name": name, "datatype": DATATYPES[spec.dtype], "shape": [-1] * len(spec.shape)}
-            for name, spec in specs.items()
-        ]
-
-    params = dict(kind.example)
-    given = params.pop("input")
-    if kind.takes_table:
-        inputs = json_tables.to_table(kind(**params), given, ReadOptions())
-    else:
-        inputs = {INPUT: json.to_tensor(given, ReadOptions())}
-    outputs: dict[str, Spec] = {}
-    # Some callers ask for every output that is listed. So it is those that the example can give,
-    # and none where the parameters decide what they are.
-    for asked in [{}, *({flag: True} for flag in kind.flags.values())] * issubclass(kind, Step):
-        with suppress(InvalidArgumentError):
-            outputs |= plan(kind(**params | asked), inputs).outputs
-    return {
-        "name": kind.name,
-        "versions": [VERSION],
-        "platform": "tensorops",
-        "inputs": described({name: each.spec for name, each in split_lod(inputs).items()}),
-        "outputs": described({name: outputs[name] for name in kind.outputs if name in outputs}),
-    }
-
-
-def config(kind: type[Op]) -> dict[str, Any]:
-    about = metadata(kind)
-    tensors = {
-        side: [
-            {
-                "name": tensor["name"],
-                "data_type": f"TYPE_{tensor['datatype']}".replace("BYTES", "STRING"),
-                "dims": tensor["shape"],
-            }
-            for tensor in about[f"{side}s"]
-        ]
-        for side in ("input", "output")
-    }
-    platform = {"platform": "tensorops", "backend": "tensorops", "max_batch_size": 0}
-    return {"name": kind.name, **platform, **tensors}
+    chosen |= {name: flat[name] for name in flat if selection.column_of(name) in chosen}
+    for name, each in (chosen or flat).items():
+        if each.dtype not in DATATYPES:
+            raise InvalidTypeError(f"{quoted(name)} is {each.dtype}, which this protocol lacks")
+    return chosen or flat

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -21,12 +22,15 @@ from tensorops.core.errors import InvalidArgumentError, TensorOpsError, Unavaila
 from tensorops.core.ops import OPS, Op
 from tensorops.core.tensor import Inputs, Outputs, Tensor
 from tensorops_server.admission.call import Call
-from tensorops_server.transports.kserve import document, models, openapi, raw
+from tensorops_server.programs.shelf import Edition
+from tensorops_server.transports.kserve import descriptions, document, models, openapi, raw
+from tensorops_server.transports.kserve.models import Model
 from tensorops_server.transports.kserve.statistics import statistics
 from tensorops_server.transports.rest import problems
 from tensorops_server.transports.rest.app import App
-from tensorops_server.transports.rest.exchange import Exchange
+from tensorops_server.transports.rest.exchange import Exchange, Handler
 
+_INFER = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
 _JSON_LENGTH = "inference-header-content-length"
 _BYTES_PER_ELEMENT = 25
 
@@ -36,10 +40,22 @@ def add_routes(app: App) -> None:
     app.renderers["/v2"] = _render
     app.document_parts.append(openapi.add_routes)
     app.open_paths |= {"/v2/health/live", "/v2/health/ready"}
-    for name, kind in OPS.items():
+    for name in OPS:
         for model in (f"/v2/models/{name}", f"/v2/models/{name}/versions/{models.VERSION}"):
-            app.calls[f"{model}/infer"] = (name, partial(_infer, kind))
+            app.calls[f"{model}/infer"] = (name, partial(_infer, name, ""))
             app.open_paths.add(f"{model}/ready")
+
+    def find(name: str, version: str) -> Model:
+        return models.find(engine.shelf.edition, name, version)
+
+    def find_call(path: str) -> tuple[str, Handler] | None:
+        """Of a feature set."""
+        name, version = found.groups("") if (found := _INFER.fullmatch(path)) else ("", "")
+        if not models.exists(engine.shelf.edition, name, version):
+            return None
+        return find(name, version).label, partial(_infer, name, version)
+
+    app.find_call = find_call
 
     def healthy(state: bool, key: str) -> dict[str, Any]:
         if not state:
@@ -59,12 +75,12 @@ def add_routes(app: App) -> None:
     route("/v2/health/ready", lambda *_: healthy(engine.ready, "ready"))
     route("/v2/models/stats", partial(statistics, engine))
     for model in ("/v2/models/{model}", "/v2/models/{model}/versions/{version}"):
-        route(model, lambda *key: models.metadata(models.find(*key)))
-        route(f"{model}/config", lambda *key: models.config(models.find(*key)))
+        route(model, lambda *key: descriptions.metadata(find(*key)))
+        route(f"{model}/config", lambda *key: descriptions.config(find(*key)))
         route(f"{model}/stats", partial(statistics, engine))
         route(
             f"{model}/ready",
-            lambda *key: {"name": models.find(*key).name, **healthy(engine.ready, "ready")},
+            lambda *key: {"name": find(*key).name, **healthy(engine.ready, "ready")},
         )
 
 
@@ -74,8 +90,9 @@ def _render(error: TensorOpsError, status: int | None = None) -> problems.Render
     return status, [("content-type", codecs.JSON), *headers], body
 
 
-async def _infer(kind: type[Op], exchange: Exchange) -> tuple[problems.Headers, Body]:
+async def _infer(name: str, version: str, exchange: Exchange) -> tuple[problems.Headers, Body]:
     call, declared = exchange.call, exchange.headers.get(_JSON_LENGTH)
+    model = models.find(call.edition, name, version, to_run=True)
     await exchange.receive(lambda start: declared is None)
     headers = [("content-type", codecs.JSON)]
     request: document.Document
@@ -87,8 +104,8 @@ async def _infer(kind: type[Op], exchange: Exchange) -> tuple[problems.Headers, 
         request = replace(whole, inputs={})  # It outlives the inputs.
         parameters = models.with_header(request.parameters, exchange.headers)
         call.limit_time(models.timeout_of(parameters))
-        op = models.to_op(kind, parameters, list(request.binary_outputs))
-        return op, _inputs(op, whole, body[split:], allowance)
+        op = models.to_op(model, parameters, list(request.binary_outputs))
+        return _inputs(op, whole, body[split:], call.edition, allowance)
 
     def encode(op: Op, outputs: Outputs) -> Body:
         chosen = models.select(outputs, list(request.binary_outputs))
@@ -100,7 +117,7 @@ async def _infer(kind: type[Op], exchange: Exchange) -> tuple[problems.Headers, 
                 raise InvalidArgumentError(
                     f"{quoted(name)} is not UTF-8, as JSON needs: set binary_data_output to true"
                 )
-        text = Body(_reply(kind.name, request.id, chosen, binary), None, computed=True)
+        text = Body(_reply(model, request.id, chosen, binary), None, computed=True)
         if not binary:
             return text
         _check_fits(call, [tensor for name, tensor in chosen.items() if name not in binary])
@@ -121,7 +138,9 @@ def _json_length(declared: str | None, body: Bytes) -> int:
     return int(declared)
 
 
-def _inputs(op: Op, request: document.Document, rest: Bytes, allowance: Allowance) -> Inputs:
+def _inputs(
+    op: Op, request: document.Document, rest: Bytes, edition: Edition, allowance: Allowance
+) -> tuple[Op, Inputs]:
     sizes = [each.nbytes for each in request.inputs.values() if isinstance(each, document.Binary)]
     if sum(sizes) != rest.size or min(sizes, default=0) < 0:
         raise InvalidArgumentError(
@@ -138,7 +157,7 @@ def _inputs(op: Op, request: document.Document, rest: Bytes, allowance: Allowanc
             return given
         return raw.decode(data, given.dtype, given.shape, allowance)
 
-    return models.read_inputs(op, parts, read)
+    return models.read_inputs(op, parts, read, edition, allowance)
 
 
 def _check_fits(call: Call, as_json: list[Tensor]) -> None:
@@ -151,9 +170,9 @@ def _check_fits(call: Call, as_json: list[Tensor]) -> None:
 
 
 def _reply(
-    model: str, id: str | None, outputs: Outputs, binary: dict[str, Body]
+    model: Model, id: str | None, outputs: Outputs, binary: dict[str, Body]
 ) -> Iterator[Chunk]:
-    head = {"model_name": model, "model_version": models.VERSION, **({"id": id} if id else {})}
+    head = {"model_name": model.name, "model_version": model.version, **({"id": id} if id else {})}
     yield orjson.dumps(head)[:-1] + b',"outputs":['
     for position, (name, tensor) in enumerate(outputs.items()):
         about = {"name": name, "datatype": models.DATATYPES[tensor.dtype], "shape": tensor.shape}

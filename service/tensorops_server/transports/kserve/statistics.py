@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 from typing import Any
 
-from tensorops.core.ops import OPS
 from tensorops_server.admission.engine import Engine
 from tensorops_server.transports.kserve import models
 
@@ -18,7 +17,8 @@ _STAGES = {
 
 async def statistics(engine: Engine, name: str = "", version: str = "") -> dict[str, Any]:
     """Those of one model or, with no name, of all."""
-    names = [models.find(name, version).name] if name else list(OPS)
+    edition = engine.shelf.edition
+    chosen = [models.find(edition, name, version)] if name else models.every(edition)
     totals: Counter[tuple[str, str, str]] = Counter()
     engine.publish_metrics()
     for family in await asyncio.to_thread(lambda: list(engine.metrics.registry.collect())):
@@ -26,10 +26,11 @@ async def statistics(engine: Engine, name: str = "", version: str = "") -> dict[
             scale = 1e9 if sample.name.endswith("_sum") else 1
             key = (sample.labels.get("op", ""), sample.name, sample.labels.get("stage", ""))
             totals[key] += round(sample.value * scale)
-    return {"model_stats": [_of_model(each, totals) for each in names]}
+    return {"model_stats": [_of_model(each, totals) for each in chosen]}
 
 
-def _of_model(name: str, totals: Counter[tuple[str, str, str]]) -> dict[str, Any]:
+def _of_model(model: models.Model, totals: Counter[tuple[str, str, str]]) -> dict[str, Any]:
+    name = model.label
     count = totals[name, "tensorops_stage_seconds_count", "compute"]
     stages = {
         theirs: {"count": count, "ns": totals[name, "tensorops_stage_seconds_sum", ours]}
@@ -42,8 +43,8 @@ def _of_model(name: str, totals: Counter[tuple[str, str, str]]) -> dict[str, Any
         "cache_miss": {"count": 0, "ns": 0},
     }
     return {
-        "name": name,
-        "version": models.VERSION,
+        "name": model.name,
+        "version": model.version,
         "last_inference": 0,
         "inference_count": count,
         "execution_count": count,

@@ -20,7 +20,7 @@ from tensorops.core.errors import InvalidArgumentError, TensorOpsError, Unavaila
 from tensorops.core.ops import OPS
 from tensorops_server.admission.engine import Engine
 from tensorops_server.admission.report import request_id
-from tensorops_server.transports.rest import openapi, ops, problems, tags
+from tensorops_server.transports.rest import openapi, openapi_sets, ops, problems, tags
 from tensorops_server.transports.rest.exchange import Exchange, Handler, encoded, read_headers
 from tensorops_server.transports.rest.problems import Rendered
 
@@ -39,6 +39,13 @@ class Vocabulary(BaseModel):
     dtype: str
 
 
+class FeatureSet(BaseModel):
+    digest: str
+    inputs: dict[str, str]
+    null_values: list[str]
+    outputs: list[str]
+
+
 class Info(BaseModel):
     version: str
     device: str
@@ -46,6 +53,7 @@ class Info(BaseModel):
     ops: list[str]
     limits: dict[str, int]
     vocabularies: dict[str, Vocabulary]
+    feature_sets: dict[str, FeatureSet]
 
 
 class App:
@@ -67,6 +75,8 @@ class App:
             f"/v1/{name}": (name, partial(ops.handle, kind)) for name, kind in OPS.items()
         }
         """By path, the op and the handler of each POST that computes."""
+        self.find_call: Callable[[str], tuple[str, Handler] | None] = lambda path: None
+        """For the paths that depend on what is loaded."""
         self.open_paths = {"/health/live", "/health/ready"}
         self.renderers: dict[str, Renderer] = {}
         """By the first three characters of a path, how its errors look if not like problems."""
@@ -77,8 +87,8 @@ class App:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"]
-        if scope["method"] == "POST" and path in self.calls:
-            op, handler = self.calls[path]
+        if scope["method"] == "POST" and (found := self.calls.get(path) or self.find_call(path)):
+            op, handler = found
             exchange = Exchange(self.engine, op, scope, receive, send)
             return await exchange.answer(handler, self._renderer(path))
         if scope["method"] == "HEAD":  # uvicorn keeps its own scope, and leaves out the body.
@@ -135,7 +145,8 @@ class App:
             for add in self.document_parts:
                 add(document)
             openapi.add_security(document, self.open_paths)
-        return self.api.openapi_schema or {}
+        sets = {name: each.fitted for name, each in self.engine.shelf.edition.served.items()}
+        return openapi_sets.with_sets(self.api.openapi_schema or {}, sets)
 
 
 def _add_routes(api: FastAPI, engine: Engine) -> None:
@@ -175,7 +186,7 @@ def _add_routes(api: FastAPI, engine: Engine) -> None:
 
     @api.get("/v1/info", tags=["server"], response_model=Info)
     async def info() -> JSONResponse:
-        """The version, the device, the ops and the limits."""
+        """The version, the device, the ops, the limits, the vocabularies and the feature sets."""
         return JSONResponse(engine.info())
 
     text = {"content": {"text/plain": {"schema": {"type": "string"}}}}

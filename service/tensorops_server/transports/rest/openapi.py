@@ -139,7 +139,7 @@ def parameters(kind: type[Op]) -> Schema:
 def _in_query(name: str, schema: Schema) -> Schema:
     schema = dict(schema)
     parameter = {"name": name, "in": "query", "description": schema.pop("description")}
-    if schema.get("type") in ("array", "object"):
+    if schema.get("anyOf", [schema])[0].get("type") in ("array", "object"):
         return parameter | {"schema": {"type": "string", "contentMediaType": codecs.JSON}}
     # A query leaves a parameter out for null, and spells a non-finite number as a word.
     return parameter | {"schema": schema["anyOf"][0] if "anyOf" in schema else schema}

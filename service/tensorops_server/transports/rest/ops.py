@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote
@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, quote
 import numpy as np
 
 from tensorops.core import codecs
-from tensorops.core.codecs import arrow, json, json_tables, npz, parameters
+from tensorops.core.codecs import arrow, json, npz, parameters
 from tensorops.core.codecs.body import Body
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Bytes
@@ -20,6 +20,8 @@ from tensorops.core.errors import (
     UnsupportedFormatError,
     quoted,
 )
+from tensorops.core.feature_sets import calls
+from tensorops.core.feature_sets.calls import Versions
 from tensorops.core.ops import INPUT, Op
 from tensorops.core.tensor import Inputs, Outputs, split_lod
 from tensorops_server.transports.rest import formats
@@ -59,12 +61,12 @@ async def handle(kind: type[Op], exchange: Exchange) -> tuple[Headers, Body]:
         nonlocal request_format
         request_format = _request_format(named, body)
         if request_format == codecs.JSON and kind.takes_table:
-            return call.parse_json(allowance, json_tables.decode, body, options, kind, params)
+            return call.parse_table(allowance, body, options, kind, params)
         if request_format == codecs.JSON:
             x, beside = call.parse_json(allowance, json.decode, body, options)
             return parameters.merged(kind, params, beside), {INPUT: x}
         try:
-            return _decode_binary(kind, query, request_format, body, allowance)
+            return _decode_binary(kind, query, request_format, body, allowance, call.edition.ops)
         except InvalidArgumentError as error:
             if content_type == formats.CURL_DEFAULT and b"\n" not in body[:4096].tobytes():
                 error.args = (f"{error}. curl's -d mangles binary files: use --data-binary",)
@@ -101,7 +103,12 @@ def _listed(of_names: tuple[str, ...], of_dtypes: tuple[str, ...]) -> Headers:
 
 
 def _decode_binary(
-    kind: type[Op], query: bytes, media_type: str, body: Bytes, allowance: Allowance
+    kind: type[Op],
+    query: bytes,
+    media_type: str,
+    body: Bytes,
+    allowance: Allowance,
+    versions: Versions,
 ) -> tuple[Op, Inputs]:
     options = _read_query(kind, query).options
     if media_type not in _ARROW and not kind.takes_table:
@@ -110,8 +117,8 @@ def _decode_binary(
     if media_type == codecs.NPY:
         raise UnsupportedFormatError("a .npy is one array, not a table: send .npz, Arrow or JSON")
     if media_type == codecs.NPZ:
-        op = _op_in_query(kind, query)
-        return op, npz.decode_table(body, op, options, allowance)
+        read = partial(npz.decode_table, body, options=options, allowance=allowance)
+        return calls.read(_op_in_query(kind, query), versions, read, allowance)
     source = arrow.Source(body)
     texts = source.parameters(kind)
     size = sum(len(text) for _, text in texts)
@@ -122,7 +129,8 @@ def _decode_binary(
     allowance.spend(json.EXPANSION * size)
     op = (_remembered_op if size <= _REMEMBERED_BYTES else _op_with)(kind, query, texts)
     if op.takes_table:
-        return op, source.table(op, options, allowance)
+        read = partial(source.table, options=options, allowance=allowance)
+        return calls.read(op, versions, read, allowance)
     return op, {INPUT: source.tensor(options, allowance)}
 
 

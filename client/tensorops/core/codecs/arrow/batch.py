@@ -124,6 +124,13 @@ class Batch(Mapping[str, Tensor]):
                 raise selection.blamed(error, self._op, self, name) from None
         return self.tensors[name]
 
+    def __reduce__(self) -> tuple[type["Batch"], tuple[object, ...]]:
+        """An allowance stays in its process."""
+        return Batch, (self._op, self.table, self._options, Allowance(), self.tensors)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.layout.paths
+
     def __iter__(self) -> Iterator[str]:
         return iter(self.layout.paths)
 

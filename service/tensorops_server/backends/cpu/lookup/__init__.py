@@ -11,6 +11,7 @@ from tensorops_server.backends.cpu.jit import inline, select, u64
 from tensorops_server.backends.cpu.lookup import table
 from tensorops_server.backends.cpu.native import widening
 from tensorops_server.backends.cpu.native.addresses import (
+    add_atomically,
     address_of,
     array_at,
     call,
@@ -31,12 +32,20 @@ _GIVEN = record(
     "table table_bytes offsets text oov_buckets widen kind rescale months factor unsigned foreign",
     words="seed",
 )
+_TALLY = record("counts last_unknown")
 
 
 def lookup(vocabularies: Vocabularies, op: Lookup, x: Spec) -> list[Instruction]:
-    vocabulary, memory = vocabularies.find(op.vocabulary, x), vocabularies.memory
+    vocabulary, counts = vocabularies.find(op.vocabulary, x), vocabularies.counts(op.vocabulary)
+    tally = Instruction(
+        _tally,
+        filled(_TALLY, counts=address_of(counts), last_unknown=op.oov_buckets),
+        counts,
+        weight=0.2,
+    )
+    memory = vocabulary.memory.bytes
     if x.dtype == "int64" and vocabulary.dtype not in dtypes.INTEGERS:  # There are only nulls.
-        return [masks.of_nulls()]
+        return [masks.of_nulls(), tally]
     lines, first = memory[vocabulary.table], []
     if dtypes.is_strings(x.dtype):
         own = {"offsets": address_of(memory[vocabulary.offsets])}
@@ -51,7 +60,7 @@ def lookup(vocabularies: Vocabularies, op: Lookup, x: Spec) -> list[Instruction]
     own |= {"table": address_of(lines), "table_bytes": lines.size, "seed": vocabulary.seed}
     given = filled(_GIVEN, oov_buckets=op.oov_buckets, **own)
     masking = masks.of_value(op.mask_value, x) or [masks.of_nulls()]
-    return [*first, Instruction(_look_up, given, memory, weight=8), *masking]
+    return [*first, Instruction(_look_up, given, memory, weight=8), *masking, tally]
 
 
 @inline
@@ -97,4 +106,17 @@ def _look_up(x: Register, out: Register, given: Given, part: int, parts: int, sp
         for i in range(u64(count)):
             unknown = select(several, ids[i], 0) + u64(1)
             ids[i] = select(rows[i] != 0, rows[i] + u64(given.oov_buckets), unknown)
+    return 0
+
+
+@instruction(_TALLY)
+def _tally(x: Register, out: Register, given: Given, part: int, parts: int, space: int) -> int:
+    start, stop = span(x.count, part, parts)
+    ids, last_unknown, known, null = array_at(out.values, stop, np.int64), given.last_unknown, 0, 0
+    for i in range(u64(start), u64(stop)):
+        known += ids[i] > last_unknown
+        null += ids[i] == 0
+    add_atomically(given.counts, known)
+    add_atomically(given.counts + 8, stop - start - known - null)
+    add_atomically(given.counts + 16, null)
     return 0

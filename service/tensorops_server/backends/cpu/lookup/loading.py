@@ -3,8 +3,9 @@
 import mmap
 import os
 import secrets
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -18,7 +19,7 @@ from tensorops.core.vocabulary_files import Stored
 from tensorops_server import machine
 from tensorops_server.backends.cpu import jit
 from tensorops_server.backends.cpu.lookup import table
-from tensorops_server.backends.vocabularies import Vocabularies, Vocabulary
+from tensorops_server.backends.vocabularies import SharedMemory, Vocabularies, Vocabulary
 
 _BLOCK = 1 << 17
 _NO_OFFSETS, _NO_TEXT = np.empty(0, np.int64), np.empty(0, np.uint8)
@@ -26,15 +27,26 @@ _NO_OFFSETS, _NO_TEXT = np.empty(0, np.int64), np.empty(0, np.uint8)
 
 def load(folder: str | os.PathLike[str], names: Collection[str] | None = None) -> Vocabularies:
     """All of the folder's vocabularies, or those among `names`."""
-    by_name = {}
+    paths = vocabulary_files.find(folder, names)
+    return Vocabularies(
+        Path(folder).absolute(), dict(zip(paths, build([*paths.values()]), strict=True))
+    )
+
+
+def build(paths: Sequence[Path]) -> list[Vocabulary]:
+    """In one piece of memory, which is freed with the last of them."""
+    if not paths:
+        return []
+    built = []
     with ExitStack() as on_failure:
         file = on_failure.enter_context(machine.nameless_file("vocabularies"))
-        for name, path in vocabulary_files.find(folder, names).items():
+        for path in paths:
             with vocabulary_files.blaming(path):
-                by_name[name] = _build(path, file)
+                built.append(_build(path, file))
         pa.default_memory_pool().release_unused()
         on_failure.pop_all()
-    return Vocabularies(Path(folder).absolute(), by_name, file)
+    memory = SharedMemory(file)
+    return [each(memory) for each in built]
 
 
 def estimate(paths: Iterable[Path]) -> int:
@@ -52,7 +64,7 @@ def _fixed_bytes(stored: Stored) -> tuple[int, int]:
     return table.bytes_for(stored.size), 8 * (stored.size + 1) * dtypes.is_strings(stored.dtype)
 
 
-def _build(path: Path, file: IO[bytes]) -> Vocabulary:
+def _build(path: Path, file: IO[bytes]) -> Callable[[SharedMemory], Vocabulary]:
     stored = vocabulary_files.read(path)
     start = file.seek(0, os.SEEK_END)
     start += -start % mmap.ALLOCATIONGRANULARITY
@@ -72,7 +84,7 @@ def _build(path: Path, file: IO[bytes]) -> Vocabulary:
     digest = str(builder.digest)
     end = file.seek(0, os.SEEK_END)
     parts = slice(start, offsets_at), slice(offsets_at, text_at), slice(text_at, end)
-    return Vocabulary(path.stem, builder.dtype, stored.size, digest, int(builder.seed), *parts)
+    return partial(Vocabulary, builder.dtype, stored.size, digest, int(builder.seed), *parts)
 
 
 def _check_room(rows: int, nbytes: int) -> None:

@@ -53,6 +53,15 @@ def count(instructions: Sequence[Instruction], x: Tensor) -> tuple[Array, int]:
     return lengths, int(registers["text_bytes"][1])
 
 
+def nulls(instructions: Sequence[Instruction], x: Tensor) -> Array:
+    """Run instructions that fill nothing else."""
+    found, held = np.empty(x.shape, bool), list[Array]()
+    source = np.array([fields_of(x, None, held)], REGISTER)
+    registers = np.concatenate([source, filled(REGISTER, nulls=address_of(found))])
+    _execute(instructions, registers, 1, 0)
+    return found
+
+
 def _allocated(spec: Spec) -> Tensor:
     if not dtypes.is_strings(spec.dtype):
         data = np.empty(spec.shape, dtypes.NUMPY[dtypes.storage(spec.dtype)])

@@ -14,7 +14,7 @@ from typing import TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensorops.core.conversion import arrow_types, exact
+from tensorops.core.conversion import arrow_types, declared, exact
 from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.reading import columns
@@ -121,14 +121,39 @@ class JsonLines(Text):
             list(_objects(block))  # It names the line of what is not JSON.
             if not (found := re.search(r" in line (\d+): (.*)", str(error))):
                 raise
-            filled = [
-                n for n, each in enumerate(block.text.split(b"\n"), block.line) if each.strip()
-            ]
-            raise InvalidArgumentError(f"line {filled[: int(found[1])][-1]}: {found[2]}") from None
+            raise InvalidArgumentError(
+                f"line {_line(block, int(found[1]) - 1)}: {found[2]}"
+            ) from None
         for name, tagged in values.items():
             with exact.naming(name):
-                values[name] = self._typed(name, tagged, schema.field(name).type)
+                read = self._declared if name in self.dialect.inputs else self._typed
+                try:
+                    values[name] = read(name, tagged, schema.field(name).type)
+                except declared.BadValueError as error:
+                    line = _line(block, error.row)
+                    raise InvalidArgumentError(f"line {line}: {error.reason}") from None
         return Parsed(marks, values)
+
+    def _declared(self, name: str, tagged: pa.Array, kind: pa.DataType) -> pa.Array:
+        target, null_values = arrow_types.element(kind), self.dialect.inputs[name]
+
+        def convert(values: pa.Array) -> pa.Array:
+            parts = [pa.nulls(len(values), target)]
+            for own, texts in _by_kind(values):
+                if own == pa.string():
+                    texts = exact.without(texts, self.dialect.null_values)
+                # From its text, an integer has no limit, and a float cannot overflow unseen.
+                is_direct = own == pa.int64() and not pa.types.is_temporal(target)
+                is_direct |= own == pa.float64() and pa.types.is_floating(target)
+                source = texts if is_direct else exact.converted(texts, own)
+                parts.append(
+                    declared.elements(source, target, null_values if own == pa.string() else ())
+                )
+            return parts[-1] if len(parts) <= 2 else pc.coalesce(*parts)
+
+        return declared.located(
+            lambda rows: arrow_types.map_elements(rows, convert).cast(kind), tagged, kind
+        )
 
     def _typed(self, name: str, tagged: pa.Array, kind: pa.DataType) -> pa.Array:
         target = arrow_types.element(arrow_types.plain(kind))
@@ -153,6 +178,11 @@ class JsonLines(Text):
             return parts[-1] if len(parts) <= 2 else pc.coalesce(*parts)
 
         return arrow_types.map_elements(tagged, convert).cast(kind)
+
+
+def _line(block: Block, row: int) -> int:
+    filled = [n for n, each in enumerate(block.text.split(b"\n"), block.line) if each.strip()]
+    return filled[: row + 1][-1]
 
 
 def _objects(block: Block) -> Iterator[dict[str, object]]:

@@ -1,0 +1,94 @@
+"""All programs of a process: those of plain ops, and those of each version of a feature set."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tensorops.core.calls import Info
+from tensorops.core.codecs.arrow import Batch
+from tensorops.core.codecs.reading import IN_PROCESS, Allowance
+from tensorops.core.feature_sets.calls import Version
+from tensorops.core.feature_sets.feature_set import FeatureSet
+from tensorops.core.ops import Op
+from tensorops_server.backends.base import Backend
+from tensorops_server.feature_sets.folder import Loaded
+from tensorops_server.programs.program import Programs
+
+
+class Served(NamedTuple):
+    fitted: FeatureSet
+    op: Version
+    programs: Programs
+
+
+class Edition(NamedTuple):
+    """The versions at one moment. A call keeps to one, so it cannot mix two."""
+
+    served: Mapping[str, Served]
+    ops: Mapping[str, Version]
+    plain: Programs
+
+    def programs(self, op: Op) -> Programs:
+        return self.served[op.reference].programs if isinstance(op, Version) else self.plain
+
+
+class Shelf:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._edition = Edition({}, {}, Programs(backend))
+        self._next: tuple[Edition, Callable[[], bool]] | None = None
+
+    @property
+    def edition(self) -> Edition:
+        if (coming := self._next) and coming[1]():
+            return coming[0]
+        return self._edition
+
+    def prepare(self, versions: Mapping[str, Loaded], is_due: Callable[[], bool]) -> None:
+        """Compile these versions, which calls get from the moment that `is_due`."""
+        now = self._edition.served
+        served = {
+            name: now[name]
+            if name in now and now[name].fitted.digest == each.fitted.digest
+            else self._compiled(name, each)
+            for name, each in versions.items()
+        }
+        ops = {name: each.op for name, each in served.items()}
+        self._next = Edition(served, ops, self._edition.plain), is_due
+
+    def settle(self) -> None:
+        """Let go of the edition before."""
+        if self._next:
+            self._edition, self._next = self._next[0], None
+
+    def hold(self, versions: Mapping[str, Loaded]) -> None:
+        self.prepare(versions, lambda: True)
+        self.settle()
+
+    def _compiled(self, name: str, loaded: Loaded) -> Served:
+        op, programs = (
+            Version.of(name, loaded.fitted),
+            Programs(self._backend.having(loaded.vocabularies)),
+        )
+        rows = op.typed.of_rows([dict.fromkeys(loaded.fitted.inputs)], None, Allowance())
+        assert isinstance(rows, Batch)
+        pa.array([""], pa.string())  # Its first use imports pandas, wherever that is installed.
+        for trusted in (True, False):
+            batch = Batch(
+                op.typed.wanted(None), rows.table, replace(IN_PROCESS, trusted=trusted), Allowance()
+            )
+            programs.find(op, batch, Allowance())
+        return Served(loaded.fitted, op, programs)
+
+    def describe(self, limits: dict[str, int]) -> Info:
+        sets = {name: each.op.listing(each.fitted) for name, each in self.edition.served.items()}
+        return self._backend.describe(limits) | {"feature_sets": sets}
+
+    def new_lookups(self) -> Iterator[tuple[str, str, int]]:
+        """Those since the last time: a vocabulary, a result and how many."""
+        yield from self._backend.vocabularies.new_counts()
+        for reference, each in self.edition.served.items():
+            for name, result, count in each.programs.backend.vocabularies.new_counts():
+                yield f"{reference}/{name}", result, count

@@ -1,0 +1,59 @@
+"""The inputs of each feature set, in the OpenAPI description of `transform`."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from tensorops.core import codecs, dtypes
+from tensorops.core.conversion import arrow_types
+from tensorops.core.feature_sets.feature_set import FeatureSet
+from tensorops_server.transports.rest.openapi import Schema, record
+
+_TEXTS = {
+    dtypes.DATE: "2025-03-09",
+    dtypes.TIMESTAMP: "2025-03-09T12:30:00",
+    dtypes.DURATION: "PT1S",
+    dtypes.UUID: "123e4567-e89b-12d3-a456-426614174000",
+    dtypes.DECIMAL: "0",
+}
+
+
+def with_sets(document: Schema, sets: Mapping[str, FeatureSet]) -> Schema:
+    if not sets:
+        return document
+    document = copy.deepcopy(document)
+    body = document["paths"]["/v1/transform"]["post"]["requestBody"]["content"][codecs.JSON]
+    schemas, body["examples"] = [body["schema"]], {}
+    for name, fitted in sets.items():
+        inputs = {key: _described(kind) for key, kind in fitted.types.items()}
+        row = record({key: schema for key, (schema, _) in inputs.items()})
+        own = {
+            "feature_set": {"const": name},
+            "rows": {"type": "array", "items": row},
+            "context": row,
+        }
+        schemas.append(record(own, "rows") | {"title": name})
+        example = {
+            "feature_set": name,
+            "rows": [{key: value for key, (_, value) in inputs.items()}],
+        }
+        body["examples"][name] = {"value": example}
+    body["examples"]["features"] = {"value": body.pop("example")}
+    body["schema"] = {"anyOf": schemas}
+    return document
+
+
+def _described(kind: pa.DataType) -> tuple[Schema, Any]:
+    """A type's schema, and a value of it."""
+    name = arrow_types.type_name(kind)
+    if arrow_types.depth(kind):
+        items, element = _described(kind.value_type)
+        value = [element] * getattr(kind, "list_size", 1)
+        return {"type": ["array", "null"], "items": items, "description": name}, value
+    if name in dtypes.REAL:
+        own = "boolean" if name == "bool" else "integer" if name in dtypes.INTEGERS else "number"
+        return {"type": [own, "null"], "description": name}, True if name == "bool" else 1
+    text = _TEXTS.get(dtypes.kind(name), "text") + "Z" * bool(getattr(kind, "tz", None))
+    return {"type": ["string", "null"], "description": name}, text

@@ -1,0 +1,130 @@
+"""A small feature set, its data, and the same features written out by hand."""
+
+import bisect
+import math
+import random
+from collections import Counter
+
+import numpy as np
+
+from tensorops import (
+    Bucketize,
+    Clip,
+    Feature,
+    FeatureSet,
+    FillNull,
+    HashBucket,
+    Log,
+    Lookup,
+    Lower,
+    Split,
+    Standardize,
+)
+
+INPUTS = {"price": "float32", "item": "int64", "history": "list<int64>", "genres": "string"}
+
+
+def ranker(**changes):
+    features = {
+        "price": Feature("price", FillNull(value=0), Clip(min=0), Log(offset=1), Standardize()),
+        "tier": Feature("price", Bucketize(quantiles=4, mask=True)),
+        "item": Feature("item", Lookup(vocabulary="item")),
+        "history": Feature("history", Lookup(vocabulary="item")),
+        "genres": Feature("genres", Lower(), Split(separator="|"), Lookup(vocabulary="genre")),
+        "bucket": Feature("item", HashBucket(mod_by=1000, scheme="spark_hash", mask=True)),
+    }
+    groups = {
+        "dense": {"layout": "matrix", "features": ["price"]},
+        "sparse": {"layout": "jagged", "features": ["item", "history", "genres"]},
+    }
+    given = {"inputs": INPUTS, "features": features, "groups": groups}
+    return FeatureSet(**given | {"vocabularies": {"item": {"min_count": 2}}} | changes)
+
+
+def rows_of(count, seed=0, items=60):
+    draw = random.Random(seed)
+
+    def maybe(value):
+        return None if draw.random() < 0.15 else value
+
+    def item():
+        return int(items * draw.random() ** 2) + 190
+
+    return [
+        {
+            "price": maybe(draw.randrange(-40, 4000) / 8),
+            "item": maybe(item()),
+            "history": maybe([item() for _ in range(draw.randrange(4))]),
+            "genres": maybe("|".join(draw.sample(["Drama", "drama", "Comedy", "War"], 2))),
+        }
+        for _ in range(count)
+    ]
+
+
+def by_frequency(values, min_count=1):
+    counts = Counter(value for value in values if value is not None)
+    kept = [value for value, count in counts.items() if count >= min_count]
+    return sorted(kept, key=lambda value: (counts[value], value), reverse=True)
+
+
+def items_in(rows):
+    return [item for row in rows for item in [row["item"], *(row["history"] or ())]]
+
+
+def genres_in(row):
+    return [each for each in (row["genres"] or "").lower().split("|") if each]
+
+
+class ByHand:
+    def __init__(self, rows):
+        self.items = by_frequency(items_in(rows), 2)
+        self.genres = by_frequency(each for row in rows for each in genres_in(row))
+        logs = np.array([self._log(row) for row in rows], np.float64)
+        self.mean, self.std = logs.mean(), logs.std()
+        prices = [row["price"] for row in rows if row["price"] is not None]
+        self.boundaries = np.unique(np.quantile(prices, [0.25, 0.5, 0.75], method="inverted_cdf"))
+
+    def _log(self, row):
+        return float(np.float32(math.log(max(row["price"] or 0, 0) + 1)))
+
+    def features(self, rows):
+        def find(known, value):
+            return 0 if value is None else 2 + known.index(value) if value in known else 1
+
+        def tier(price):
+            return 0 if price is None else 1 + bisect.bisect_right(self.boundaries, price)
+
+        return {
+            "price": [float(np.float32((self._log(row) - self.mean) / self.std)) for row in rows],
+            "tier": [tier(row["price"]) for row in rows],
+            "item": [find(self.items, row["item"]) for row in rows],
+            "history": [[find(self.items, each) for each in row["history"] or ()] for row in rows],
+            "genres": [[find(self.genres, each) for each in genres_in(row)] for row in rows],
+        }
+
+
+def ungrouped(tier, dense, values, lengths):
+    """The features again, from a call's outputs as lists."""
+    ends, count = np.cumsum(lengths, dtype=int).tolist(), len(tier)
+    lists = [values[end - length : end] for end, length in zip(ends, lengths, strict=True)]
+    return {
+        "price": [price for (price,) in dense],
+        "tier": tier,
+        "item": [item for (item,) in lists[:count]],
+        "history": lists[count : 2 * count],
+        "genres": lists[2 * count :],
+    }
+
+
+def of_result(out):
+    sparse = out["sparse"]
+    return ungrouped(
+        out["tier"].tolist(), out["dense"].tolist(), sparse.values.tolist(), *sparse.lod
+    )
+
+
+def of_json(reply):
+    assert reply.status_code == 200, reply.text
+    out = reply.json()
+    data = [out[name]["data"] for name in ("tier.buckets", "dense.output", "sparse.output")]
+    return ungrouped(*data, *out["sparse.output"]["lod"])
