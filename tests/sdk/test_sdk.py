@@ -152,7 +152,8 @@ def test_type_errors(client, x, params):
     with pytest.raises(TypeError, match=r"^hash: ") as failure:
         client.hash(x, **params)
     assert type(failure.value) is InvalidTypeError
-    assert str(pickle.loads(pickle.dumps(failure.value))) == str(failure.value)
+    copy, _ = pickle.loads(pickle.dumps((failure.value, failure.value.__context__)))  # As in Dask.
+    assert str(copy) == str(failure.value)
 
 
 def test_value_errors(client):

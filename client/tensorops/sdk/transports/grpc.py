@@ -64,7 +64,10 @@ class _Grpc:
             trailers = {each.key: each.value for each in failure.trailing_metadata() or ()}
             error = _error(failure, trailers, self._endpoint.url)
             error.request_id = str(trailers.get("x-request-id", request_id))
-            raise error from None
+            try:
+                raise error from None
+            finally:  # Under Dask, an error is pickled with its context, and gRPC's holds a lock.
+                error.__context__ = None
         finally:
             channels.in_flight.discard(request_id)
         self._certificate_in_doubt = False
