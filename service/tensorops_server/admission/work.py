@@ -117,8 +117,8 @@ class Work:
         allowance = _Metered(settings.max_request_bytes, self._spend)
         op, inputs = self.decode(self.upload.contents(), allowance)
         program = self.edition.programs(op).find(op, inputs, allowance)
-        job = program.prepare(inputs, settings.max_reply_bytes, allowance)
         self.report.inputs, self.report.chains = outline.of_tensors(inputs), program.chains
+        job = program.prepare(inputs, settings.max_reply_bytes, allowance)
         self._check_message(job.cost.least_reply)
         if (kept := allowance.spent) > self.upload.filled:
             ahead = [
