@@ -121,9 +121,8 @@ def _register(operator: Any) -> None:
 
     _library.impl(operator, compute, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     _library.impl(operator, differentiate, "Autograd")  # type: ignore[no-untyped-call]
-    if hasattr(torch.library, "register_vmap"):  # A caller with torch 2.4 still has all the rest.
-        torch.library.register_fake(operator, fake, lib=_library)
-        torch.library.register_vmap(operator, batch, lib=_library)
+    torch.library.register_fake(operator, fake, lib=_library)
+    torch.library.register_vmap(operator, batch, lib=_library)
 
 
 _register(_apply)
