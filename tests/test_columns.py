@@ -229,9 +229,11 @@ def test_a_step_refuses_by_name_what_it_does_not_take(client):
         ([LOW], "uuid"),
         ([datetime.now(UTC)], r"timestamp\[us,UTC\]"),
     ):
-        for call in (client.unstack, client.hash, lambda x: client.unfold(x, 0, 1)):
+        for call in (client.unstack, client.hash, client.log):
             with pytest.raises(InvalidTypeError, match=f"the input is {says}"):
                 call(x)
+    with pytest.raises(InvalidTypeError, match="the input is bytes"):
+        client.unfold([b"a"], 0, 1)
     with pytest.raises(InvalidTypeError, match=r"the input is decimal\[2,1\]"):
         client.unique(pa.array([Decimal("1.5")]))
     with pytest.raises(InvalidArgumentError, match="fill or drop"):

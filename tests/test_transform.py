@@ -275,7 +275,7 @@ MISTAKES = [
     (feature(BUCKET, columns=list(COLUMNS)), ARGUMENT, "it takes one column, but is given 2"),
     # Only running the first step shows this one.
     (feature({"op": "unique"}, {"op": "unstack", "num": 2}), ARGUMENT, "features['bad']: steps[1]"),
-    (feature(), ARGUMENT, "features['bad']: steps has 0 ops"),
+    (feature(*[BUCKET] * 17), ARGUMENT, "features['bad']: steps has 17 ops"),
     (feature(BUCKET, columns=[]), ARGUMENT, "features['bad']: columns has 0 names"),
     (feature(BUCKET, columns=[1]), TYPE, "features['bad']: columns=[1]"),
     ({"bad": {"column": "a", "steps": []}}, ARGUMENT, "must have columns and steps"),

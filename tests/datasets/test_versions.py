@@ -12,7 +12,8 @@ import pytest
 from pyarrow import parquet
 
 from tensorops import Feature, Lookup, TensorOpsError
-from tensorops_server import cli, embedded, fit, transform, vocabulary_files
+from tensorops.core import vocabulary_files
+from tensorops_server import cli, embedded, fit, transform
 from tensorops_server.datasets.fitting import counted
 from tensorops_server.datasets.transforming import encoding
 from tensorops_server.datasets.writing import staging

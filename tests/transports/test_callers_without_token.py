@@ -16,7 +16,7 @@ import pytest
 from tensorops import Client
 from tensorops.v1 import tensorops_pb2 as pb
 from tensorops_server.transports.rest.connection_limits import Connections
-from tests.engine.test_faults import grpc_health
+from tests.admission.test_faults import grpc_health
 from tests.support import formats
 from tests.support.memory import MIB, growth, unary, unary_request
 from tests.support.pace import slow_link

@@ -14,7 +14,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from tritonclient.utils import InferenceServerException
 
 from tensorops import AsyncClient, Client, UnauthenticatedError, UnavailableError
-from tests.engine.test_faults import grpc_health
+from tests.admission.test_faults import grpc_health
 from tests.support.peers import proxy_to
 from tests.support.server import Server, eventually
 from tests.support.stalls import head, raw_http, raw_stream
