@@ -1,9 +1,11 @@
 import signal
 
+import pyarrow as pa
 import pytest
 
 from tensorops_server import fit, transform
-from tests.support.data_sets import COLUMNS, FEATURES, clicks
+from tests.support.data_sets import COLUMNS, FEATURES, clicks, write
+from tests.support.ranker import ranker, rows_of
 
 
 @pytest.fixture(autouse=True)
@@ -39,4 +41,18 @@ def alone(tmp_path_factory):
     clicks(folder / "in", 600_000)
     fit(folder / "in", COLUMNS, folder / "vocab")
     transform(folder / "in", FEATURES, folder / "encoded", vocabularies=folder / "vocab")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def set_alone(tmp_path_factory):
+    """The same for a feature set, whose versions are in `ranker`. The second is of `later`."""
+    folder = tmp_path_factory.mktemp("set_alone")
+    for number in range(8):
+        rows = pa.Table.from_pylist(rows_of(2000, number, items=3000))
+        write(rows, folder / f"in/{number}.parquet")
+    write(pa.Table.from_pylist(rows_of(2000, 8, items=6000)), folder / "later/0.parquet")
+    first = fit(folder / "in", ranker(), folder / "ranker")
+    fit(folder / "later", output=folder / "ranker", extend=first.folder)
+    transform(folder / "in", first, folder / "encoded")
     return folder

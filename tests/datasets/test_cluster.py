@@ -20,6 +20,7 @@ from tests.support.data_sets import (
     contents,
     write,
 )
+from tests.support.ranker import check_same_version, ranker
 from tests.support.server import COMMAND, clean_environment, eventually
 
 pytestmark = pytest.mark.tools
@@ -92,6 +93,18 @@ def test_a_fit_survives_a_killed_worker(place, cluster, alone, tmp_path):
     fit(alone / "in", COLUMNS, tmp_path, cluster=cluster.address, memory_budget=BUDGET)
     assert cluster.workers == [survivor]
     assert contents(tmp_path) == contents(alone / "vocab")
+
+
+@pytest.mark.parametrize(
+    "place", [("fitting.counted", "write"), ("fitting.ordering", "write_run")], ids=str
+)
+def test_the_fit_of_a_feature_set_survives_a_killed_worker(place, cluster, set_alone, tmp_path):
+    victim, survivor = cluster.workers
+    cluster.client.run(die_in, *place, workers=[victim])
+    fit(set_alone / "in", ranker(), "ranker", cluster=cluster.address, memory_budget=BUDGET)
+    assert cluster.workers == [survivor]
+    assert (os.listdir(tmp_path), os.listdir("ranker")) == (["ranker"], ["1"])
+    check_same_version(contents(tmp_path / "ranker/1"), contents(set_alone / "ranker/1"))
 
 
 def test_a_transform_survives_a_killed_worker(cluster, alone, tmp_path, capsys):

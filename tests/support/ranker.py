@@ -1,11 +1,13 @@
 """A small feature set, its data, and the same features written out by hand."""
 
 import bisect
+import json
 import math
 import random
 from collections import Counter
 
 import numpy as np
+import pytest
 
 from tensorops import (
     Bucketize,
@@ -128,3 +130,17 @@ def of_json(reply):
     out = reply.json()
     data = [out[name]["data"] for name in ("tier.buckets", "dense.output", "sparse.output")]
     return ungrouped(*data, *out["sparse.output"]["lod"])
+
+
+def check_same_version(found, expected):
+    """Of two versions' files by name. Only the last digits of a mean or a deviation may differ."""
+
+    def parts(files):
+        document = json.loads(files["feature-set.json"])
+        del document["digest"]
+        step = document["features"]["price"]["steps"][-1]
+        return (step.pop("mean"), step.pop("std")), files | {"feature-set.json": document}
+
+    (moments, rest), (expected_moments, expected_rest) = parts(found), parts(expected)
+    assert moments == pytest.approx(expected_moments, rel=1e-12)
+    assert rest == expected_rest
