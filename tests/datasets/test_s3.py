@@ -3,8 +3,11 @@
 import json
 import secrets
 import subprocess
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 import numpy as np
@@ -15,6 +18,7 @@ from pyarrow import fs, parquet
 
 from tensorops import TensorOpsError
 from tensorops_server import fit, transform
+from tensorops_server.datasets.locations import Location
 from tests.support.data_sets import (
     BUCKET,
     BUDGET,
@@ -24,6 +28,7 @@ from tests.support.data_sets import (
     growth,
 )
 from tests.support.programs import free_ports
+from tests.support.ranker import check_same_version, ranker
 from tests.support.relay import Relay
 from tests.support.server import COMMAND, clean_environment, eventually
 
@@ -178,6 +183,62 @@ def test_an_object_that_is_replaced_during_a_run_is_named(bucket, relay):
     relay.before = lambda head: put(b"x\ncap\n") if b".tensorops-" in head else None
     with pytest.raises(TensorOpsError, match=r"text/a\.csv: it was changed"):
         fit(url("text", relay.address), "x", url("vocab", relay.address))
+
+
+@pytest.fixture
+def set_bucket(bucket, set_alone, monkeypatch):
+    """Also holds a feature set's data, under `monday/` and `tuesday/`."""
+    for source, day in (("in", "monday"), ("later", "tuesday")):
+        fs.copy_files(str(set_alone / source), day, destination_filesystem=bucket[0])
+    original = Location.of
+
+    def only_on_loopback(given):
+        assert "://" not in str(given) or "endpoint_override=127.0.0.1" in given
+        return original(given)
+
+    monkeypatch.setattr(Location, "of", only_on_loopback)
+    return bucket
+
+
+def version_in(system, folder):
+    return {name: each for name, each in objects(system, folder).items() if name[0] != "."}
+
+
+@pytest.mark.parametrize("on_dask", [False, True])
+def test_a_feature_set_in_s3(on_dask, set_bucket, set_alone, request):
+    system, url = set_bucket
+    where = {"cluster": request.getfixturevalue("cluster").address} if on_dask else {}
+    fit(url("monday"), ranker(), url("ranker"), **where)
+    fit(url("tuesday"), output=url("ranker"), extend=url("ranker/1"), **where)
+    transform(url("monday"), url("ranker/1"), url("encoded"), **where)
+    for version in ("ranker/1", "ranker/2"):
+        check_same_version(version_in(system, version), contents(set_alone / version))
+    assert {name.partition("/")[0] for name in objects(system, "ranker")} == {"1", "2"}
+    assert objects(system, "encoded") == contents(set_alone / "encoded")
+
+
+def test_two_runs_into_one_set_in_s3_get_a_version_each(set_bucket, set_alone, relay):
+    system, url = set_bucket
+    both, claims = threading.Barrier(2), []
+
+    def claim_together(head):
+        if head.startswith(b"PUT") and b"/1/.claim-" in head:
+            claims.append(head)
+            both.wait(120)
+
+    relay.before = claim_together
+    with ThreadPoolExecutor(2) as threads:
+        runs = {
+            source: threads.submit(fit, url(day), ranker(), url("ranker", relay.address))
+            for source, day in (("in", "monday"), ("later", "tuesday"))
+        }
+    assert len(claims) == 2
+    whole = [name for name in objects(system, "ranker") if name.endswith("/feature-set.json")]
+    assert len(whole) == 2
+    for source, run in runs.items():
+        version = Path(urlsplit(run.result().folder).path).name
+        expected = Path(fit(set_alone / source, ranker(), "ranker").folder)
+        check_same_version(version_in(system, f"ranker/{version}"), contents(expected))
 
 
 def test_a_delta_table_in_s3(bucket):
