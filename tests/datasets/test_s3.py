@@ -17,7 +17,7 @@ from deltalake import DeltaTable, write_deltalake
 from pyarrow import fs, parquet
 
 from tensorops import TensorOpsError
-from tensorops_server import fit, transform
+from tensorops_server import cli, fit, transform
 from tensorops_server.datasets.locations import Location
 from tests.support.data_sets import (
     BUCKET,
@@ -239,6 +239,22 @@ def test_two_runs_into_one_set_in_s3_get_a_version_each(set_bucket, set_alone, r
         version = Path(urlsplit(run.result().folder).path).name
         expected = Path(fit(set_alone / source, ranker(), "ranker").folder)
         check_same_version(version_in(system, f"ranker/{version}"), contents(expected))
+
+
+def test_what_fit_returns_finds_its_files_in_s3(set_bucket, set_alone):
+    system, url = set_bucket
+    fitted = fit(set_alone / "in", ranker(), url("ranker/"))
+    transform(set_alone / "in", fitted, "encoded")
+    assert contents(Path("encoded")) == contents(set_alone / "encoded")
+    fit(set_alone / "later", output=url("ranker"), extend=fitted.folder)
+    check_same_version(version_in(system, "ranker/2"), contents(set_alone / "ranker/2"))
+
+
+def test_the_command_names_a_new_version_without_the_keys(set_bucket, capsys):
+    system, url = set_bucket
+    ranker().save("ranker.json")
+    cli.main(["fit", url("monday"), "--feature-set", "ranker.json", "-o", url("ranker")])
+    assert capsys.readouterr().out.splitlines()[-1] == f"wrote s3://{system.base_path}ranker/1"
 
 
 def test_a_delta_table_in_s3(bucket):

@@ -58,6 +58,7 @@ def add_fit(command: ArgumentParser) -> None:
 
 def fit(given: Namespace) -> None:
     from tensorops_server.datasets import set_files
+    from tensorops_server.datasets.locations import Location
 
     found: dict[str, int] | FeatureSet = datasets.fit(
         given.source,
@@ -74,7 +75,9 @@ def fit(given: Namespace) -> None:
     for name, size in sizes.items():
         print(f"{name}: {size:,} value{'s' * (size != 1)}")
     if isinstance(found, FeatureSet):
-        print(f"wrote {given.output.rstrip('/')}/{str(found.folder).rpartition('/')[2]}")
+        version = Location.of(str(found.folder))  # Unlike a URL, it shows no keys.
+        shown = f"{given.output.rstrip('/')}/{version.name}" if version.is_local else version
+        print(f"wrote {shown}")
 
 
 def add_transform(command: ArgumentParser) -> None:

@@ -3,6 +3,7 @@
 What they need is imported when they are called, since every use of the package imports this.
 """
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -108,7 +109,10 @@ def fit(
         scratch=scratch,
         extend=base,
     )
-    fitted.folder = folder.path if folder.is_local else str(folder)
+    # A URL keeps the endpoint and the keys, without which it would mean another store.
+    path, mark, query = os.fspath(output).partition("?")
+    url = f"{path.rstrip('/')}/{folder.name}{mark}{query}"
+    fitted.folder = folder.path if folder.is_local else url
     return fitted
 
 
