@@ -250,6 +250,13 @@ def test_what_fit_returns_finds_its_files_in_s3(set_bucket, set_alone):
     check_same_version(version_in(system, "ranker/2"), contents(set_alone / "ranker/2"))
 
 
+def test_the_command_finds_a_version_in_s3(set_bucket, set_alone):
+    _, url = set_bucket
+    fit(set_alone / "in", ranker(), url("ranker"))
+    cli.main(["transform", url("monday"), "--feature-set", url("ranker/1"), "-o", "encoded"])
+    assert contents(Path("encoded")) == contents(set_alone / "encoded")
+
+
 def test_the_command_names_a_new_version_without_the_keys(set_bucket, capsys):
     system, url = set_bucket
     ranker().save("ranker.json")

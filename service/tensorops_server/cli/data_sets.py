@@ -103,8 +103,8 @@ def transform(given: Namespace) -> None:
 
     features, lookups = given.features, dict[str, Any]()
     if given.feature_set:
-        features, folder = set_files.fitted(given.feature_set)
-        features.folder = str(folder)
+        features, _ = set_files.fitted(given.feature_set)
+        features.folder = features.folder or given.feature_set
     rows = datasets.transform(
         given.source,
         features,
