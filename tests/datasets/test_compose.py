@@ -1,9 +1,10 @@
-"""The compose file's Dask cluster, and its vocabularies. `make test-compose` runs these."""
+"""The compose file's Dask cluster, and what it mounts. `make test-compose` runs these."""
 
 import json
 import os
 import shlex
 
+import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
@@ -12,7 +13,8 @@ from tensorops_server import fit
 from tests.support.compose import Project, Stack, inspect
 from tests.support.data_sets import clicks, sorted_counts, write
 from tests.support.programs import snippet
-from tests.support.server import ROOT
+from tests.support.ranker import ByHand, of_result, ranker, rows_of
+from tests.support.server import ROOT, eventually
 
 pytestmark = pytest.mark.stack
 
@@ -40,10 +42,26 @@ def test_a_server_mounts_its_vocabularies_read_only(tmp_path):
         assert [each["RW"] for each in mounts if each["Destination"] == "/vocabularies"] == [False]
 
 
+def test_a_server_serves_the_feature_sets_that_it_mounts(tmp_path):
+    rows, sets = rows_of(400), tmp_path / "sets"
+    data = write(pa.Table.from_pylist(rows), tmp_path / "in.parquet")
+    fit(data, ranker(), sets / "ranker")
+    expected = ByHand(rows).features(rows)
+    with Stack(feature_sets=sets) as stack, Client(stack.http) as rest, Client(stack.grpc) as grpc:
+        assert of_result(rest.transform(rows, "ranker/1")) == expected
+        mounts = inspect(*stack.containers("tensorops"))["Mounts"]
+        assert [each["RW"] for each in mounts if each["Destination"] == "/feature-sets"] == [False]
+
+        fit(data, ranker(), sets / "ranker")
+        eventually(lambda: "ranker/2" in grpc.info()["feature_sets"], 60)
+        assert of_result(grpc.transform(rows, "ranker/2")) == expected
+
+
 @pytest.mark.parametrize("folder", ["vocab", "vocab/", "./vocab"])
 def test_a_folder_may_be_given_by_any_relative_path(folder):
-    config = Project(vocabularies=folder, data=folder).compose("config", "--format=json")
-    services = json.loads(config)["services"]
-    for service, target in (("tensorops", "/vocabularies"), ("job", "/data")):
+    project = Project(vocabularies=folder, feature_sets=folder, data=folder)
+    services = json.loads(project.compose("config", "--format=json"))["services"]
+    targets = {"/vocabularies": "tensorops", "/feature-sets": "tensorops", "/data": "job"}
+    for target, service in targets.items():
         (mount,) = (each for each in services[service]["volumes"] if each["target"] == target)
         assert (mount["type"], os.path.normpath(mount["source"])) == ("bind", str(ROOT / "vocab"))
