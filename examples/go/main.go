@@ -1,17 +1,22 @@
-// go run examples/go/main.go [URL [FEATURES]]
+// A ranker's side of examples/criteo. It sends lines of the log as raw JSON rows, and prints for each
+// the numbers and ids that the model was trained on. It needs nothing but the standard library.
 //
-// A ranker's side of examples/click_model: it sends the trainer's features file with one row, and
-// so gets the ids that the model was trained on. It needs nothing but the standard library.
+//	tensorops serve --feature-sets data/criteo/sets
+//	head -3 data/criteo/train.txt | go run examples/go/main.go [URL [VERSION]]
 package main
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
 	"fmt"
 	"log"
 	"net/http"
 	"os"
+	"strings"
 )
+
+const numbers = 13 // The fields after the label. The rest are ids.
 
 type object = map[string]any
 
@@ -28,20 +33,31 @@ func check(err error) {
 	}
 }
 
+// rowOf gives, for example, {"I1": 5, "I3": -1, "C1": "68fd1e64"}. A key that is left out is null.
+func rowOf(line string) object {
+	row := object{}
+	for i, field := range strings.Split(line, "\t")[1:] {
+		if field == "" {
+			continue
+		}
+		if i < numbers {
+			row[fmt.Sprint("I", i+1)] = json.Number(field)
+		} else {
+			row[fmt.Sprint("C", i+1-numbers)] = field
+		}
+	}
+	return row
+}
+
 func main() {
-	features, err := os.ReadFile(argument(2, "examples/click_model/features.json"))
-	check(err)
-	clicks := []string{"item_3", "item_14", "item_15", "item_92"}
-	body, err := json.Marshal(object{
-		"features": json.RawMessage(features),
-		// The dtypes are those of the training data, since a hash can depend on them.
-		"input": object{
-			"user_id": object{"dtype": "int64", "data": []int64{1<<60 + 7}},
-			"site":    object{"dtype": "string", "data": []*string{nil}},
-			"item":    object{"dtype": "string", "data": []string{"item_65"}},
-			"clicks":  object{"dtype": "string", "data": clicks, "lod": [][]int{{len(clicks)}}},
-		},
-	})
+	rows := []object{}
+	lines := bufio.NewScanner(os.Stdin)
+	for lines.Scan() {
+		rows = append(rows, rowOf(lines.Text()))
+	}
+	check(lines.Err())
+
+	body, err := json.Marshal(object{"feature_set": argument(2, "criteo/1"), "rows": rows})
 	check(err)
 	url := argument(1, "http://127.0.0.1:8000") + "/v1/transform"
 	response, err := http.Post(url, "application/json", bytes.NewReader(body))
@@ -54,17 +70,17 @@ func main() {
 		check(reply.Decode(&problem))
 		log.Fatalf("%s: %s", problem.Code, problem.Detail)
 	}
-	var ids struct {
-		User       struct{ Data []int64 }   `json:"user.buckets"`
-		Item       struct{ Data []int64 }   `json:"item.buckets"`
-		SiteItem   struct{ Data []int64 }   `json:"site_item.buckets"`
-		History    struct{ Data []int64 }   `json:"history.buckets"`
-		LastClicks struct{ Data [][]int64 } `json:"last_clicks.padded"`
+	var out struct {
+		Dense  struct{ Data [][]float32 } `json:"dense.output"`
+		Sparse struct{ Data []int64 }     `json:"sparse.output"`
 	}
-	check(reply.Decode(&ids))
-	fmt.Println("user", ids.User.Data[0])
-	fmt.Println("item", ids.Item.Data[0])
-	fmt.Println("site_item", ids.SiteItem.Data[0])
-	fmt.Println("history", ids.History.Data)
-	fmt.Println("last_clicks", ids.LastClicks.Data[0])
+	check(reply.Decode(&out))
+	for row, dense := range out.Dense.Data {
+		// A jagged group goes feature by feature. Here each has one id for each row.
+		var ids []int64
+		for i := row; i < len(out.Sparse.Data); i += len(rows) {
+			ids = append(ids, out.Sparse.Data[i])
+		}
+		fmt.Println(dense, ids)
+	}
 }
