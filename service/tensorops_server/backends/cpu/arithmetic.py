@@ -81,17 +81,23 @@ def _to_floats(given: Given, values: int, start: int, count: int, space: int, _:
 
 
 @inline
-def _ln(x: float) -> Any:
-    """x is 2**e * m with m within a root of two of 1, and ln(m) is 2 * atanh((m - 1) / (m + 1))."""
+def _reduced(x: float) -> tuple[Any, Any]:
+    """x is 2**e * m, with m within a root of two of 1. Gives e * ln(2), and (m - 1) / (m + 1)."""
     is_tiny = x < 2.0**-1022
     shifted = bits_of(x * 2.0**64 if is_tiny else x) + (u64(0x3FF << 52) - _ROOT_HALF)
     m = float_of((shifted & u64((1 << 52) - 1)) + _ROOT_HALF)
     # An integer below 2**52 is the fraction of a float of that size, and this way it vectorises.
     e = float_of(shifted >> u64(52) | u64(0x433 << 52)) - (2.0**52 + (1087 if is_tiny else 1023))
-    s = (m - 1.0) / (m + 1.0)
+    return e * _LN_2 if (x > 0) & (x < np.inf) else np.nan, (m - 1.0) / (m + 1.0)
+
+
+@inline
+def _twice_atanh(s: float) -> float:
+    """That is ln(m). The terms are paired, so that few operations wait for another."""
     z = s * s
-    series = 2 / 3 + z * (2 / 5 + z * (2 / 7 + z * (2 / 9 + z * (2 / 11 + z * (2 / 13)))))
-    return e * _LN_2 + s * (2.0 + z * series)
+    y = z * z
+    last = (2 / 9 + z * (2 / 11)) + y * (2 / 13)
+    return s * ((2.0 + z * (2 / 3)) + y * (2 / 5 + z * (2 / 7)) + (y * y) * last)
 
 
 @instruction(_GIVEN)
@@ -99,15 +105,17 @@ def _compute(x: Register, out: Register, given: Given, part: int, parts: int, sp
     prefer_wide_vectors()
     start, stop = span(x.count, part, parts)
     addend, divisor = given.addend, given.divisor
+    wholes = array_at(space + 18 * _BLOCK, _BLOCK, np.float64)
+    ratios = array_at(space + 27 * _BLOCK, _BLOCK, np.float64)
     for base in range(start, stop, _BLOCK):
         count = min(_BLOCK, stop - base)
         own = array_at(call(given.to_floats, given, x.values, base, count, space, 0), 1, np.float64)
         result = array_at(out.values + 4 * base, count, np.float32)
-        if given.is_log:
+        if given.is_log:  # Two short loops overlap better than one long one.
             for i in range(u64(count)):
-                total = own[i] + addend
-                ln = _ln(total)
-                result[i] = ln if (total > 0) & (total < np.inf) else np.nan
+                wholes[i], ratios[i] = _reduced(own[i] + addend)
+            for i in range(u64(count)):
+                result[i] = wholes[i] + _twice_atanh(ratios[i])
         else:
             for i in range(u64(count)):
                 result[i] = (own[i] + addend) / divisor
