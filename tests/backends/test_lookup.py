@@ -86,6 +86,15 @@ def test_random_vocabularies(serving, size):
             assert found == keras_ids(asked, values[:size], oov_buckets)
 
 
+def test_short_strings_that_have_the_same_word_stay_apart(tmp_path):
+    """The last of eight bytes can look like a length, or like the mark of a hash."""
+    stems = [b"", b"\0", b"a", b"a\0", b"\0" * 7, b"abcdefg", b"a" + b"\0" * 6, b"abcdefgh"]
+    values = list({stem + bytes(end) for stem in stems for end in ([], *([n] for n in range(256)))})
+    parquet.write_table(pa.table({"value": values[::2]}), tmp_path / "short.parquet")
+    found = tensorops_server.embedded(vocabularies=tmp_path).lookup(pa.array(values), "short")
+    assert found.tolist() == [1 if at % 2 else 2 + at // 2 for at in range(len(values))]
+
+
 def test_strings_whose_keys_collide_stay_apart():
     def laid_out(words):
         offsets = np.cumsum([0, *map(len, words)])

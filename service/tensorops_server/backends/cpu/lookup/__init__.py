@@ -92,10 +92,9 @@ def _look_up(x: Register, out: Register, given: Given, part: int, parts: int, sp
         cuts = array_at(x.values + 8 * base, count + 1, np.int64)
         if given.widen:
             keys = array_at(_keys_of_numbers(x, given, base, ids, space), count, np.uint64)
-        else:
-            table.hash_strings(text, cuts, seed, keys)
+        any_hashed = not given.widen and table.string_keys(text, cuts, seed, keys)
         table.find(lines, seed, keys, rows)
-        if not given.widen:
+        if any_hashed:
             known = array_at(given.offsets, 1, np.int64), array_at(given.text, 1, np.uint8)
             table.verify(lines, seed, keys, known[0], known[1], text, cuts, rows)
         # Those whose bits mean another value in the vocabulary.

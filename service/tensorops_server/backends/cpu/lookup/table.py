@@ -1,13 +1,14 @@
 """A hash table from 64-bit keys to rows, in which nearly every search reads one cache line.
 
 A line has five keys, their five rows counted from 1, and a flag that says whether a key has
-spilled into the next line. An integer is its own key. A string's key is its salted hash, so a
-match is verified against the vocabulary's text.
+spilled into the next line. An integer is its own key, and so is a string of up to eight bytes. A
+longer string's key is its salted hash, so a match is verified against the vocabulary's text.
 """
 
 import numpy as np
 
 from tensorops.core.dtypes import Array
+from tensorops_server.backends.cpu.grouping.records import word_at
 from tensorops_server.backends.cpu.hash_functions import Word, xxh64
 from tensorops_server.backends.cpu.jit import (
     I64,
@@ -30,6 +31,8 @@ MAX_ROWS = 2**32 - 2
 _LINE, _SLOTS = 64, 5
 _ROWS, _SPILLED = u64(8 * _SLOTS), u64(_LINE - 1)
 _AHEAD = u64(16)
+HASHED = u64(0xFF << 56)
+"""The top byte of a hash. A string that is its own key has there its length, or its last byte."""
 
 
 def bytes_for(rows: int) -> int:
@@ -111,14 +114,23 @@ def _line_with_room(table: Array, line: Word) -> Word:
 
 
 @inline
-def hash_strings(data: Array, offsets: Array, seed: Word, keys: Array) -> None:
+def string_keys(data: Array, offsets: Array, seed: Word, keys: Array) -> bool:
+    """Tells whether any is a hash."""
+    any_hashed = False
     for i in range(u64(keys.size)):
-        keys[i] = xxh64(data, offsets[i], offsets[i + u64(1)] - offsets[i], seed)
+        start, stop = offsets[i], offsets[i + u64(1)]
+        size = u64(stop - start)
+        word = word_at(data, u64(start), u64(stop)) if size <= u64(8) else HASHED
+        if (size < u64(8)) | ((word >= u64(8 << 56)) & (word < HASHED)):
+            keys[i] = word | (size & u64(7)) << u64(56)
+        else:
+            keys[i], any_hashed = xxh64(data, start, stop - start, seed) | HASHED, True
+    return any_hashed
 
 
 @kernel((read(U8), read(I64), U64, write(U64)))
 def keys_of(data: Array, offsets: Array, seed: Word, keys: Array) -> None:
-    hash_strings(data, offsets, seed, keys)
+    string_keys(data, offsets, seed, keys)
 
 
 @kernel((write(U8), U64, read(U64), I64, read(I64), read(U8)))
