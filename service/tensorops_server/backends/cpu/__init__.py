@@ -88,7 +88,7 @@ class CpuBackend(Backend):
     def counted(self, stage: Stage, x: Tensor) -> Stage:
         step = stage.step
         assert isinstance(step, ops.Split)
-        pieces, text_bytes = applying.count(text.split(step, stage.x), x)
+        pieces, text_bytes = applying.count(text.split(step, stage.x, counts_only=True), x)
         return Stage(
             step, stage.inputs, {"output": step.with_pieces(stage.x, pieces, text_bytes + 1)}
         )

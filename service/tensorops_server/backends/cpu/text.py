@@ -4,6 +4,7 @@ A column of no type has only nulls and no offsets, so none of these reads the of
 """
 
 import string
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from tensorops.core.ops import Lower, Split, StripPunctuation
 from tensorops.core.tensor import Spec
 from tensorops_server.backends.cpu.jit import inline, u64
 from tensorops_server.backends.cpu.native.addresses import (
+    add_atomically,
     address_of,
     array_at,
     copy_bytes,
@@ -116,7 +118,7 @@ def _fill(x: Register, out: Register, given: Given, part: int, parts: int, space
     return 0
 
 
-def split(op: Split, x: Spec) -> list[Instruction]:
+def split(op: Split, x: Spec, *, counts_only: bool = False) -> list[Instruction]:
     separator = (op.separator or "").encode()
     if len(separator) > 1:
         given = _given(np.frombuffer(separator, np.uint8), len(separator))
@@ -125,6 +127,8 @@ def split(op: Split, x: Spec) -> list[Instruction]:
         if op.separator == "":  # Every byte but one that continues a character.
             flags[np.arange(256) >> 6 != 2] |= _STARTS
         given = _given(flags)
+    if counts_only:
+        return [Instruction(_count_pieces, *given)]
     return [Instruction(_split, *given, divisible=False)]
 
 
@@ -136,32 +140,45 @@ def _starts_with(text: Array, at: int, separator: Array) -> bool:
     return same == separator.size
 
 
-@instruction(_GIVEN)
-def _split(x: Register, out: Register, given: Given, part: int, parts: int, space: int) -> int:
-    """It writes before it knows whether a byte is kept, which spares a branch, and needs one byte
-    of room past the kept ones. An `out` with no `values` gets only the counts.
+@inline
+def _cut(x: Register, out: Register, given: Given, rows: tuple[int, int], writes: bool) -> Any:
+    """Gives the number of pieces and of their bytes. It writes before it knows whether a byte is
+    kept, which spares a branch, and needs one byte of room past the kept ones.
     """
     text, table = array_at(x.text, 1, np.uint8), array_at(given.table, given.size, np.uint8)
-    result = array_at(out.text if out.values else space, 1, np.uint8)
-    offsets = array_at(out.values if out.values else space, 1, np.int64)
-    moves = ~u64(0) if out.values else u64(0)
+    result, offsets = array_at(out.text, 1, np.uint8), array_at(out.values, 1, np.int64)
     size = pieces = u64(0)
-    for i in range(x.count):
+    for i in range(rows[0], rows[1]):
         (at, stop), before, is_apart = _ends(x, i), pieces, u64(1)
         for each in range(u64(at), u64(at if table.size else stop)):
             byte = text[each]
             flags = u64(table[byte])
             is_kept = flags & u64(_KEPT)
-            result[size & moves], offsets[pieces & moves] = byte, size
+            if writes:
+                result[size], offsets[pieces] = byte, size
             pieces += is_kept & (is_apart | flags >> u64(1))
             size, is_apart = size + is_kept, is_kept ^ u64(1)
         while table.size and at < stop:
             if stop - at >= table.size and _starts_with(text, at, table):
                 at, is_apart = at + table.size, u64(1)
             else:
-                result[size & moves], offsets[pieces & moves] = text[u64(at)], size
+                if writes:
+                    result[size], offsets[pieces] = text[u64(at)], size
                 at, size, pieces, is_apart = at + 1, size + u64(1), pieces + is_apart, u64(0)
         if out.lengths:
             array_at(out.lengths, x.count, np.int64)[u64(i)] = pieces - before
-    offsets[pieces & moves], out.count, out.text_bytes = size, pieces, size
+    return pieces, size
+
+
+@instruction(_GIVEN)
+def _split(x: Register, out: Register, given: Given, part: int, parts: int, space: int) -> int:
+    pieces, size = _cut(x, out, given, (0, x.count), True)
+    array_at(out.values, 1, np.int64)[pieces], out.count, out.text_bytes = size, pieces, size
+    return 0
+
+
+@instruction(_GIVEN)
+def _count_pieces(x: Register, out: Register, g: Given, part: int, parts: int, space: int) -> int:
+    """Fills the lengths of `out`, and adds the bytes of text to the int64 at its `values`."""
+    add_atomically(out.values, np.int64(_cut(x, out, g, span(x.count, part, parts), False)[1]))
     return 0

@@ -45,12 +45,12 @@ def apply(stage: Stage, instructions: Sequence[Instruction], inputs: Sequence[Te
 
 
 def count(instructions: Sequence[Instruction], x: Tensor) -> tuple[Array, int]:
-    """Run them with no room for an output: the length of each sequence, and the bytes of text."""
-    lengths, held = np.empty(x.data.size, np.int64), list[Array]()
+    """Run instructions that tell the length of each sequence, and the bytes of all text."""
+    lengths, size, held = np.empty(x.data.size, np.int64), np.zeros(1, np.int64), list[Array]()
     source = np.array([fields_of(x, None, held)], REGISTER)
-    registers = np.concatenate([source, filled(REGISTER, lengths=address_of(lengths))])
-    _execute(instructions, registers, 1, 0)
-    return lengths, int(registers["text_bytes"][1])
+    target = filled(REGISTER, lengths=address_of(lengths), values=address_of(size))
+    _execute(instructions, np.concatenate([source, target]), 1, x.spec.nbytes / 2)
+    return lengths, int(size[0])
 
 
 def nulls(instructions: Sequence[Instruction], x: Tensor) -> Array:
