@@ -19,6 +19,7 @@ from tensorops.core.errors import InvalidArgumentError
 _NONE = type(None)
 _NATURAL = {str: pa.string(), float: pa.float64(), int: pa.int64(), bool: pa.bool_()}
 _NATURAL |= {bytes: pa.binary(), datetime.timedelta: pa.duration("us")}
+_FLOATS = (pa.float32(), pa.float64())
 
 
 def converted(cells: Sequence[Any], kind: pa.DataType, null_values: Sequence[str]) -> pa.Array:
@@ -34,6 +35,9 @@ def convert(cells: Sequence[Any], kind: pa.DataType, null_values: Sequence[str])
         absent = lists.null_types()
         cells = [None if type(cell) in absent else _plain(cell, kind) for cell in cells]
         types = set(map(type, cells)) - {_NONE}
+    if types <= {int, float} and kind in _FLOATS:  # JSON's writers leave the .0 off a whole one.
+        wide = np.array(cells, np.float64)
+        return declared.floats(wide, np.isnan(wide), kind)
     if len(types) == 1:
         return _of_one_type(cells, types.pop(), kind, null_values)
     parts = [
@@ -49,7 +53,8 @@ def _of_one_type(
     cells: Sequence[Any], own: type, kind: pa.DataType, null_values: Sequence[str]
 ) -> pa.Array:
     try:
-        values = pa.array(cells, _NATURAL[own])
+        is_whole = own is int and pa.types.is_integer(kind)  # It refuses one that is out of range.
+        values = pa.array(cells, kind if is_whole else _NATURAL[own])
     except OverflowError:  # An integer past int64, which its digits can stand for.
         if own is not int:
             raise

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from tensorops.core import lists, objects
 from tensorops.core.codecs.arrow import writing
 from tensorops.core.conversion import arrow_types, exact
+from tensorops.core.dtypes import Array
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError
 from tensorops.core.strings import arrow_numbers
 
@@ -125,11 +126,15 @@ def _floats(wide: pa.Array, target: pa.DataType) -> pa.Array:
     if target == pa.float64():
         return wide
     x = arrow_types.to_tensor(wide)
-    narrow = lists.rounded(x.data, arrow_types.type_name(target))
-    overflowed = np.isinf(narrow) & np.isfinite(x.data)
-    if overflowed.any(where=True if x.nulls is None else ~x.nulls):
+    return floats(x.data, x.nulls, target)
+
+
+def floats(wide: Array, nulls: Array | None, target: pa.DataType) -> pa.Array:
+    narrow = lists.rounded(wide, f"float{target.bit_width}")
+    overflowed = np.isinf(narrow) & np.isfinite(wide)
+    if np.count_nonzero(overflowed if nulls is None else overflowed & ~nulls):
         raise InvalidArgumentError("it is too large")
-    return arrow_numbers(narrow, x.nulls)
+    return arrow_numbers(narrow, nulls)
 
 
 def _parsed(text: pa.Array, target: pa.DataType) -> pa.Array:

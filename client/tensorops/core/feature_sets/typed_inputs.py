@@ -1,7 +1,6 @@
 """A feature set's inputs, from a table of any types or from rows, as one typed Arrow table."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -99,10 +98,9 @@ class TypedInputs:
         for kind, own in self._by_type.items():
             if not (own := [name for name in own if name in names] if context else own):
                 continue
-            by_row = list(chain.from_iterable([map(row.get, own) for row in rows]))
-            columns = [by_row[at :: len(own)] for at in range(len(own))] if count > 1 else [by_row]
             try:
-                whole = cells.convert(list(chain.from_iterable(columns)), kind, self._null_values)
+                by_column = [row.get(name) for name in own for row in rows]
+                whole = cells.convert(by_column, kind, self._null_values)
             except declared.FAULTS:
                 for name in own:
                     self._converted(name, _cells(rows, name), allowance)
