@@ -246,6 +246,7 @@ def test_fields_of_objects_and_features_with_no_steps(clients, post):
         ("ranker/1@00", '{"rows": []}', "has the digest"),
         ("ranker/1", '{"rows": [{}, {"itme": 7}]}', "row 1 lacks 'price' and has 'itme'"),
         ("ranker/1", '{"rows": [{"item": 7, "item": 8}]}', "given twice"),
+        ("ranker/1", '{"rows": [{"item" : 7, "item": 8}]}', "given twice"),
         ("ranker/1", '{"rows": [{"history": 7}]}', "column 'history': row 0"),
         ("ranker/1", '{"rows": [{"history": "78"}]}', "column 'history': row 0"),
         ("ranker/1", '{"rows": [{}, {"item": {"a": 1}}]}', "column 'item': row 1"),

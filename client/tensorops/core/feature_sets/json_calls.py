@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import orjson
 
 from tensorops.core.codecs import json, json_tables, parameters
@@ -62,4 +63,6 @@ def _parsed_rows(text: bytes) -> Any:
         keys = len(document) + sum(map(len, document["rows"])) + len(document.get("context") or ())
     except (ValueError, TypeError, LookupError, AttributeError):
         return None
-    return None if text.count(b'":') != keys or json.MINUS_ZERO.search(text) else document
+    data = np.frombuffer(text, np.uint8)  # A key's colon follows its quote, or white space.
+    most_keys = np.count_nonzero((data[1:] == ord(":")) & (data[:-1] <= ord('"')))
+    return None if most_keys != keys or json.MINUS_ZERO.search(text) else document
