@@ -248,6 +248,8 @@ class Call:
         in_helper, tier = text.size >= json_helpers.FROM_BYTES, self.engine.tiers.json
         if in_helper and self._work and self._work.tier is not tier:
             raise WrongTier(tier)
+        if self._work:
+            self._work.in_python = 2 * json.EXPANSION * text.size
         allowance.spend(json.EXPANSION * text.size)
         if in_helper:
             return self.engine.json.run(parse, text.tobytes(), *arguments)

@@ -11,7 +11,7 @@ from itertools import chain
 from time import perf_counter
 
 from tensorops.core.codecs.arrow import Batch
-from tensorops.core.codecs.body import CHUNK_BYTES, Body, Chunk
+from tensorops.core.codecs.body import CHUNK_BYTES, COPIED_BYTES, Body, Chunk
 from tensorops.core.codecs.reading import Allowance
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import TooLargeError
@@ -80,6 +80,8 @@ class Work:
     """What the call holds anyway: its body, and its own objects."""
     tier: Tier
     decoded: _Decoded | None = None
+    in_python: int = 0
+    """What decoding may take for Python's objects. That holds the GIL, so a thread is no help."""
 
     def run(self) -> tuple[Body, int]:
         """The reply, and the memory that it keeps beside any of the body."""
@@ -120,7 +122,7 @@ class Work:
         self.report.inputs, self.report.chains = outline.of_tensors(inputs), program.chains
         job = program.prepare(inputs, settings.max_reply_bytes, allowance)
         self._check_message(job.cost.least_reply)
-        if (kept := allowance.spent) > self.upload.filled:
+        if (kept := allowance.spent) > max(self.upload.filled, COPIED_BYTES):
             ahead = [
                 x
                 for each in job.planned
@@ -132,7 +134,7 @@ class Work:
         return _Decoded(op, job, kept)
 
     def _spend(self, spent: int) -> None:
-        self._check_tier(spent)
+        self._check_tier(spent - self.in_python)
         if (needed := self.base + spent) > self.account.held:
             # Some more if it is there, since a table's decoder asks for every column.
             ample = min(needed + min(spent, CHUNK_BYTES), self.engine.ledger.small)
