@@ -182,6 +182,14 @@ class Strings:
         taken = self.to_arrow().take(arrow_numbers(positions, blank))
         return Strings.from_arrow(taken, positions.shape)
 
+    def without(self, dropped: Array) -> Strings:
+        """As a vector. Nulls have no text as a rule, and then the rest is not copied."""
+        offsets, dropped = self.offsets, dropped.reshape(-1)
+        kept = np.flatnonzero(~dropped)
+        if np.count_nonzero(dropped & (offsets[1:] != offsets[:-1])):
+            return self.take(kept)
+        return Strings(np.append(offsets.take(kept), offsets[-1]), self.text, kept.shape)
+
     def to_arrow(self, nulls: Array | None = None) -> pa.Array:
         buffers = [validity(nulls), pa.py_buffer(self.offsets), pa.py_buffer(self.text)]
         return pa.Array.from_buffers(pa.large_string(), self.size, buffers)

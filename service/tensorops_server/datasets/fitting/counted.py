@@ -46,7 +46,7 @@ def present(x: Tensor) -> Array:
 def keys_of(x: Tensor, kind: pa.DataType) -> Keys:
     """Of all elements that are not null. `kind` is the type as which they are counted."""
     if isinstance(x.data, Strings):
-        return x.data if x.nulls is None else x.data.take(np.flatnonzero(~x.nulls))
+        return x.data if x.nulls is None else x.data.without(x.nulls)
     if kind == pa.float64():
         bits = (present(x).astype(np.float64) + 0.0).view(np.uint64)  # -0.0 is 0.0.
         return np.where(bits < _SIGN, bits ^ _SIGN, ~bits)
