@@ -62,7 +62,7 @@ def read_tensor(message: pb.Tensor, allowance: Allowance) -> Tensor:
             )
         allowance.spend(2 * len(nulls))
         tensor = tensor.with_nulls((np.frombuffer(nulls, np.uint8) != 0).reshape(tensor.shape))
-    return tensor.with_lod([np.array(level.lengths, np.int64) for level in message.lod])
+    return tensor.with_lod([np.fromiter(level.lengths[:], np.int64) for level in message.lod])
 
 
 def _read(about: pb.Tensor | pb.TensorHeader, data: Bytes, allowance: Allowance) -> Tensor:

@@ -117,7 +117,7 @@ def encode_table(columns: Inputs, metadata: Mapping[str, str] | None = None) -> 
     if not isinstance(columns, Batch) or LAYOUT_KEY in (columns.table.schema.metadata or {}):
         return encode(columns, one_row=not have_equal_rows(columns), metadata=metadata)
     table, layout = columns.table, columns.layout
-    if layout.order is not None:
+    if len(layout.plain) < len(columns):
         fields, arrays = zip(*[_as_sent(columns, name) for name in columns], strict=True)
         table = pa.Table.from_arrays(arrays, schema=pa.schema(fields))
     if len(table.to_batches()) > 1:

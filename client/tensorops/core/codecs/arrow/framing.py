@@ -46,13 +46,15 @@ class _Table:
         at = self._find(field)
         return None if at is None else _Table(self._data, at)
 
-    def structs(self, field: int, layout: str) -> Iterator[tuple[Any, ...]]:
+    def vector(self, field: int, item_bytes: int) -> memoryview:
         at = self._find(field)
         if at is None:
-            return iter(())
+            return self._data[:0]
         start = at + _number("<I", self._data, at)
-        size = _number("<I", self._data, start) * struct.calcsize(layout)
-        return struct.iter_unpack(layout, self._data[start + 4 : start + 4 + size])
+        return self._data[start + 4 : start + 4 + _number("<I", self._data, start) * item_bytes]
+
+    def structs(self, field: int, layout: str) -> Iterator[tuple[Any, ...]]:
+        return struct.iter_unpack(layout, self.vector(field, struct.calcsize(layout)))
 
 
 def _number(layout: str, data: memoryview, at: int) -> int:
@@ -141,17 +143,16 @@ def _measure(
         if old and message.table(4) is not None:
             raise InvalidArgumentError("the Arrow data predates format version 1.0")
         chosen = None if dictionary or old else selection
-        arrays = chosen.arrays_in_use if chosen else sum(1 for _ in batch.structs(1, "<qq"))
+        arrays = chosen.arrays_in_use if chosen else len(batch.vector(1, 16)) // 16
         overhead += _ARRAY_OVERHEAD * arrays
-        compressed = batch.table(3) is not None
-        in_use = chosen.buffers_in_use(batch) if chosen and compressed else repeat(True)
-        before, buffers = unpacked + plain, 0
-        for (offset, length), used in zip(batch.structs(2, "<qq"), in_use, strict=False):
-            buffers += 1
-            if not compressed:
-                plain += max(length, 0)
-            elif used and length > 0:
-                unpacked += max(_number("<q", body, offset), length)
+        before, buffers = unpacked + plain, len(batch.vector(2, 16)) // 16
+        if batch.table(3) is None:
+            plain += sum([length for _, length in batch.structs(2, "<qq") if length > 0])
+        else:
+            in_use = chosen.buffers_in_use(batch) if chosen else repeat(True)
+            for (offset, length), used in zip(batch.structs(2, "<qq"), in_use, strict=False):
+                if used and length > 0:
+                    unpacked += max(_number("<q", body, offset), length)
         if dictionary:
             has_deltas |= bool(dictionary.number(2, "<?"))
             dictionary_bytes += unpacked + plain - before
