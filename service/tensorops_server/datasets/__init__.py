@@ -142,7 +142,6 @@ def transform(
     its folder. The keywords are the flags of `tensorops transform`. `on_lookups` is given, by
     vocabulary, how many values were `known`, `unknown` and `null`.
     """
-    from tensorops.core.vocabulary_files import check_digest
     from tensorops_server.datasets import set_files
     from tensorops_server.datasets.locations import Location
     from tensorops_server.datasets.reading.listing import list_files
@@ -166,9 +165,8 @@ def transform(
     listing = list_files(source)
     with _advising():
         endpoint = Endpoint(url, token, ca_file, cert_file, key_file) if url else None
-        executor = executors.choose(op, endpoint, timeout, device, folder)
-    for name, each in fitted.fitted.items() if fitted else ():
-        check_digest(f"{folder}/{name}.parquet", executor.digests[name], each.digest)
+        known = {name: each.digest for name, each in fitted.fitted.items()} if fitted else {}
+        executor = executors.choose(op, endpoint, timeout, device, folder, known)
     rows, lookups = planning.transform(
         listing,
         dialect,

@@ -137,7 +137,7 @@ class _Fitting:
                 targets[name] = Target(pa.type_for_alias(kind), None)
         steps = [step for feed in feeds for step in feed.chain.steps]
         used = {step.vocabulary for step in steps if isinstance(step, Lookup)}
-        earlier = executors.embedded(used, "cpu", self.folder) if used else None
+        earlier = executors.embedded(used, "cpu", self.folder, {}) if used else None
         share = blank.share - (earlier.nbytes if earlier else 0)
         if share < blank.share // 2:
             raise TooLargeError(

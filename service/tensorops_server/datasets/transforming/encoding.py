@@ -11,11 +11,12 @@ import pyarrow as pa
 
 from tensorops.core.calls import Request, Transport
 from tensorops.core.codecs import arrow
+from tensorops.core.codecs.arrow import writing
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.conversion import exact
 from tensorops.core.errors import InvalidTypeError, TensorOpsError
 from tensorops.core.ops import Transform
-from tensorops.core.ops.plan import Plan, plan
+from tensorops.core.ops.plan import Plan, stages_of
 from tensorops.core.tensor import Inputs
 from tensorops.sdk.retries import Patience
 from tensorops_server.datasets.locations import Location
@@ -28,10 +29,6 @@ from tensorops_server.datasets.transforming.executors import Executor
 from tensorops_server.datasets.transforming.lookups import Lookups, Watch
 from tensorops_server.datasets.writing import feature_files
 from tensorops_server.datasets.writing.staging import fresh
-
-# Far below a server's default limits, and large enough to amortise a call.
-_MOST_BATCH_BYTES = 8 << 20
-
 
 _Encoded: TypeAlias = tuple[pa.RecordBatch, list[tuple[str, Lookups]]]
 
@@ -95,7 +92,7 @@ class Encoder:
 
     @property
     def _batch_bytes(self) -> int:
-        return min(self.share // 64, _MOST_BATCH_BYTES)
+        return min(self.share // 64, self.executor.most_batch_bytes)
 
     def _calls(self, target: Target, reading: Reading, advance: Advance) -> Iterator[_Call]:
         """At least one."""
@@ -112,13 +109,12 @@ class Encoder:
             outputs = Patience(self.executor.timeout, None).run(
                 partial(transport.call, call.request)
             )
-            named = {name: outputs[key] for key, name in self.names.items()}
-            # As a server's reply in Arrow has them.
-            batch = pa.ipc.open_stream(arrow.encode(named).read()).read_next_batch()
+            own = [writing.column(name, outputs[key]) for key, name in self.names.items()]
         fields = [target.part.schema.field(name) for name in target.keep]
         kept = [exact.converted(call.rows[field.name], field.type) for field in fields]
-        schema = pa.schema([*batch.schema, *fields], batch.schema.metadata)
-        whole = pa.record_batch([*batch.columns, *kept], schema=schema)
+        schema = pa.schema([*(field for field, _ in own), *fields])
+        whole = pa.RecordBatch.from_arrays([*(array for _, array in own), *kept], schema=schema)
+        whole = pa.record_batch(whole)  # The import makes tensor types of the fields' metadata.
         return whole, [watch.of(outputs) for watch in self.watches]
 
     def _planned(
@@ -126,8 +122,11 @@ class Encoder:
     ) -> Iterator[tuple[Mapping[str, pa.Array], Inputs]]:
         """The rows in as many slices as keep the outputs small, which padding can make vast."""
         inputs = read_inputs(self.op, schema, rows)
-        planned = plan(self.op, inputs)
-        stages = [stage for _, own in planned.chains for stage in own]
+        stages = [
+            stage
+            for each in self.op.chains(inputs)
+            for stage in stages_of(each, [inputs.size_of(name) for name in each.inputs])
+        ]
         size = sum(spec.nbytes for stage in stages for spec in stage.outputs.values())
         size += max(stage.scratch.cpu for stage in stages) // 4
         count = len(next(iter(rows.values())))
@@ -152,7 +151,7 @@ def no_rows(schema: pa.Schema) -> dict[str, pa.Array]:
     return {field.name: pa.nulls(0, field.type) for field in schema}
 
 
-def read_inputs(op: Transform, schema: pa.Schema, rows: Mapping[str, pa.Array]) -> Inputs:
+def read_inputs(op: Transform, schema: pa.Schema, rows: Mapping[str, pa.Array]) -> arrow.Batch:
     """As a server reads them, should the same rows be sent to it."""
     fields = [schema.field(name).with_type(rows[name].type) for name in op.columns]
     table = pa.Table.from_arrays([rows[name] for name in op.columns], schema=pa.schema(fields))

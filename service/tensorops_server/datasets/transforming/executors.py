@@ -30,6 +30,7 @@ class Server:
     """Of the vocabularies in use, as they were at the start."""
     inputs = ()
     nbytes = 0
+    most_batch_bytes = 8 << 20  # Far below a server's default limits.
 
     def open(self) -> Transport:
         return transports.connect(self.endpoint)
@@ -43,8 +44,10 @@ class Embedded:
     """The files of the vocabularies in use."""
     nbytes: int
     """What a process takes to hold them."""
+    demanded: Mapping[str, str] = field(default_factory=dict)
     job: str = field(default_factory=secrets.token_hex)
     timeout = None
+    most_batch_bytes = 64 << 20
 
     def vocabularies(self) -> Vocabularies:
         """The tasks that run in a process at once share one copy."""
@@ -52,6 +55,11 @@ class Embedded:
             if (loaded := _open.get(self.job)) is None:
                 with on_disk(self.inputs) as paths:
                     loaded = load_vocabularies(paths[0].parent if paths else None, self.digests)
+                for file in self.inputs:
+                    if digest := self.demanded.get(name := file.name.rpartition(".")[0]):
+                        vocabulary_files.check_digest(
+                            str(file), loaded.by_name[name].digest, digest
+                        )
                 _open[self.job] = loaded
             return loaded
 
@@ -73,11 +81,12 @@ def choose(
     timeout: float | None,
     device: str,
     vocabularies: Location | None,
+    known: Mapping[str, str],
 ) -> Executor:
     steps = [step for feature in op.features.values() for step in feature.steps]
     references = {step.vocabulary for step in steps if isinstance(step, Lookup)}
     if endpoint is None:
-        return embedded(references, device, vocabularies)
+        return embedded(references, device, vocabularies, known)
     if vocabularies is not None:
         raise InvalidArgumentError("--vocabularies does not go with --url: a server has its own")
     digests = {}
@@ -89,7 +98,10 @@ def choose(
     return Server(endpoint, timeout, digests)
 
 
-def embedded(references: set[str], device: str, folder: Location | None) -> Embedded:
+def embedded(
+    references: set[str], device: str, folder: Location | None, known: Mapping[str, str]
+) -> Embedded:
+    """`known` has the digests that a feature set demands. Others are read from the files."""
     from tensorops_server.backends.cpu.lookup import loading
 
     if folder is None:
@@ -100,8 +112,10 @@ def embedded(references: set[str], device: str, folder: Location | None) -> Embe
     names = {_name_in({*stems.values()}, each, str(folder)) for each in references}
     inputs = tuple(folder / name for name, stem in stems.items() if stem in names)
     with on_disk(inputs) as paths:
-        digests = {path.stem: vocabulary_files.digest(path) for path in paths}
-        return Embedded(device, digests, inputs, loading.estimate(paths))
+        digests = {
+            path.stem: known.get(path.stem) or vocabulary_files.digest(path) for path in paths
+        }
+        return Embedded(device, digests, inputs, loading.estimate(paths), known)
 
 
 def _name_in(names: Container[str | None], reference: str, owner: str) -> str:
