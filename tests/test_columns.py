@@ -236,7 +236,7 @@ def test_a_step_refuses_by_name_what_it_does_not_take(client):
         client.unfold([b"a"], 0, 1)
     with pytest.raises(InvalidTypeError, match=r"the input is decimal\[2,1\]"):
         client.unique(pa.array([Decimal("1.5")]))
-    with pytest.raises(InvalidArgumentError, match="fill or drop"):
+    with pytest.raises(InvalidArgumentError, match="put fill_null before it"):
         client.unfold(pa.array([1, None]), 0, 1)
 
 
