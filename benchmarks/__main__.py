@@ -22,33 +22,42 @@ from benchmarks import (
     value_steps,
     wire,
 )
+from benchmarks.criteo import offline, online
 from tensorops_server import machine
 
-USUAL = [
+# These help a user choose, so their tables go into the manual.
+PUBLISHED = [
+    offline.criteo_offline,
+    offline.criteo_scaling,
+    online.criteo_online,
     tables.batches,
     tables.looked_up,
-    tables.batch_scaling,
-    sizes.over_the_wire,
+    value_steps.value_steps,
+    lookups.lookup,
+    embedded.hashing,
     sizes.in_process,
+    sizes.over_the_wire,
+    wire.against_triton,
+    data_sets.fit,
+    data_sets.fit_shapes,
+    resources.startup,
+]
+# These are for those who tune the code, and are only printed.
+PRINTED = [
+    tables.batch_scaling,
     sdk.connections,
     wire.round_trips,
     wire.small_calls,
-    wire.against_triton,
     wire.health,
     embedded.unique,
     embedded.cliffs,
-    embedded.hashing,
     embedded.layout,
-    value_steps.value_steps,
-    lookups.lookup,
     sequences.sequences,
-    data_sets.fit,
-    data_sets.fit_shapes,
     resources.memory,
     resources.scaling,
-    resources.startup,
 ]
-SECTIONS = {section.__name__: section for section in [*USUAL, wire.plot, gpu.gpu]}
+SECTIONS = {each.__name__: each for each in [*PUBLISHED, *PRINTED, wire.plot, gpu.gpu]}
+IN_THE_MANUAL = [each.__name__ for each in [*PUBLISHED, gpu.gpu]]
 
 
 def describe_machine():
@@ -65,15 +74,16 @@ def main(names):
         sys.exit(f"there is no section {min(unknown)}; there are {', '.join(SECTIONS)}")
     about, failed = describe_machine(), []
     print(about)
-    for name in names or [section.__name__ for section in USUAL]:
+    for name in names or [section.__name__ for section in [*PUBLISHED, *PRINTED]]:
         harness.report.clear()
         try:
             SECTIONS[name]()
         except Exception:  # The other sections still have their say.
             traceback.print_exc()
             failed.append(name)
-        else:
-            publish.publish(name, "\n".join(harness.report), about, SECTIONS)
+            continue
+        if name in IN_THE_MANUAL:
+            publish.publish(name, "\n".join(harness.report), about, IN_THE_MANUAL)
     if failed:
         sys.exit(f"these sections failed: {', '.join(failed)}")
 

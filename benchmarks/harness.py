@@ -38,17 +38,15 @@ report = []
 """The lines of the section that is running."""
 
 
-def say(line):
-    report.append(line)
-    print(line, flush=True)
-
-
 def heading(title):
-    say(f"\n### {title}\n\n| work | tensorops | peer | ratio | target |\n|---|---|---|---|---|")
+    report.extend([f"\n### {title}\n", "| work | tensorops | peer | ratio |", "|---|---|---|---|"])
+    print(f"\n{title}", flush=True)
 
 
 def row(work, ours, peer, ratio, target="", met=True):
-    say(f"| {work} | {ours} | {peer} | {ratio} | {target}{'' if met else ' **missed**'} |")
+    """The target is for those who tune the code, so it is printed and stays out of the manual."""
+    report.append(line := f"| {work} | {ours} | {peer} | {ratio} |")
+    print(line, *[f"target: {target}"] * bool(target), *["MISSED"] * (not met), flush=True)
 
 
 def compare(work, ours, peers, *, faster=None, within=None, rounds=ROUNDS):

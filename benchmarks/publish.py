@@ -8,9 +8,10 @@ PAGE, README = ROOT / "docs/performance.md", ROOT / "README.md"
 
 # The rows of the page that the README repeats.
 HEADLINES = [
-    "26 columns of 16,384 rows, embedded",
-    "26 columns of 65,536 rows, REST",
-    "unique of 100,000 ids, REST",
+    "fit and transform of Criteo, from Parquet",
+    "200 JSON rows",
+    "4,096 rows as Arrow, by the SDK",
+    "26 columns of 4,096 rows, embedded",
     "unique of 10,000,000 ids, REST",
 ]
 
@@ -28,9 +29,8 @@ def _put(text, name, content):
 
 def headlines(page):
     rows = {line.split(" | ")[0][2:]: line for line in page.splitlines() if line.startswith("| ")}
-    cells = [rows[work].split(" | ")[:4] for work in HEADLINES if work in rows]
     lines = ["| work | tensorops | peer | ratio |", "|---|---|---|---|"]
-    return "\n".join([*lines, *(" | ".join(each) + " |" for each in cells)]) + "\n"
+    return "\n".join([*lines, *(rows[work] for work in HEADLINES if work in rows)]) + "\n"
 
 
 def publish(section, tables, machine, order):

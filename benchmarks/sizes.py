@@ -71,4 +71,4 @@ def in_process():
         }
         for peer in peers.values():
             check(ours(), peer())
-        compare(f"{size:,} ids, sorted, counts only", ours, peers, rounds=min(rounds, 101))
+        compare(f"{size:,} ids, sorted, counts only", ours, peers, faster=1, rounds=rounds)

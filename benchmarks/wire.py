@@ -70,18 +70,18 @@ def round_trips():
 
 
 @contextmanager
-def echo_server():
+def peer_server(script, *arguments):
+    """Gives the port, which the script takes as its first argument."""
     (port,) = free_ports(1)
-    process = subprocess.Popen([sys.executable, "-m", "benchmarks.echo", str(port)], cwd=ROOT)
-    url = f"http://127.0.0.1:{port}/echo"
+    process = subprocess.Popen([sys.executable, script, str(port), *arguments])
 
     def answers():
         with suppress(httpx.TransportError):
-            return httpx.post(url)
+            return httpx.get(f"http://127.0.0.1:{port}/")
 
     try:
-        eventually(answers)
-        yield url
+        eventually(answers, 60)
+        yield port
     finally:
         process.terminate()
         process.wait()
@@ -121,7 +121,8 @@ def small_calls():
     heading("Calls on 1,000 ids")
     x = inputs.skewed(1000)
     body, expected = formats.npy(x), torch_unique(x, **BOTH)
-    with echo_server() as echo:
+    with peer_server(Path(__file__).with_name("echo.py")) as port:
+        echo = f"http://127.0.0.1:{port}/echo"
         with Server(workers=2) as server:
             url = checked_url(server, x)
             rates = [[requests_per_second(at, body) for at in (url, echo)] for _ in range(5)]

@@ -1,0 +1,1 @@
+"""The standard recipe for Criteo's click logs, offline and online, against its peers."""
