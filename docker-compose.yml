@@ -1,7 +1,7 @@
 # docker compose up          one server, on the CPU
 # docker compose up gpu      one server, on a GPU
 # docker compose up proxy    replicas behind HAProxy
-# docker compose run job ... fit or transform on a Dask cluster; see docs/vocabularies.md
+# docker compose run job ... fit or transform on a Dask cluster; see docs/jobs.md
 
 x-build: &build
   context: .

@@ -2,40 +2,39 @@
 
 import re
 import sys
+from contextlib import ExitStack
 
 import pytest
 
 from benchmarks import publish
 from tensorops_server.settings import Settings, flag
-from tests.support.programs import PAGES, output, snippets
-from tests.support.server import ROOT
+from tests.support.programs import PAGES, interpreter, output, snippets
+from tests.support.server import ROOT, Server
 
 
 @pytest.mark.tools
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_snippets(page, server, tmp_path):
-    """A page's Python is one program. A `text` block is what the shell block before it prints."""
-
-    def aimed(text):
-        return text.replace("http://127.0.0.1:8000", server.http).replace(
-            "127.0.0.1:50051", server.target
-        )
-
+    """Blocks run in order. A `text` block is what the shell block before it prints."""
     tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
-    program, printed = [], None
     assert 2 * len(snippets(page)) == page.read_text().count("```")
-    for language, name, text in snippets(page):
-        if name:
-            assert f'snippet("{name}")' in tests
-        elif language == "python":
-            program.append(aimed(text))
-        elif language == "sh":
-            printed = output("bash", "-euo", "pipefail", "-c", aimed(text), cwd=tmp_path)
-        elif language == "text":
-            assert printed.strip() == text.strip()
-        else:
-            assert language == "mermaid"
-    output(sys.executable, "-c", "\n".join(program), cwd=tmp_path)
+    with ExitStack() as stack:
+        run_python, printed = stack.enter_context(interpreter(tmp_path)), None
+        for language, name, text in snippets(page):
+            text = text.replace("http://127.0.0.1:8000", server.http)
+            text = text.replace("127.0.0.1:50051", server.target)
+            if name:
+                assert f'snippet("{name}")' in tests
+            elif language == "python":
+                run_python(text)
+            elif served := re.fullmatch(r"tensorops serve --feature-sets (\S+)\n", text):
+                server = stack.enter_context(Server(feature_sets=tmp_path / served[1]))
+            elif language == "sh":
+                printed = output("bash", "-euo", "pipefail", "-c", text, cwd=tmp_path)
+            elif language == "text":
+                assert printed.strip() == text.strip()
+            else:
+                assert language == "mermaid"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,10 +1,12 @@
 """Running other programs, and the snippets in the docs."""
 
+import json
 import os
 import re
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +21,30 @@ def output(*command, cwd=ROOT, **env):
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=1500)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+_RUNS_EACH_LINE = """
+import json, sys
+scope = {"__name__": "__main__"}
+for line in sys.stdin:
+    exec(json.loads(line), scope)
+    print("ran", flush=True)
+"""
+
+
+@contextmanager
+def interpreter(cwd):
+    """Gives a function that runs source code, each time in the same Python process."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    command = [sys.executable, "-c", _RUNS_EACH_LINE]
+    with subprocess.Popen(command, cwd=cwd, env=clean_environment(), **pipes) as python:
+
+        def run(source):
+            print(json.dumps(source), file=python.stdin, flush=True)
+            assert "ran\n" in python.stdout, source
+
+        yield run
+    assert python.returncode == 0
 
 
 def free_ports(count):
