@@ -1,4 +1,4 @@
-"""The SDK of tensorops: unique, unstack, unfold and hash as a service.
+"""The SDK of tensorops, which turns raw rows into a model's input: clients, steps, feature sets.
 
 The names below are public, and so is `tensorops.v1`. All other modules may change.
 """
@@ -41,7 +41,7 @@ from tensorops.sdk.client import AsyncClient, Client
 from tensorops.sdk.ragged import Ragged
 from tensorops.sdk.results import UniqueResult
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AsyncClient",

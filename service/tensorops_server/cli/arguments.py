@@ -29,11 +29,11 @@ def parser() -> argparse.ArgumentParser:
         # No abbreviations: one that works today could become ambiguous with the next flag.
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
-    serve = command("serve", "Serve the ops over REST and gRPC.")
+    serve = command("serve", "Serve feature sets and the ops, over REST and gRPC.")
     for name, field in Settings.model_fields.items():
         meaning = f"{_help(field)} [{variable(name)}]"
         serve.add_argument(flag(name), default=argparse.SUPPRESS, help=meaning)
-    _add_connection(command("info", "Show a server's version, device, ops and limits."))
+    _add_connection(command("info", "Show a server's feature sets, ops, device and limits."))
     for name, kind in OPS.items():
         if kind is Transform:  # Its command reads whole data sets.
             continue

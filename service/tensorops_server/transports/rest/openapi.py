@@ -14,7 +14,8 @@ from tensorops_server.transports.rest import problems
 Schema = dict[str, Any]
 
 DESCRIPTION = (
-    "unique, unstack, unfold and hash as a service. Each op takes a tensor or a table, as JSON, "
+    "Turns raw rows into a model's input: feature sets, and single ops such as unique, unstack, "
+    "unfold and hash. Each op takes a tensor or a table, as JSON, "
     "NumPy or Arrow bytes, and returns named tensors. Parameters go in the query, or beside "
     "`input` in a JSON body, but not in both. `Accept` picks the reply's format."
 )
