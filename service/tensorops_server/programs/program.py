@@ -40,25 +40,26 @@ class Program:
             self._code = Code(assembly) if assembly.chains else None
 
     def prepare(self, inputs: Inputs, max_reply_bytes: int, allowance: Allowance) -> "Job":
-        """Check the call, and bound what it takes."""
-        job = self._job(inputs, max_reply_bytes, allowance)
-        if self._has_groups:  # A copy, and a length for each id or a transposed copy.
-            more = 2 * job.cost.reply + 8 * len(self.chains) * inputs.table.num_rows  # type: ignore[attr-defined]
-            job.cost = job.cost.plus(Cost(0, 0, more, more, 0, 0))
-        return job
-
-    def _job(self, inputs: Inputs, max_reply_bytes: int, allowance: Allowance) -> "Job":
+        """Check the call, and the size of its outputs."""
         if self._code and (measured := self._code.measure(inputs)):
             room = max_reply_bytes - measured.cost.reply
             if room >= 0 and not self._others:
-                return Job(self, inputs, measured, (), measured.cost)
+                return Job(self, inputs, measured, ())
             with suppress(TensorOpsError):  # Planning all chains tells of the first that is wrong.
                 planned = stepwise.plan(self.backend, self._others, inputs, room, allowance)
-                cost = measured.cost.plus(stepwise.cost(self.backend, planned))
                 if room >= 0:
-                    return Job(self, inputs, measured, planned, cost)
+                    return Job(self, inputs, measured, planned)
         planned = stepwise.plan(self.backend, self.chains, inputs, max_reply_bytes, allowance)
-        return Job(self, inputs, None, planned, stepwise.cost(self.backend, planned))
+        return Job(self, inputs, None, planned)
+
+    def cost(self, job: "Job") -> Cost:
+        cost = job.measured.cost if job.measured else stepwise.cost(self.backend, job.planned)
+        if job.measured and job.planned:
+            cost = cost.plus(stepwise.cost(self.backend, job.planned))
+        if self._has_groups:  # A copy, and a length for each id or a transposed copy.
+            more = 2 * cost.reply + 8 * len(self.chains) * job.inputs.table.num_rows  # type: ignore[attr-defined]
+            cost = cost.plus(Cost(0, 0, more, more, 0, 0))
+        return cost
 
     def run(self, job: "Job") -> Outputs:
         if not (self._code and job.measured):
@@ -83,7 +84,13 @@ class Job:
     inputs: Inputs
     measured: Measured | None
     planned: Sequence[Planned]
-    cost: Cost
+    _cost: Cost | None = None
+
+    @property
+    def cost(self) -> Cost:
+        """Only a server asks, since it alone has a budget."""
+        self._cost = self._cost or self.program.cost(self)
+        return self._cost
 
     def run(self, *, detached: bool = False) -> Outputs:
         """With `detached`, as the wire would give them: sharing no memory with an input."""
