@@ -44,7 +44,7 @@ class Strings:
     """String i, in row-major order, is `text[offsets[i]:offsets[i + 1]]`. `offsets[0]` is 0."""
 
     stored_offsets: Array
-    """int64, or Arrow's int32 for as long as they are only hashed or sent on."""
+    """int64, or Arrow's int32 for as long as they are only sent on."""
     text: Bytes
     shape: tuple[int, ...]
 

@@ -116,7 +116,8 @@ class Unfold(Step):
     def plan(self, x: Spec) -> dict[str, Spec]:
         require_dtype(x, PADDED)
         axis = resolve_axis(self.axis, len(x.shape) or 1)
-        filler(self.pad_value, x.dtype)
+        if self.pad_value:  # Every dtype has a zero.
+            filler(self.pad_value, x.dtype)
         shape = list(x.shape or (1,))
         if x.lod and axis:
             raise InvalidArgumentError(f"axis={self.axis} must be 0 for a ragged input")

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from tensorops.core import dtypes
 from tensorops.core.dtypes import Array
@@ -29,7 +28,8 @@ _FOLD_BLOCK = 1 << 11
 
 
 def unstack(op: Unstack, x: Tensor) -> Outputs:
-    return {"pieces": Tensor(contiguous(np.moveaxis(x.data, op.axis, 0)), x.dtype)}
+    axes = list(range(x.data.ndim))
+    return {"pieces": Tensor(contiguous(x.data.transpose(axes.pop(op.axis), *axes)), x.dtype)}
 
 
 def stack(op: Stack, x: Tensor) -> Outputs:
@@ -67,10 +67,11 @@ def _padded(op: Unfold, data: Array, axis: int, dtype: str) -> Array:
 
 
 def _viewed(op: Unfold, data: Array, axis: int) -> Array:
-    # bfloat16 does not survive the array interface that the view is made through.
-    plain = dtypes.bits(data) if data.itemsize == 2 else data
-    every = sliding_window_view(plain, op.size, axis).view(data.dtype)
-    return every[(slice(None),) * axis + (slice(None, None, min(op.step, data.shape[axis])),)]
+    """`data` is row-major."""
+    shape, strides = [*data.shape, op.size], [*data.strides, data.strides[axis]]
+    shape[axis] = (shape[axis] - op.size) // op.step + 1
+    strides[axis] *= min(op.step, data.shape[axis])
+    return np.ndarray(shape, data.dtype, data.reshape(-1).view(np.uint8), 0, strides)
 
 
 def _gathered(op: Unfold, rows: Array, fill: Array, lengths: Array, counts: Array) -> Array:
