@@ -147,12 +147,7 @@ class Ledger:
 
     def take(self, account: Account, nbytes: int, expected: int = 0) -> bool:
         """Hold `nbytes` in all, if they can be had now."""
-        pool = self._reserved
         with self._lock:
-            is_quiet = not (pool.queue or self._common.queue)
-            if is_quiet and nbytes <= self.small >= expected and pool.used <= pool.capacity // 2:
-                self._grant(account, pool, nbytes, expected)  # As the rules would have it.
-                return True
             return self._take(account, nbytes, expected)
 
     def ask(
