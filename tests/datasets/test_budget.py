@@ -12,10 +12,13 @@ import pyarrow.compute as pc
 import pytest
 from pyarrow import parquet
 
+from tensorops import Bucketize, Feature, FeatureSet, Lookup, Lower, Standardize
+from tensorops_server import fit
 from tests.support.data_sets import (
     BUCKET,
     BUDGET,
     growth,
+    growth_between,
     sorted_counts,
     write,
 )
@@ -137,3 +140,45 @@ def test_300_columns_keep_the_budget_or_name_one_that_they_keep(command, name, r
     assert grown < budget
     if command == "fit" and name != "in.csv":
         assert parquet.read_table("out/c299.parquet").columns == sorted_counts(table["c299"])
+
+
+@pytest.mark.stress
+def test_a_set_with_a_vocabulary_and_quantiles_of_four_times_the_budget():
+    column = urls(4 * BUDGET // 120)
+    numbers = np.random.default_rng(0).random(len(column))
+    table = pa.table({"x": column, "n": numbers})
+    features = {
+        "x": Feature("x", Lower(), Lookup(vocabulary="x")),
+        "n": Feature("n", Standardize()),
+        "q": Feature("n", Bucketize(quantiles=4)),
+    }
+    FeatureSet(features=features).save("set.json")
+    grown = growth(table, Path("in.parquet"), "fit", "--feature-set=set.json", "-o=set")
+    print(f"fit of a set: {grown >> 20} MiB of {BUDGET >> 20}")
+    assert grown < BUDGET
+    version = max(Path("set").glob("[0-9]"))
+    assert parquet.read_table(version / "x.parquet").columns == sorted_counts(column)
+    expected = np.quantile(numbers, [0.25, 0.5, 0.75], method="inverted_cdf")
+    assert list(FeatureSet.load(version).features["q"].steps[0].boundaries) == list(expected)
+
+
+@pytest.mark.stress
+@pytest.mark.parametrize("is_set", [False, True])
+def test_extend_of_a_vocabulary_of_four_times_the_budget(is_set):
+    column = urls(4 * BUDGET // 120)
+    described = FeatureSet(features={"x": Feature("x", Lookup(vocabulary="x"))})
+    for name, old in (("small", column[:9]), ("large", column)):
+        source = write({"x": old}, Path(f"{name}.parquet"))
+        fit(source, described if is_set else "x", name, progress=False)
+    new = write({"x": [column[0].as_py(), "new"]}, Path("new.parquet"))
+    version, flags = ("/1", []) if is_set else ("", ["--columns=x"])
+    runs = [
+        ["fit", str(new), *flags, f"--extend={name}{version}", f"-o={name}_out"]
+        for name in ("small", "large")
+    ]
+    grown = growth_between(*runs)
+    print(f"extend: {grown >> 20} MiB of {BUDGET >> 20}")
+    assert grown < BUDGET
+    values = parquet.read_table(f"large_out{version}/x.parquet")["value"]
+    assert values[:-1] == sorted_counts(column)[0]
+    assert values[-1].as_py() == "new"

@@ -27,30 +27,36 @@ FEATURES = {
 }
 
 _MEASURED = """
-import re, sys, pathlib
+import json, re, sys, pathlib
 from tensorops_server import cli
 
 def status(field):
     text = pathlib.Path("/proc/self/status").read_text()
     return 1024 * int(re.search(field + r":\\s*(\\d+)", text)[1])
 
-small, large, command, *flags = sys.argv[1:]
+small, large = json.loads(sys.argv[1])
 # Python, the libraries and the kernels are not the data's.
-flags += ["--overwrite"] * (command == "fit")
-cli.main([command, small, *flags])
+cli.main(small)
 pathlib.Path("/proc/self/clear_refs").write_text("5")
 before = status("VmRSS")
-cli.main([command, large, *flags])
+cli.main(large)
 print(status("VmHWM") - before)
 """
 
 
-def growth(table, path, *flags, budget=BUDGET, **options):
+def growth(table, path, command, *flags, budget=BUDGET, **options):
     """By how many bytes the command's peak memory on `table` exceeds that on a few of its rows."""
     small = write(table[-9:], path.parent / "small" / path.name)
     if not path.exists():
         write(table, path, **options)
-    command = [sys.executable, "-c", _MEASURED, small, path, *flags, f"--memory-budget={budget}"]
+    if any(flag.startswith("--columns") for flag in flags):
+        flags = *flags, "--overwrite"
+    return growth_between([command, small, *flags], [command, path, *flags], budget)
+
+
+def growth_between(small, large, budget=BUDGET):
+    lines = [[*map(str, line), f"--memory-budget={budget}"] for line in (small, large)]
+    command = [sys.executable, "-c", _MEASURED, json.dumps(lines)]
     return int(subprocess.check_output(command, env=clean_environment()).split()[-1])
 
 

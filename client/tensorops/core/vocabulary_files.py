@@ -26,7 +26,7 @@ VALUE_COLUMN = "value"
 COUNT_COLUMN = "count"
 
 _PARQUET, _TEXT = ".parquet", ".txt"
-_BATCH_ROWS, _BATCH_BYTES = 1 << 17, 4 << 20
+_BATCH_ROWS, _BATCH_BYTES = 1 << 17, 1 << 20
 _DIGEST_DIGITS = 16
 
 
@@ -93,7 +93,7 @@ def stored_dtype(path: Path) -> str:
 def counts(path: Path) -> Iterator[dtypes.Array]:
     """Those that `fit` has written beside the values, if the file is one of its."""
     if path.suffix.lower() == _PARQUET:
-        file = parquet.ParquetFile(path, buffer_size=1 << 20)
+        file = _opened(path)
         if pa.field(COUNT_COLUMN, pa.int64(), False) in file.schema_arrow:
             for batch in file.iter_batches(_BATCH_ROWS, columns=[COUNT_COLUMN], use_threads=False):
                 yield _tensor(batch.column(0)).data
@@ -170,8 +170,15 @@ def _read_text(path: Path) -> Stored:
     return Stored(dtypes.STRING, lines.size, lines.text.size, iter([Tensor(lines, dtypes.STRING)]))
 
 
+def _opened(path: Path) -> parquet.ParquetFile:
+    """By default, pyarrow would hold all the file's bytes."""
+    return parquet.ParquetFile(
+        path, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True
+    )
+
+
 def _read_parquet(path: Path) -> Stored:
-    file = parquet.ParquetFile(path, buffer_size=1 << 20, page_checksum_verification=True)
+    file = _opened(path)
     about = file.metadata
     version = (about.metadata or {}).get(FORMAT_KEY, b"1").decode(errors="replace")
     if version != str(FORMAT_VERSION):
