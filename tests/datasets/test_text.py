@@ -142,6 +142,14 @@ def test_a_type_may_have_a_zone(kind):
     assert rows("vocab/c.parquet") == [(dt.datetime(2025, 3, 9, tzinfo=dt.UTC), 1)]
 
 
+def test_zeros_that_pad_a_second_are_no_finer_time():
+    saved("c,id\n2025-03-09 01:00:00.0000000,1\n")
+    assert fitted("in.csv", "c", types={"c": "timestamp[ms]"}) == [(dt.datetime(2025, 3, 9, 1), 1)]
+    saved("c,id\n2025-03-09 01:00:00.0001000,1\n")
+    with pytest.raises(TensorOpsError, match="column 'c'"):
+        fitted("in.csv", "c", types={"c": "timestamp[ms]"})
+
+
 def test_fit_tells_of_text_that_is_probably_not_meant(capsys):
     saved("a,b,c\n\\N,104.0,1.0\n\\N,,1.5\nNA,7.0,hat\nhat,7.0,hat\n")
     cli.main(["fit", "in.csv", "--columns=a,b,c", "-o=vocab"])

@@ -130,6 +130,10 @@ CASES = [
     *[("date", given, NOON.date()) for given in ("2025-03-09", "2025-03-09T00:00:00", NOON.date())],
     *[("date", given, REFUSED) for given in (7, 20250309, "2025-03-09T12:00:00", "9.3.2025")],
     *[("timestamp[us,UTC]", given, NOON) for given in ("2025-03-09T13:00:00+01:00", NOON)],
+    ("timestamp[us,UTC]", "2025-03-09T12:00:00.000000000Z", NOON),
+    ("timestamp[us,UTC]", "2025-03-09 12:00:00.1020000Z", NOON.replace(microsecond=102_000)),
+    ("timestamp[us,UTC]", "2025-03-09 12:00:00.0000001Z", REFUSED),
+    ("date", "2025-03-09 00:00:00.0000000", NOON.date()),
     *[
         ("timestamp[us,UTC]", given, REFUSED)
         for given in (7, "2025-03-09T12:00", NOON.replace(tzinfo=None))

@@ -141,7 +141,7 @@ def _parsed(text: pa.Array, target: pa.DataType) -> pa.Array:
     try:
         return _parsed_as_it_is(text, target)
     except pa.ArrowInvalid:
-        text = pc.ascii_trim_whitespace(text)
+        text = exact.without_padding(pc.ascii_trim_whitespace(text))
     if _types.is_date(target):  # pandas writes one with a time of midnight.
         return exact.convert_elements(text.cast(pa.timestamp("us")), target)
     if not (_types.is_integer(target) or _types.is_boolean(target)):

@@ -115,8 +115,16 @@ def _parsed(text: pa.Array, target: pa.DataType) -> pa.Array:
         return _integers(text, pa.int64()).cast(target)
     if pa.types.is_time(target):  # Arrow parses a time only after a date.
         dated = pc.utf8_replace_slice(text, 0, 0, "1970-01-01 ")
-        return dated.cast(pa.timestamp(target.unit)).cast(target)
-    return text.cast(target)
+        return _parsed(dated, pa.timestamp(target.unit)).cast(target)
+    try:
+        return text.cast(target)
+    except pa.ArrowInvalid:
+        return without_padding(text).cast(target)
+
+
+def without_padding(times: pa.Array) -> pa.Array:
+    """Databases pad a second's fraction with zeros, which Arrow refuses past the type's unit."""
+    return pc.replace_substring_regex(times, r"(:\d\d)(?:(\.\d*[1-9])0*|\.0+)", r"\1\2")
 
 
 def _integers(text: pa.Array, target: pa.DataType) -> pa.Array:
