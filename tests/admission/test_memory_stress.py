@@ -1,10 +1,12 @@
 """`make stress`: the budget bounds resident memory, and no call waits behind a slow one."""
 
 import json
+import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from urllib.request import Request, urlopen
 
 import httpx
 import numpy as np
@@ -88,16 +90,24 @@ def test_calls_that_use_less_than_the_budget_run_in_it(of_512, ten_million):
     assert_within(grown, 512 * MIB)
 
 
-def test_a_json_reply_of_long_texts_takes_what_it_reserved(threads):
+def test_a_json_reply_of_long_texts_takes_what_it_reserved(threads, tmp_path):
     texts = [f"{i:05}\N{GRINNING FACE}" + "x" * 10_000 for i in range(10_000)]
     body, waits = arrow_body(pa.table({"text": texts})), []
+
+    def ask():
+        """httpx would copy the body, and keep the probe waiting for this process's GIL."""
+        request = Request(f"{server.http}/v1/unique", body, {"Accept": "application/json"})
+        with urlopen(request) as reply, (tmp_path / "reply").open("wb") as file:
+            shutil.copyfileobj(reply, file)
+
     # On a server of its own, whose heap has no free pages left by other calls.
     with Server(memory_budget="512MiB") as server, growth(server) as grown, httpx.Client() as probe:
-        call = threads.submit(post, server, "/v1/unique", body, accept="application/json")
+        call = threads.submit(ask)
         while not call.done():
             waits.append(probe.get(f"{server.http}/health/ready").elapsed.total_seconds())
             time.sleep(0.02)
-    assert call.result().json()["values"]["data"] == texts
+    call.result()
+    assert json.loads((tmp_path / "reply").read_bytes())["values"]["data"] == texts
     assert_within(grown, 383 * MIB)
     assert max(waits) <= 0.3
 
