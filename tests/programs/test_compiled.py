@@ -116,8 +116,11 @@ def test_damaged_buffers_give_the_answer_or_the_refusal_of_the_plain_reader(seed
             return arrow.Source(body).table(op, ReadOptions(), Allowance(1 << 26))
 
         compiled, one_by_one = both_ways(op, read)
-        assert isinstance(compiled, str) == isinstance(one_by_one, str)
-        assert isinstance(compiled, str) or compiled == one_by_one
+        if not isinstance(compiled, str):
+            assert compiled == one_by_one
+        elif not isinstance(one_by_one, str):  # It also sees faults that change no value.
+            with pytest.raises(pa.ArrowInvalid):
+                pa.ipc.open_stream(pa.py_buffer(body)).read_all().validate(full=True)
         refused += isinstance(compiled, str)
     assert rounds // 10 < refused < rounds
 

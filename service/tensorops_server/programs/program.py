@@ -69,7 +69,7 @@ class Program:
             planned = stepwise.plan(self.backend, self.chains, job.inputs, 2**63, Allowance())
             refused = self._code.chains[outputs]
             stepwise.run(self.backend, [each for each in planned if each.chain is refused])
-            raise InvalidArgumentError("the Arrow data is malformed outside of the rows in use")
+            raise InvalidArgumentError("the Arrow data is malformed")
         if not job.planned:
             return outputs
         outputs |= stepwise.run(self.backend, job.planned)
