@@ -9,7 +9,7 @@ PAGE, README = ROOT / "docs/performance.md", ROOT / "README.md"
 # The rows of the page that the README repeats.
 HEADLINES = [
     "fit and transform of Criteo, from Parquet",
-    "200 JSON rows",
+    "200 JSON rows, under wrk",
     "4,096 rows as Arrow, by the SDK",
     "26 columns of 4,096 rows, embedded",
     "unique of 10,000,000 ids, REST",
