@@ -4,6 +4,7 @@ import re
 import shutil
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -79,7 +80,9 @@ def test_the_fused_kernel(python):
 def test_torchs_transforms(python):
     """This torch compiles around a call, but cannot take it into one graph."""
     chosen = "not (each_transport or one_graph or parameters_that_vary)"
-    run_tests(python, "tests/sdk/test_torch_transforms.py", "-k", chosen)
+    # A wheel from PyPI would first load the system's, which is too old for conda-forge's optree.
+    library = str(Path(python).parents[1] / "lib/libstdc++.so.6")
+    run_tests(python, "tests/sdk/test_torch_transforms.py", "-k", chosen, LD_PRELOAD=library)
 
 
 def test_data_sets(python):
