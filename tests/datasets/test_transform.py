@@ -136,7 +136,9 @@ def test_an_error_in_a_late_row_names_it_and_leaves_the_old_output(folder):
     write({"x": [3, 4]}, Path("in/a.parquet"))
     write({"x": [1] * 99_999 + [None]}, Path("in/b.parquet"))
     before = contents(folder)
-    with pytest.raises(TensorOpsError, match=r"b.parquet, from row \d+: .*features\['f'\].*mask="):
+    with pytest.raises(
+        TensorOpsError, match=r"b.parquet, from row \d+: transform: features\['f'\].*mask="
+    ):
         transform("in", features, "out")
     assert contents(folder) == before
 
