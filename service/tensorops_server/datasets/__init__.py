@@ -5,7 +5,7 @@ What they need is imported when they are called, since every use of the package 
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias, Unpack, overload
 
@@ -189,7 +189,7 @@ def _starter(
 
     budget = runners.read_budget(memory_budget)
     if cluster is None:
-        return lambda least, held: nullcontext(runners.Threads(budget, least, held, progress))
+        return partial(runners.Threads, budget, progress=progress)
     try:
         from tensorops_server.datasets.running.cluster import connected
     except ModuleNotFoundError as error:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -17,7 +18,7 @@ def in_order(function: Callable[[T], R], items: Iterable[T], threads: int) -> It
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[R]] = deque()
         for item in items:
-            running.append(pool.submit(function, item))
+            running.append(pool.submit(copy_context().run, function, item))
             if len(running) > threads:
                 yield running.popleft().result()
         while running:

@@ -21,6 +21,7 @@ from tensorops_server import machine
 from tensorops_server.datasets.running import runners
 from tensorops_server.datasets.running.runners import (
     MOST_SHARE,
+    Outcome,
     Phase,
     Runner,
     Stopped,
@@ -61,7 +62,9 @@ class Dask(Runner):
                 raise error.within(f"a worker of {threads} thread{'s' * (threads != 1)}") from None
         self.share = min(*shares, MOST_SHARE)
 
-    def run(self, phase: Phase, tasks: Sequence[Task[T]], cores: Sequence[int] = ()) -> list[T]:
+    def _run(
+        self, phase: Phase, tasks: Sequence[Task[T]], cores: Sequence[int]
+    ) -> list[Outcome[T]]:
         client, topic = self._client, f"tensorops-{phase.name}-{secrets.token_hex(8)}"
         stop = distributed.Event(topic, client)
         done = [0.0] * len(tasks)
@@ -102,7 +105,9 @@ class Dask(Runner):
                     client.unsubscribe_topic(topic)
 
 
-def _perform(task: Task[T], share: int, topic: str, index: int) -> T | TensorOpsError | Stopped:
+def _perform(
+    task: Task[T], share: int, topic: str, index: int
+) -> Outcome[T] | TensorOpsError | Stopped:
     """An error that would only come again is returned, so that Dask does not retry it."""
     from tensorops_server.backends.cpu import pool
 
@@ -146,7 +151,8 @@ def connected(
             raise UnavailableError(f"the Dask scheduler at {address} has no workers") from None
         _check_versions(client)
         try:
-            yield Dask(client, budget, least_share, held, progress)
+            with Dask(client, budget, least_share, held, progress) as runner:
+                yield runner
         except CancelledError:
             raise UnavailableError(f"the Dask scheduler at {address} is gone") from None
         except distributed.KilledWorker as error:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import threading
+import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager
-from typing import NamedTuple, NoReturn, TypeAlias, TypeVar
+from typing import NamedTuple, NoReturn, Self, TypeAlias, TypeVar
 
 import pyarrow as pa
 from pydantic import TypeAdapter, ValidationError
@@ -14,12 +16,15 @@ from tqdm import tqdm
 
 from tensorops.core.errors import InvalidArgumentError, TooLargeError, quoted
 from tensorops_server import machine
+from tensorops_server.datasets import tally
 from tensorops_server.settings import Size
 
 T = TypeVar("T")
 Advance: TypeAlias = Callable[[float], None]
 """Reports more work as done. It raises `Stopped` if the job is over."""
 Task: TypeAlias = Callable[[Advance], T]
+Outcome: TypeAlias = tuple[T, Counter[str]]
+"""A task's result, and what it gave to `tally.count`."""
 
 LEAST_SHARE = 64 << 20
 # Positions inside a task are 32 bits wide.
@@ -37,6 +42,8 @@ class Phase(NamedTuple):
 
 
 class Runner:
+    """Leaving it as a context ends the job, and tells the user what its tasks have counted."""
+
     slots: int
     """How many tasks run at once."""
     threads: int
@@ -47,6 +54,15 @@ class Runner:
 
     def __init__(self, progress: bool | None) -> None:
         self._progress = progress
+        self._counts = Counter[str]()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if failure is None:
+            for label, count in self._counts.items():
+                warnings.warn(f"{label}: {count:,}", stacklevel=4)
 
     def cores_for(self, sizes: Sequence[float]) -> list[int]:
         """How many slots tasks of these sizes should take, each with its share of the memory."""
@@ -54,6 +70,14 @@ class Runner:
 
     def run(self, phase: Phase, tasks: Sequence[Task[T]], cores: Sequence[int] = ()) -> list[T]:
         """The results in order. If this raises, no task is running any more."""
+        outcomes = self._run(phase, tasks, cores)
+        # Each pass over the data meets the same rows, so the largest count holds, not the sum.
+        self._counts |= sum((counts for _, counts in outcomes), Counter())
+        return [result for result, _ in outcomes]
+
+    def _run(
+        self, phase: Phase, tasks: Sequence[Task[T]], cores: Sequence[int]
+    ) -> list[Outcome[T]]:
         raise NotImplementedError
 
     def _bar(self, phase: Phase) -> tqdm[NoReturn]:
@@ -85,11 +109,13 @@ class Threads(Runner):
         total = sum(sizes) or 1
         return [max(round(self.slots * size / total), 1) for size in sizes]
 
-    def run(self, phase: Phase, tasks: Sequence[Task[T]], cores: Sequence[int] = ()) -> list[T]:
+    def _run(
+        self, phase: Phase, tasks: Sequence[Task[T]], cores: Sequence[int]
+    ) -> list[Outcome[T]]:
         stopped, lock, done = threading.Event(), threading.Lock(), 0.0
         free, queue = threading.Semaphore(self.slots), threading.Lock()
 
-        def in_slots(task: Task[T], count: int) -> T:
+        def in_slots(task: Task[T], count: int) -> Outcome[T]:
             with queue:
                 for _ in range(count):
                     free.acquire()
@@ -122,7 +148,7 @@ class Threads(Runner):
                 threads.shutdown(cancel_futures=True)
 
 
-def perform(task: Task[T], advance: Advance, share: int) -> T:
+def perform(task: Task[T], advance: Advance, share: int) -> Outcome[T]:
     """Arrow's pool keeps freed memory for a time, so a faster machine would hold more of it."""
     pool = pa.default_memory_pool()
     released_at = pool.total_bytes_allocated()
@@ -135,7 +161,8 @@ def perform(task: Task[T], advance: Advance, share: int) -> T:
         advance(amount)
 
     try:
-        return task(advance_and_release)
+        with tally.collecting() as counts:
+            return task(advance_and_release), counts
     finally:
         pool.release_unused()
 
