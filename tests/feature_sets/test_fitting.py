@@ -70,6 +70,15 @@ def test_describe_fit_and_transform_on_the_command_line(capsys):
     assert share > 0.1
 
 
+def test_steps_may_follow_a_lookup_in_files():
+    padded = Feature("history", Lookup(vocabulary="item"), Pad(length=2, keep="last"))
+    fitted = fit(saved([{"history": [7, 7, 5]}]), FeatureSet(features={"h": padded}), "sets/s")
+    later, counts = [{"history": [9, 5, 7]}, {"history": [9]}, {"history": None}], {}
+    transform(saved(later, "later"), fitted, "out", on_lookups=counts.update)
+    assert parquet.read_table("out")["h"].to_pylist() == [[3, 2], [1, 0], [0, 0]]
+    assert counts == {"item": (2, 2, 0)}
+
+
 @pytest.mark.parametrize(
     ("changes", "mentions"),
     [

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorops.core.feature_sets.calls import Version
 from tensorops.core.ops import Feature, Lookup, Transform
 from tensorops.core.tensor import Outputs
 
@@ -42,7 +43,10 @@ def watched(op: Transform, names: Container[str]) -> tuple[Transform, list[Watch
                     else step.vocabulary.rpartition("@")[0]
                 )
                 watches.append(Watch(plain, f"{own}.ids", step.oov_buckets))
-    return op.model_copy(update={"features": features}), watches
+    changes: dict[str, object] = {"features": features}
+    if isinstance(op, Version):  # It returns only the outputs that it lists.
+        changes["alone"] = [*op.alone, *(watch.output for watch in watches)]
+    return op.model_copy(update=changes), watches
 
 
 def total(parts: Iterable[Mapping[str, Lookups]]) -> dict[str, Lookups]:
