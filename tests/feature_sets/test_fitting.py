@@ -118,6 +118,12 @@ def test_so_does_one_that_no_type_would_mend(steps, mentions):
         FeatureSet(inputs={"x": "int64"}, features={"f": Feature("x", Unique(), Standardize())})
 
 
+def test_a_set_may_not_have_the_name_of_an_op():
+    with pytest.raises(InvalidArgumentError, match="'pad' is the name of an op"):
+        fit(saved(ROWS), ranker(), "sets/pad")
+    assert not Path("sets").exists()
+
+
 def test_undeclared_inputs_take_their_stored_types():
     Path("in.csv").write_text("item,n\n007,1\n")
     assert fit("in.csv", FeatureSet(features={"item": ITEM}), "a").inputs == {"item": "string"}

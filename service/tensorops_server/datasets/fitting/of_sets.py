@@ -15,7 +15,7 @@ from tensorops.core.errors import InvalidArgumentError, TensorOpsError, TooLarge
 from tensorops.core.feature_sets import checks, stored
 from tensorops.core.feature_sets.checks import Place
 from tensorops.core.feature_sets.feature_set import FeatureSet, Limits, written
-from tensorops.core.ops import Bucketize, Feature, Lookup, Standardize, Step
+from tensorops.core.ops import OPS, Bucketize, Feature, Lookup, Standardize, Step
 from tensorops.core.ops.base import Chain
 from tensorops_server.datasets import set_files
 from tensorops_server.datasets.fitting import phases, statistics
@@ -47,6 +47,11 @@ def fit(
         raise InvalidArgumentError(
             f"{output} must be the folder of all the set's versions, such as sets/ranker, "
             "named with letters, digits, _, . and -"
+        )
+    if output.name in OPS:
+        raise InvalidArgumentError(
+            f"{output}: {quoted(output.name)} is the name of an op, so no server would load the "
+            "set; give its folder another name"
         )
     guards.check_spares_inputs(output, [], listing)
     for name in described.fitted if extend else ():
