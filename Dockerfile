@@ -43,8 +43,7 @@ ENV PATH=/opt/tensorops/bin:$PATH \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     TENSOROPS_HOST=0.0.0.0
 USER 10001:10001
-# numba uses a cache only if it can write to it, hence the volume. On another CPU model the
-# server compiles again when it starts.
+# On another CPU model the server compiles again when it starts, and keeps that in the volume.
 RUN python -c "import tensorops_server.process.worker, tensorops_server.datasets.fitting.phases; \
 from tensorops_server.backends.cpu import jit; jit.compile_all()"
 VOLUME /var/cache/tensorops

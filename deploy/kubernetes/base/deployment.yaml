@@ -28,7 +28,7 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {app.kubernetes.io/name: tensorops}
-      # The kernel cache must be writable, and the volume that makes it so hides the image's own.
+      # The volume keeps kernels that were compiled for this node's CPU, but hides the image's own.
       initContainers:
         - name: kernels
           image: tensorops

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +17,6 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 from tensorops_server import machine
@@ -52,23 +50,6 @@ def write(dtype: Any, rank: int = 1, layout: str = "C") -> Any:
     return types.Array(dtype, rank, layout)
 
 
-class _LoadingContext:
-    """numba's target context, without the refresh that it does before it reads the cache.
-
-    That imports every function that numba can compile, and SciPy, which is a third of the start
-    of a command. The compiler has the real context, and refreshes it if a kernel is not cached.
-    """
-
-    def __init__(self, context: object) -> None:
-        self._context = context
-
-    def refresh(self) -> None:
-        rtsys.initialize(self._context)
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self._context, name)
-
-
 class Kernel:
     def __init__(
         self, function: Callable[..., Any], signatures: tuple[Any, ...], **options: bool
@@ -83,15 +64,11 @@ class Kernel:
 
     def compile(self, *, wait: bool = True) -> Any:
         """Without `wait`, a kernel that another process is compiling is left for later."""
-        name = f"{self._function.__module__}.{self._function.__name__}"
+        name = kernel_cache.name_of(self._function)
         with _compiling, kernel_cache.claim(name, wait=wait) as is_ours:
             if is_ours and self._compiled is None:
                 dispatcher = numba.njit(**self._options)(self._function)
-                dispatcher.targetctx = _LoadingContext(dispatcher.targetctx)
-                theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, kernel_cache.FOLDER
-                with suppress(RuntimeError):  # No folder is writable: compile at every start.
-                    dispatcher.enable_caching()
-                numba.config.CACHE_DIR = theirs
+                dispatcher._cache = kernel_cache.Cache(self._function)
                 for signature in self._signatures:
                     dispatcher.compile(signature)
                 dispatcher.disable_compile()

@@ -3,11 +3,15 @@
 import fcntl
 import hashlib
 import os
+import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, Self
+
+from numba.core import caching
+from numba.core.runtime import rtsys
 
 # Longer than any kernel takes. After that, whoever holds its lock is taken to be suspended.
 _PATIENCE_SECONDS = 30
@@ -22,6 +26,58 @@ def _folder() -> str:
 
 
 FOLDER = _folder()
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    return f"{function.__module__}.{function.__name__}"
+
+
+class _Locator:
+    """Tells numba that a kernel's files are in a folder of their own, wherever its source is."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._path = os.path.join(FOLDER, name_of(function))
+        self._line = function.__code__.co_firstlineno
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], source_file: str) -> Self:
+        return cls(function)
+
+    def get_cache_path(self) -> str:
+        return self._path
+
+    def ensure_cache_path(self) -> None:
+        os.makedirs(self._path, exist_ok=True)
+
+    def get_source_stamp(self) -> None:
+        """None is needed, since `FOLDER` changes with the sources."""
+
+    def get_disambiguator(self) -> str:
+        return str(self._line)
+
+
+class _Files(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (_Locator,)
+
+
+class Cache(caching.FunctionCache):  # type: ignore[misc]
+    """numba's cache of one kernel. Whatever is wrong with its files, the kernel is compiled."""
+
+    _impl_class = _Files
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba would refresh the context here. That imports SciPy and all that it can compile,
+        # which is a third of the start of a command. The compiler does so when it is needed.
+        rtsys.initialize(context)
+        try:
+            return self._load_overload(signature, context)
+        except Exception:  # Unpickling a damaged file can raise anything.
+            shutil.rmtree(self.cache_path, ignore_errors=True)
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):  # The disk is full or read-only, and may hold a damaged index.
+            self._save_overload(signature, compiled)
 
 
 def create() -> bool:
