@@ -17,6 +17,7 @@ from tensorops.core.ops.base import Chain
 from tensorops.core.tensor import Inputs, Outputs, Tensor
 from tensorops_server.backends.base import Backend
 from tensorops_server.programs import stepwise
+from tensorops_server.programs.bound import Bound
 from tensorops_server.programs.code import Code, Measured
 from tensorops_server.programs.compiling import Assembly, Form, Known
 from tensorops_server.programs.cost import Cost
@@ -57,7 +58,7 @@ class Program:
         if job.measured and job.planned:
             cost = cost.plus(stepwise.cost(self.backend, job.planned))
         if self._has_groups:  # A copy, and a length for each id or a transposed copy.
-            more = 2 * cost.reply + 8 * len(self.chains) * job.inputs.table.num_rows  # type: ignore[attr-defined]
+            more = 2 * cost.reply + 8 * len(self.chains) * _rows(job.inputs)
             cost = cost.plus(Cost(0, 0, more, more, 0, 0))
         return cost
 
@@ -120,7 +121,12 @@ class Programs:
                 inputs.layout.key,
                 not inputs.trusted,
             )
-        names = () if len(plain) == len(inputs) else [name for name in inputs if name not in plain]
+        bound: Mapping[str, tuple[str, bool]] = {}
+        if isinstance(inputs, Bound):
+            bound, layout_key = inputs.forms, f"bound {[*inputs.tensors]}"
+            names = list(inputs.tensors)
+        else:
+            names = [] if len(plain) == len(inputs) else [n for n in inputs if n not in plain]
         others = tuple([(name, _form(inputs[name])) for name in names])
         key = op.derived(_spelt), layout_key, checks_text, others
         if (program := self._kept.get(key)) is not None:
@@ -130,7 +136,9 @@ class Programs:
         size += _PARAMETER_BYTES * (len(key[0]) + sum(map(len, inputs)))
         allowance.spend(size)
         forms = {name: Form(each.dtype, bool(each.list_width)) for name, each in plain.items()}
+        forms |= {name: Form(*form) for name, form in bound.items()}
         forms |= {name: Form(*form) for name, form in others if form}
+        forms = {name: form for name, form in forms.items() if (name, None) not in others}
         program = Program(
             op, chains, Assembly(self.backend, plain, forms, checks_text, self._known)
         )
@@ -139,6 +147,10 @@ class Programs:
         if size <= _KEPT_BYTES:
             self._kept[key], self._kept_bytes = program, self._kept_bytes + size
         return program
+
+
+def _rows(inputs: Inputs) -> int:
+    return inputs.rows if isinstance(inputs, Bound) else inputs.table.num_rows  # type: ignore[attr-defined]
 
 
 def _spelt(op: Op) -> str:

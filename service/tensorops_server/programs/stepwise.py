@@ -171,6 +171,9 @@ def _run_steps(
             # The plan may have had only a bound of the shape, and a step may make nulls of NaN.
             is_known = stage.x.exact and (position == start or inputs[0].nulls is None)
             own = stage if is_known else stage_of(stage.step, [inputs[0].spec])
+            if not chain.is_output and position == len(chain.steps) - 1:
+                outputs = {"values": inputs[0]}
+                break
             inputs = list((outputs := backend.apply(own, *inputs)).values())
             if position == keeper:
                 _refuse_infinity(inputs[0])
@@ -204,4 +207,4 @@ def detached(output: Tensor, inputs: Sequence[Tensor]) -> Tensor:
     if lod:
         given = {id(level) for x in inputs for level in x.lod}
         lod = tuple(level.copy() if id(level) in given else level for level in lod)
-    return Tensor(data, output.dtype, lod)
+    return Tensor(data, output.dtype, lod, output.nulls)

@@ -165,6 +165,30 @@ class Elementwise(Step):
         return Scratch(cpu=3 * stage.x.size, torch=3 * stage.x.size)
 
 
+class Values(Step):
+    """The end of a chain that is no output. It gives its input as it is, with any nulls."""
+
+    name = "values"
+    outputs = ("values",)
+    shares_rows: ClassVar[bool] = True
+
+    @property
+    def null_advice(self) -> None:
+        return None
+
+    def plan(self, x: Spec) -> dict[str, Spec]:
+        return {"values": x}
+
+    def is_view(self, x: Spec) -> bool:
+        return True
+
+    def keeps_rows(self, x: Spec) -> bool:
+        return True
+
+
+_VALUES = Values()
+
+
 @dataclass(slots=True)
 class Stage:
     """A step with its planned inputs and outputs."""
@@ -205,11 +229,15 @@ class Chain:
     """The chain's name, where a call has several."""
     null_values: Sequence[str] | None = None
     """In a feature set: the texts that mean null in its inputs. NaN then does too."""
+    is_output: bool = True
+    """False where `fit` looks at the result, as `values`. Nulls and infinities then stay in it."""
     prefix: str = field(init=False)
     """What the call's name for each of its outputs starts with."""
 
     def __post_init__(self) -> None:
         self.prefix = "" if self.feature is None else f"{self.feature}."
+        if not self.is_output and _VALUES not in self.steps[-1:]:
+            self.steps = (*self.steps, _VALUES)
 
     def blame(self, error: TensorOpsError, position: int) -> TensorOpsError:
         """Name the feature, and its step at this position, in `error`."""

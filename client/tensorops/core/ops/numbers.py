@@ -225,7 +225,7 @@ class Bucketize(Elementwise):
 
 def keeper_of_infinity(chain: Chain) -> int | None:
     """The position of the last step for numbers, if it would let an infinity through."""
-    for position, step in reversed(list(enumerate(chain.steps))):
+    for position, step in reversed(list(enumerate(chain.steps))) if chain.is_output else ():
         if isinstance(step, Elementwise):
             return position if isinstance(step, FillNull | Clip) else None
     return None
