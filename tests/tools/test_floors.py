@@ -17,7 +17,6 @@ pytestmark = pytest.mark.tools
 TRITON = {"2.6": "3.2.0"}
 FOR_TESTS = [
     "pytest",
-    "httpx",
     "hypothesis",
     "psutil",
     "scikit-learn",

@@ -105,11 +105,11 @@ def test_the_base_install_on_the_newest_python(folder, server):
     assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
     assert "pip install '.[server]'" in refused.stderr
 
-    for_tests = ["pytest", "httpx", "hypothesis", "pandas", "polars", "psutil", "prometheus-client"]
+    for_tests = ["pytest", "hypothesis", "pandas", "polars", "psutil", "prometheus-client"]
     output(scripts / "pip", "install", ROOT, "tritonclient[grpc,http]", *for_tests)
     assert "No broken requirements" in output(scripts / "pip", "check")
     installed = dict(re.findall(r"(\S+)==(\S+)", output(scripts / "pip", "freeze")))
-    assert not installed.keys() & {"torch", "numba", "fastapi"}
+    assert not installed.keys() & {"torch", "numba", "fastapi", "duckdb"}
     assert int(installed["tritonclient"].split(".")[1]) >= 75
     tests = ["tests/sdk/test_sdk.py", "-k", "not embedded", "-p", "no:cacheprovider"]
     print(output(scripts / "pytest", *tests, SERVER_PYTHON=sys.executable))
