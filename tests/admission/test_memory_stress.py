@@ -14,6 +14,7 @@ import pyarrow as pa
 import pytest
 
 from tensorops import Client, InvalidTypeError, TensorOpsError
+from tests.support import refusals
 from tests.support.memory import (
     MIB,
     arrow_body,
@@ -119,6 +120,16 @@ def test_refused_bodies_do_not_pile_up(of_1024):
             with pytest.raises(InvalidTypeError):
                 ops.hash(floats)
         assert grown.now() <= 50 * MIB
+
+
+def test_refused_tables_do_not_pile_up(tmp_path):
+    with refusals.server_without_collector(tmp_path) as server:
+        refusals.context_past_the_budget(server, "rest")
+        with growth(server) as grown:
+            for transport in ["rest", "grpc"] * 12:
+                refusals.context_past_the_budget(server, transport)
+                refusals.outputs_past_the_budget(server, transport, rows=1_000_000)
+    assert_within(grown, refusals.BUDGET)
 
 
 def test_four_calls_of_ten_million_ids_are_all_answered(threads, of_1024, ten_million):

@@ -39,6 +39,7 @@ from tensorops_server.admission.waiting import Waiting
 from tensorops_server.admission.work import (
     Decoder,
     Encoder,
+    Meter,
     ShortOfMemory,
     Work,
     WrongTier,
@@ -206,15 +207,13 @@ class Call:
         self._work = Work(
             engine,
             self.edition,
-            self._account,
+            Meter(engine, self._account, base, engine.tiers.for_effort(_EFFORT_PER_BYTE * size)),
             self.report,
             self.waiting,
             self._upload,
             decode,
             encode,
             one_message,
-            base,
-            engine.tiers.for_effort(_EFFORT_PER_BYTE * size),
         )
         try:
             reply, kept = await self._see_through(self._work)
@@ -225,19 +224,19 @@ class Call:
         return reply
 
     async def _see_through(self, work: Work) -> tuple[Body, int]:
-        wanted = 0
+        meter, wanted = work.meter, 0
         while True:
             try:
-                return await self._in(work.tier, work.run) if work.tier.threads else work.run()
+                return await self._in(meter.tier, work.run) if meter.tier.threads else work.run()
             except WrongTier as wrong:
-                work.tier = wrong.tier
+                meter.tier = wrong.tier
                 continue
             except ShortOfMemory as short:
                 # A decoder asks bit by bit. Doubling has it start over only a few times.
                 doubled = 0 if work.decoded else min(2 * wanted, self.engine.ledger.largest)
                 wanted = max(short.nbytes, doubled)
             work.decoded = None
-            self.engine.ledger.keep(self._account, work.base)
+            self.engine.ledger.keep(self._account, meter.base)
             await self._hold(wanted)
 
     def parse_json(
@@ -246,10 +245,10 @@ class Call:
         """For a decoder: `parse(text, *arguments)`, within the limits that JSON has."""
         self.check_size(text.size, is_json=True)
         in_helper, tier = text.size >= json_helpers.FROM_BYTES, self.engine.tiers.json
-        if in_helper and self._work and self._work.tier is not tier:
+        if in_helper and self._work and self._work.meter.tier is not tier:
             raise WrongTier(tier)
         if self._work:
-            self._work.in_python = 2 * json.EXPANSION * text.size
+            self._work.meter.in_python = 2 * json.EXPANSION * text.size
         allowance.spend(json.EXPANSION * text.size)
         if in_helper:
             return self.engine.json.run(parse, text.tobytes(), *arguments)

@@ -47,14 +47,39 @@ class WrongTier(Exception):  # noqa: N818
         self.tier = tier
 
 
-class _Metered(Allowance):
-    def __init__(self, limit: int, need: Callable[[int], None]) -> None:
-        super().__init__(limit=limit)
-        self._need = need
+class Meter(Allowance):
+    """Takes a call's memory from the ledger, and checks that its tier suits the work.
+
+    A decoded table keeps its allowance. So this must not refer to the `Work` that keeps the table,
+    or a refused call's memory would stay in use until a garbage collection.
+    """
+
+    def __init__(self, engine: Engine, account: Account, base: int, tier: Tier) -> None:
+        super().__init__(limit=engine.settings.max_request_bytes)
+        self._engine, self._account = engine, account
+        self.base = base
+        """What the call holds anyway: its body, and its own objects."""
+        self.tier = tier
+        self.in_python = 0
+        """What decoding may take for Python's objects. That holds the GIL, so no thread helps."""
 
     def spend(self, nbytes: int) -> None:
         self.spent += nbytes
-        self._need(self.spent)
+        self.check_tier(self.spent - self.in_python)
+        if (needed := self.base + self.spent) > self._account.held:
+            # Some more if it is there, since a table's decoder asks for every column.
+            ample = min(needed + min(self.spent, CHUNK_BYTES), self._engine.ledger.small)
+            if ample < needed or not self._engine.ledger.take(self._account, ample):
+                self.take(needed)
+
+    def check_tier(self, effort: int) -> None:
+        if effort > self.tier.most_effort:
+            raise WrongTier(self._engine.tiers.for_effort(effort))
+
+    def take(self, nbytes: int) -> None:
+        if not self._engine.ledger.take(self._account, nbytes):
+            raise ShortOfMemory(nbytes)
+        self._engine.heap.make_room(nbytes)
 
 
 @dataclass(slots=True)
@@ -69,19 +94,14 @@ class _Decoded:
 class Work:
     engine: Engine
     edition: Edition
-    account: Account
+    meter: Meter
     report: Report
     waiting: Waiting
     upload: Upload
     decode: Decoder
     encode: Encoder
     one_message: bool
-    base: int
-    """What the call holds anyway: its body, and its own objects."""
-    tier: Tier
     decoded: _Decoded | None = None
-    in_python: int = 0
-    """What decoding may take for Python's objects. That holds the GIL, so a thread is no help."""
 
     def run(self) -> tuple[Body, int]:
         """The reply, and the memory that it keeps beside any of the body."""
@@ -115,8 +135,8 @@ class Work:
         return reply, kept + _chunks(size)
 
     def _decode(self) -> _Decoded:
-        settings = self.engine.settings
-        allowance = _Metered(settings.max_request_bytes, self._spend)
+        settings, allowance = self.engine.settings, self.meter
+        allowance.spent = 0  # What an earlier attempt decoded has been dropped.
         op, inputs = self.decode(self.upload.contents(), allowance)
         program = self.edition.programs(op).find(op, inputs, allowance)
         self.report.inputs, self.report.chains = outline.of_tensors(inputs), program.chains
@@ -133,31 +153,14 @@ class Work:
             kept = min(kept, max(size, self.upload.filled))
         return _Decoded(op, job, kept)
 
-    def _spend(self, spent: int) -> None:
-        self._check_tier(spent - self.in_python)
-        if (needed := self.base + spent) > self.account.held:
-            # Some more if it is there, since a table's decoder asks for every column.
-            ample = min(needed + min(spent, CHUNK_BYTES), self.engine.ledger.small)
-            if ample < needed or not self.engine.ledger.take(self.account, ample):
-                self._take(needed)
-
     def _admit(self, decoded: _Decoded) -> None:
         self.waiting.check()
         cost = decoded.job.cost
-        self._check_tier(cost.effort)
+        self.meter.check_tier(cost.effort)
         sending = _chunks(cost.reply)
         if self.one_message:
             sending = _MESSAGE_COPIES * min(cost.reply, self.engine.settings.max_grpc_message_bytes)
-        self._take(self.base + decoded.nbytes + max(cost.memory, cost.kept + sending))
-
-    def _check_tier(self, effort: int) -> None:
-        if effort > self.tier.most_effort:
-            raise WrongTier(self.engine.tiers.for_effort(effort))
-
-    def _take(self, nbytes: int) -> None:
-        if not self.engine.ledger.take(self.account, nbytes):
-            raise ShortOfMemory(nbytes)
-        self.engine.heap.make_room(nbytes)
+        self.meter.take(self.meter.base + decoded.nbytes + max(cost.memory, cost.kept + sending))
 
     def _check_message(self, nbytes: int) -> None:
         if self.one_message and nbytes > (limit := self.engine.settings.max_grpc_message_bytes):
