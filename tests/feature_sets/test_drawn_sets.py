@@ -1,0 +1,172 @@
+"""Random feature sets: every path gives what a plain Python oracle does, or refuses as it does.
+
+`DRAWN_SETS=1000` draws more of them.
+"""
+
+import os
+import re
+import warnings
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import httpx
+import numpy as np
+import pytest
+from pyarrow import parquet
+
+import tensorops_server
+from tensorops import Client, FeatureSet, Ragged, TensorOpsError, UniqueResult
+from tests.support.drawn_sets import DrawnSet
+from tests.support.server import Server
+from tests.support.set_oracle import Oracle, RefusedError
+
+SEEDS = range(int(os.environ.get("DRAWN_SETS", "40")))
+
+
+class Case(NamedTuple):
+    drawn: DrawnSet
+    fitted: FeatureSet | TensorOpsError
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("drawn")
+
+
+@pytest.fixture(scope="module")
+def cases(folder):
+    """All are fitted first, each from one of the formats, so that one server can load them."""
+
+    def fit(seed):
+        drawn = DrawnSet(seed)
+        described, formats = FeatureSet(**drawn.description), drawn.formats
+        source = drawn.write(drawn.rows, folder / f"{seed}.{formats[seed % len(formats)]}")
+        try:
+            return Case(drawn, tensorops_server.fit(source, described, folder / f"sets/s{seed}"))
+        except TensorOpsError as error:
+            return Case(drawn, error)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # Remarks on nulls and markers are expected.
+        return [fit(seed) for seed in SEEDS]
+
+
+@pytest.fixture(scope="module")
+def calls(cases, folder):
+    """By name, the ways to send rows and a context to a version."""
+    embedded = tensorops_server.embedded(feature_sets=folder / "sets")
+    with (
+        Server(feature_sets=folder / "sets") as server,
+        Client(server.http) as client,
+        httpx.Client(base_url=server.http, timeout=60) as http,
+    ):
+
+        def of_table(caller):
+            return lambda drawn, version, rows, context: _of_result(
+                caller.transform(
+                    drawn.table(rows).drop_columns([*context]), version, context=context
+                )
+            )
+
+        def of_embedded_rows(drawn, version, rows, context):
+            return _of_result(embedded.transform(drawn.as_json(rows), version, context=context))
+
+        def of_json(drawn, version, rows, context):
+            body = {"rows": drawn.as_json(rows), "context": context}
+            reply = http.post("/v1/transform", params={"feature_set": version}, json=body)
+            if reply.is_client_error:
+                raise TensorOpsError(reply.json()["detail"])
+            return _of_json(reply.raise_for_status().json())
+
+        yield {
+            "a table, embedded": of_table(embedded),
+            "rows, embedded": of_embedded_rows,
+            "a table, served": of_table(client),
+            "JSON, served": of_json,
+        }
+
+
+def _lists(x):
+    return [_lists(each) for each in x] if isinstance(x, Ragged) else x.tolist()
+
+
+def _of_result(result):
+    columns = {}
+    for name, outputs in result.items():
+        first, *lengths = outputs if isinstance(outputs, tuple | UniqueResult) else [outputs]
+        columns |= {name: _lists(first)} | {f"{name}.lengths": _lists(each) for each in lengths}
+    return columns
+
+
+def _of_json(reply):
+    columns = {}
+    for name, x in reply.items():
+        cells = x["data"] if x["dtype"] == "string" else np.array(x["data"], x["dtype"]).tolist()
+        for lengths in reversed(x.get("lod", [])):
+            cells = [cells[start:stop] for start, stop in pairwise(np.cumsum([0, *lengths]))]
+        columns[name if name.endswith(".lengths") else name.partition(".")[0]] = cells
+    return columns
+
+
+def _sorted_out(oracle, rows):
+    """The rows that are accepted, and a list of at most one other with its refusal's pattern."""
+    accepted, refused = [], []
+    for row in rows:
+        try:
+            oracle.transform(row)
+            accepted.append(row)
+        except RefusedError as error:
+            refused.append((row, "|".join(re.escape(f"features['{n}']") for n in error.args)))
+    return accepted, refused[:1]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_path_agrees_with_the_oracle(seed, cases, calls, tmp_path):
+    drawn, fitted = cases[seed]
+    oracle = Oracle(drawn.description)
+    if isinstance(fitted, TensorOpsError):
+        assert "features['f" in str(fitted)
+        with pytest.raises(RefusedError):
+            oracle.fit(drawn.rows)
+        return
+    oracle.fit(drawn.rows, near=fitted.description()["features"])
+    assert fitted.features == FeatureSet(features=oracle.features, inputs=fitted.inputs).features
+    files = Path(fitted.folder).glob("*.parquet")
+    vocabularies = {file.stem: parquet.read_table(file)["value"].to_pylist() for file in files}
+    assert vocabularies == oracle.vocabularies
+
+    accepted, refused = _sorted_out(oracle, drawn.later)
+    for format in drawn.formats:
+        source, output = tmp_path / f"later.{format}", tmp_path / f"of_{format}.parquet"
+        if accepted:
+            tensorops_server.transform(drawn.write(accepted, source), fitted, output)
+            assert parquet.read_table(output).to_pydict() == oracle.columns(accepted), format
+        for row, pattern in refused:
+            with pytest.raises(TensorOpsError, match=pattern):
+                tensorops_server.transform(drawn.write([*accepted, row], source), fitted, output)
+
+    version = f"s{seed}/1"
+    context = {name: (accepted or drawn.later)[0][name] for name in drawn.shared}
+    with_context, _ = _sorted_out(oracle, [row | context for row in drawn.later])
+    others = [{name: row[name] for name in row if name not in context} for row in with_context]
+    for way, call in calls.items():
+        for rows in filter(None, [accepted, accepted[:1]]):
+            assert call(drawn, version, rows, {}) == oracle.reply(rows), way
+        if with_context:
+            assert call(drawn, version, others, context) == oracle.reply(with_context), way
+        for row, pattern in refused:
+            with pytest.raises(TensorOpsError, match=pattern):
+                call(drawn, version, [*accepted, row], {})
+
+
+def test_the_drawn_sets_cover_every_step_and_are_mostly_fitted(cases):
+    fitted = [each for _, each in cases if isinstance(each, FeatureSet)]
+    chains = [[step.name for step in f.steps] for each in fitted for f in each.features.values()]
+    assert len({name for chain in chains for name in chain}) == 13
+    assert ("lookup", "pad") in {pair for chain in chains for pair in pairwise(chain)}
+    assert {group.layout for each in fitted for group in each.groups.values()} == {
+        "matrix",
+        "jagged",
+    }
+    assert 0.75 * len(cases) < len(fitted) < len(cases)

@@ -1,0 +1,221 @@
+"""Whole feature sets and their rows, drawn from a seed, and written as each kind of file.
+
+A step is drawn among those that take what the steps before it give. Nothing here knows whether a
+row will be refused: the oracle in `set_oracle` tells that.
+"""
+
+import csv
+import json
+import random
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyarrow import parquet
+
+from tests.support.set_oracle import dtype_after, element_type, type_name
+
+FORMATS = ("parquet", "csv", "jsonl")
+_INTEGERS, _FLOATS = ("int32", "int64"), ("float32", "float64")
+_TYPES = (*_INTEGERS, *_FLOATS, "string", "string", "list<int64>", "list<string>", "list<float32>")
+_WORDS = ("hat", "Hat", "it's", "sock", "São", "a,b", 'a"b', "NA", "?", "", "cap", "Tie!", "北")
+
+
+@dataclass
+class _Flow:
+    """What the steps so far give."""
+
+    dtype: str
+    depth: int
+    may_be_null: bool = True
+    is_padded: bool = False
+    has_ids: bool = False
+    """Whether a lookup came before, after which a shared vocabulary might be fitted on itself."""
+
+
+class DrawnSet:
+    """`description` is the set in JSON. It is fitted on `rows`, and `later` has unknown values."""
+
+    def __init__(self, seed):
+        self._draw = draw = random.Random(seed)
+        self._null_values = draw.choice([[""], ["", "NA"], ["", "?", "NA"]])
+        self._inputs = {f"c{number}": draw.choice(_TYPES) for number in range(draw.randint(2, 4))}
+        self._vocabularies = {}
+        features, flows = {}, {}
+        for name in (f"f{number}" for number in range(draw.randint(3, 7))):
+            features[name], flows[name] = self._feature()
+        used = {column for feature in features.values() for column in feature["columns"]}
+        self._inputs = {name: kind for name, kind in self._inputs.items() if name in used}
+        self.description = {
+            "inputs": self._inputs,
+            "features": features,
+            "vocabularies": self._vocabularies,
+            "groups": self._groups(features, flows),
+            "null_values": self._null_values,
+        }
+        self.rows = [self._row(variety=8) for _ in range(draw.choice([3, 30, 30, 30]))]
+        self.later = [self._row(variety=13) for _ in range(16)]
+        self.shared = draw.sample(sorted(used), draw.randrange(len(used)))
+        """The inputs that a call may send as its context."""
+
+    @property
+    def formats(self):
+        has_lists = any(type_name(kind).startswith("list<") for kind in self._inputs.values())
+        return [each for each in FORMATS if each != "csv" or not has_lists]
+
+    def table(self, rows):
+        def arrow_type(declared):
+            element = pa.type_for_alias(element_type(declared))
+            return pa.list_(element) if type_name(declared).startswith("list<") else element
+
+        schema = pa.schema({name: arrow_type(kind) for name, kind in self._inputs.items()})
+        return pa.Table.from_pylist(rows, schema)
+
+    def as_json(self, rows):
+        """A null may be left out or written as a marker, and a number may be text."""
+
+        def spelt(cell, declared):
+            if type_name(declared).startswith("list<"):
+                return cell
+            if cell is None:
+                return self._draw.choice([None, *self._null_values])
+            return self._draw.choice([cell, cell, str(cell)])
+
+        return [
+            {
+                name: spelt(cell, self._inputs[name])
+                for name, cell in row.items()
+                if cell is not None or number == 0 or self._chance(0.5)
+            }
+            for number, row in enumerate(rows)
+        ]
+
+    def write(self, rows, path):
+        """In the format that the name tells. The label keeps a row of nulls from being empty."""
+        if path.suffix == ".parquet":
+            parquet.write_table(self.table(rows), path)
+        elif path.suffix == ".jsonl":
+            path.write_text("".join(f"{json.dumps(row)}\n" for row in self.as_json(rows)))
+        else:
+            with path.open("w", newline="") as file:
+                writer = csv.DictWriter(file, ["label", *self._inputs])
+                writer.writeheader()
+                writer.writerows({"label": 1} | row for row in self.as_json(rows))
+        return path
+
+    def _chance(self, probability):
+        return self._draw.random() < probability
+
+    def _some(self, **options):
+        """Each of these parameters, or else its default."""
+        return {name: value for name, value in options.items() if self._chance(0.5)}
+
+    def _row(self, variety):
+        return {name: self._cell(type_name(kind), variety) for name, kind in self._inputs.items()}
+
+    def _cell(self, kind, variety, nulls=0.15):
+        draw = self._draw
+        if self._chance(nulls):
+            return None
+        if kind.startswith("list<"):
+            return [self._cell(element_type(kind), variety, 0.05) for _ in range(draw.randrange(5))]
+        if kind == "string":
+            words = draw.choices(_WORDS[:variety], k=draw.choice([1, 1, 1, 2, 3]))
+            return draw.choice(" |").join(words).strip()
+        number = int(variety * draw.random() ** 2) - 1
+        return number if kind in _INTEGERS else number * 1.7
+
+    def _feature(self):
+        draw = self._draw
+        columns, steps = [draw.choice([*self._inputs])], []
+        declared = self._inputs[columns[0]]
+        flow = _Flow(element_type(declared), int(type_name(declared).startswith("list<")))
+        keys = [n for n, kind in self._inputs.items() if type_name(kind) in (*_INTEGERS, "string")]
+        if len(keys) > 1 and self._chance(0.2):
+            columns, flow = draw.sample(keys, 2), _Flow("int64", 0, may_be_null=False)
+            steps.append(self._hash("cross"))
+        for _ in range(draw.randrange(5)):
+            step = draw.choice(self._steps_for(flow))()
+            refuses_nulls = step["op"] in ("pad", "unique")
+            steps += self._filled(flow) if refuses_nulls else []
+            steps.append(step)
+            _follow(flow, step)
+        steps += self._filled(flow)
+        if steps and steps[-1]["op"] == "pad":
+            steps[-1] |= self._some(return_lengths=True)
+        return {"columns": columns, "steps": steps}, flow
+
+    def _filled(self, flow):
+        """Mostly, so that most rows are not refused."""
+        if not flow.may_be_null or self._chance(0.15):
+            return []
+        flow.may_be_null = False
+        return [self._fill_null(flow)]
+
+    def _steps_for(self, flow):
+        """A function for each step that takes this flow, which draws its parameters."""
+        draw, some = self._draw, self._some
+        steps = [lambda: self._fill_null(flow)]
+        if flow.dtype == "string":
+            steps += [lambda: {"op": "lower"}, lambda: {"op": "strip_punctuation"}]
+            steps += [lambda: {"op": "split", **some(separator="|")}] * 2 * (flow.depth < 2)
+        else:
+            steps += [
+                lambda: {"op": "clip", **some(min=draw.randrange(2), max=draw.randrange(2, 9))},
+                lambda: {"op": "log", "offset": draw.choice([1, 9.5, 9.5, 9.5])},
+                lambda: {"op": "standardize", **draw.choice([{}, {}, {"mean": 1}, {"std": 2.5}])},
+                lambda: {"op": "bucketize", "quantiles": draw.randint(2, 6), **some(mask=True)},
+                lambda: {"op": "bucketize", "boundaries": [-1, 1.7, 3], **some(mask=True)},
+            ]
+        if flow.dtype not in _FLOATS:
+            steps += [lambda: self._lookup(flow)] * 3 + [lambda: self._hash("hash_bucket")]
+        if flow.depth and not flow.is_padded:
+            steps.append(lambda: {"op": "unique", "per_sequence": True})
+            steps += [self._pad] * 3 * (flow.dtype != "string")
+        return steps
+
+    def _fill_null(self, flow):
+        values = ["none", "hat"] if flow.dtype == "string" else [0, 3]
+        return {"op": "fill_null", "value": self._draw.choice(values)}
+
+    def _pad(self):
+        options = self._some(keep="last", side="left", pad_value=1)
+        return {"op": "pad", "length": self._draw.randint(1, 3), **options}
+
+    def _hash(self, op):
+        scheme = self._draw.choice(["tensorflow", "spark_hash"])
+        mask = self._chance(0.8 if scheme == "tensorflow" else 0.2)
+        return {"op": op, "mod_by": 11, "scheme": scheme, "mask": mask}
+
+    def _lookup(self, flow):
+        is_text = flow.dtype == "string"
+        is_shared = not flow.has_ids and self._chance(0.5)
+        name = ("words" if is_text else "numbers") if is_shared else f"v{len(self._vocabularies)}"
+        self._vocabularies[name] = self._some(min_count=2, top_k=4)
+        options = self._some(oov_buckets=3, mask_value="hat" if is_text else 0)
+        return {"op": "lookup", "vocabulary": name, **options}
+
+    def _groups(self, features, flows):
+        groups = {}
+        for name, layout in (("dense", "matrix"), ("sparse", "jagged")):
+            dtype = self._draw.choice(["float32", "int64"]) if layout == "matrix" else "int64"
+            members = [
+                feature
+                for feature, flow in flows.items()
+                if flow.dtype == dtype
+                and flow.depth <= (layout == "jagged" or flow.is_padded)
+                and not any("return_lengths" in step for step in features[feature]["steps"])
+                and self._chance(0.6)
+            ]
+            if members:
+                groups[name] = {"layout": layout, "features": members}
+        return groups
+
+
+def _follow(flow, step):
+    op = step["op"]
+    flow.dtype = dtype_after(step, flow.dtype)
+    flow.depth += op == "split"
+    flow.is_padded |= op == "pad"
+    flow.has_ids |= op == "lookup"
+    if op in ("fill_null", "split", "lookup", "hash_bucket", "pad", "unique") or step.get("mask"):
+        flow.may_be_null = False

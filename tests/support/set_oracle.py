@@ -1,0 +1,276 @@
+"""Feature sets in plain Python, written from the docs: fit, transform and groups.
+
+A description is the JSON form of a set, and a row is a dict of cells. A cell is a value, None, or
+a list of cells.
+"""
+
+import bisect
+import copy
+import math
+import statistics
+import string
+import struct
+from functools import partial
+
+import farmhash
+import numpy as np
+import pyarrow as pa
+
+from tests.support import hash_oracles
+from tests.support.ranker import by_frequency
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_LOWER_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+class RefusedError(Exception):
+    """The product must refuse this too."""
+
+
+def type_name(declared):
+    return declared if isinstance(declared, str) else declared["type"]
+
+
+def element_type(declared):
+    return type_name(declared).removeprefix("list<").removesuffix(">")
+
+
+def dtype_after(step, dtype):
+    if step["op"] in ("log", "standardize"):
+        return "float32"
+    return "int64" if step["op"] in ("lookup", "bucketize", "hash_bucket", "cross") else dtype
+
+
+def flat(cell):
+    return [value for each in cell for value in flat(each)] if isinstance(cell, list) else [cell]
+
+
+def _rounded(number, dtype):
+    return struct.unpack("f", struct.pack("f", number))[0] if dtype == "float32" else number
+
+
+def _mapped(function, cell, depth):
+    """Applies `function` to all that lies inside so many levels of lists."""
+    return [_mapped(function, each, depth - 1) for each in cell] if depth else function(cell)
+
+
+def _logarithm(x):
+    """The series that the docs give, whose bits every machine reproduces."""
+    m, e = math.frexp(x)
+    m, e = (2 * m, e - 1) if m < 0.7071067811865476 else (m, e)
+    s = (m - 1) / (m + 1)
+    z = s * s
+    y = z * z
+    last = (2 / 9 + z * (2 / 11)) + y * (2 / 13)
+    series = (2 + z * (2 / 3)) + y * (2 / 5 + z * (2 / 7)) + (y * y) * last
+    return _rounded(e * 0.6931471805599453 + s * series, "float32")
+
+
+def quantile_boundaries(values, parts):
+    found = np.quantile(values, np.arange(1, parts) / parts, method="inverted_cdf")
+    return np.unique(found).tolist()
+
+
+class Oracle:
+    """A feature set. `fit` fills in `features` and `vocabularies`."""
+
+    def __init__(self, description):
+        self.description = description
+        self.features = copy.deepcopy(description["features"])
+        self.vocabularies = {}
+
+    def fit(self, rows, near=None):
+        """The last digits of a mean or a deviation are not defined. `near` may have features whose
+        constants are then taken, if they differ in no more than that.
+        """
+        for name, feature in self.features.items():
+            self._fit_before(name, len(feature["steps"]), rows, near)
+        return self
+
+    def transform(self, row):
+        """By column of a file of features, its cell. The error names all features that refuse."""
+        outputs, refusing = {}, []
+        for name in self.features:
+            try:
+                outputs |= self._outputs(name, row)
+            except RefusedError:
+                refusing.append(name)
+        if refusing:
+            raise RefusedError(*refusing)
+        return outputs
+
+    def columns(self, rows):
+        """What `transform` of files writes."""
+        results = [self.transform(row) for row in rows]
+        return {name: [each[name] for each in results] for name in results[0]}
+
+    def reply(self, rows):
+        """What a call gives, in which groups take the place of their members."""
+        columns = self.columns(rows)
+        groups = self.description.get("groups", {})
+        members = {name for group in groups.values() for name in group["features"]}
+        reply = {name: cells for name, cells in columns.items() if name not in members}
+        for name, group in groups.items():
+            blocks = [columns[member] for member in group["features"]]
+            if group["layout"] == "matrix":
+                reply[name] = [flat(list(cells)) for cells in zip(*blocks, strict=True)]
+            else:
+                reply[name] = [flat(cell) for block in blocks for cell in block]
+        return reply
+
+    def _fit_before(self, name, stop, rows, near):
+        for position, step in enumerate(self.features[name]["steps"][:stop]):
+            if step["op"] == "lookup" and step["vocabulary"] not in self.vocabularies:
+                self._fit_vocabulary(step["vocabulary"], rows, near)
+            elif "quantiles" in step:
+                values = self._values(name, position, rows)
+                step["boundaries"] = quantile_boundaries(values, step.pop("quantiles"))
+            elif step["op"] == "standardize" and not {"mean", "std"} <= step.keys():
+                values = self._values(name, position, rows)
+                moments = {"mean": statistics.fmean(values), "std": statistics.pstdev(values) or 1}
+                for key in moments.keys() - step.keys():
+                    step[key] = moments[key]
+                    other = near[name]["steps"][position][key] if near else math.nan
+                    if math.isclose(other, step[key], rel_tol=1e-9, abs_tol=1e-12):
+                        step[key] = other
+
+    def _fit_vocabulary(self, vocabulary, rows, near):
+        values = []
+        for name, feature in self.features.items():
+            for position, step in enumerate(feature["steps"]):
+                if step.get("vocabulary") == vocabulary:
+                    self._fit_before(name, position, rows, near)
+                    found = flat([self._run(name, position, row)[0] for row in rows])
+                    values += [each for each in found if each != step.get("mask_value")]
+        limits = self.description.get("vocabularies", {}).get(vocabulary, {})
+        kept = by_frequency(values, limits.get("min_count", 1))
+        self.vocabularies[vocabulary] = kept[: limits.get("top_k")]
+
+    def _values(self, name, position, rows):
+        found = flat([self._run(name, position, row)[0] for row in rows])
+        if not (values := [each for each in found if each is not None]):
+            raise RefusedError(name)
+        return values
+
+    def _outputs(self, name, row):
+        steps = self.features[name]["steps"]
+        cell, _ = self._run(name, len(steps), row)
+        if None in flat(cell):
+            raise RefusedError
+        if not (steps and steps[-1].get("return_lengths")):
+            return {name: cell}
+        lists, depth = self._run(name, len(steps) - 1, row)
+        lengths = _mapped(lambda each: min(len(each), steps[-1]["length"]), lists, depth - 1)
+        return {name: cell, f"{name}.lengths": lengths}
+
+    def _input(self, name, row):
+        """The cell as its declared type, how many levels of lists it has, and its dtype."""
+        declared = self.description["inputs"][name]
+        dtype, depth = element_type(declared), int(type_name(declared).startswith("list<"))
+        markers = self.description.get("null_values", [""])
+
+        def converted(value):
+            return None if value is None or value in markers else _rounded(value, dtype)
+
+        cell = row.get(name)
+        return _mapped(converted, (cell or []) if depth else cell, depth), depth, dtype
+
+    def _run(self, name, stop, row):
+        """The cell after so many of the feature's steps, and how many levels of lists it has."""
+        inputs = [self._input(column, row) for column in self.features[name]["columns"]]
+        cell, depth, dtype = inputs[0]
+        for step in self.features[name]["steps"][:stop]:
+            op, parameters = step["op"], {key: step[key] for key in step.keys() - {"op"}}
+            if op == "cross":
+                cell = _cross(inputs, **parameters)
+            elif op in _OF_LISTS:
+                cell = _mapped(partial(_OF_LISTS[op], **parameters), cell, depth - 1)
+            else:
+                if op == "lookup":
+                    parameters["vocabulary"] = self.vocabularies[step["vocabulary"]]
+                cell = _mapped(partial(_OF_VALUES[op], dtype=dtype, **parameters), cell, depth)
+            depth, dtype = depth + (op == "split"), dtype_after(step, dtype)
+        return cell, depth
+
+
+def _passing_nulls(function):
+    return lambda x, **parameters: None if x is None else function(x, **parameters)
+
+
+def _fill_null(x, dtype, value):
+    return _rounded(value, dtype) if x is None else x
+
+
+def _clip(x, dtype, **bounds):
+    low, high = bounds.get("min", -math.inf), bounds.get("max", math.inf)
+    return min(max(x, _rounded(low, dtype)), _rounded(high, dtype))
+
+
+def _log(x, dtype, offset=0):
+    if x + offset <= 0:
+        raise RefusedError
+    return _logarithm(float(x) + offset)
+
+
+def _standardize(x, dtype, mean, std):
+    return _rounded((x - mean) / max(std, 1e-7), "float32")
+
+
+def _bucketize(x, dtype, boundaries, mask=False):
+    if x is None:
+        return 0 if mask else None
+    return mask + bisect.bisect_right([_rounded(each, dtype) for each in boundaries], x)
+
+
+def _split(x, dtype, separator=None):
+    return [piece for piece in (x or "").split(separator) if piece]
+
+
+def _lookup(x, dtype, vocabulary, oov_buckets=1, mask_value=None):
+    if x is None or x == mask_value:
+        return 0
+    if x in vocabulary:
+        return 1 + oov_buckets + vocabulary.index(x)
+    return 1 + (farmhash.fingerprint64(x.encode()) if dtype == "string" else x) % oov_buckets
+
+
+def _hash_bucket(x, dtype, mod_by, scheme, mask=False):
+    if x is None and scheme == "tensorflow" and not mask:
+        raise RefusedError
+    return hash_oracles.hash_bucket(pa.array([x], dtype), mod_by, scheme, mask)[0]
+
+
+def _cross(inputs, mod_by, scheme, mask=False):
+    if scheme == "tensorflow" and not mask and any(x is None for x, _, _ in inputs):
+        raise RefusedError
+    columns = [pa.array([x], dtype) for x, _, dtype in inputs]
+    return hash_oracles.cross(columns, mod_by, scheme, mask)[0]
+
+
+def _pad(values, length, keep="first", side="right", pad_value=0, return_lengths=False):
+    if None in values:
+        raise RefusedError
+    kept = values[:length] if keep == "first" else values[-length:]
+    padding = [pad_value] * (length - len(kept))
+    return kept + padding if side == "right" else padding + kept
+
+
+def _unique(values, per_sequence):
+    if None in values:
+        raise RefusedError
+    return sorted({*values})
+
+
+_OF_LISTS = {"pad": _pad, "unique": _unique}
+_OF_VALUES = {
+    "fill_null": _fill_null,
+    "clip": _passing_nulls(_clip),
+    "log": _passing_nulls(_log),
+    "standardize": _passing_nulls(_standardize),
+    "bucketize": _bucketize,
+    "lower": _passing_nulls(lambda x, dtype: x.translate(_LOWER_CASE)),
+    "strip_punctuation": _passing_nulls(lambda x, dtype: x.translate(_NO_PUNCTUATION)),
+    "split": _split,
+    "lookup": _lookup,
+    "hash_bucket": _hash_bucket,
+}
