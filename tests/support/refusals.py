@@ -98,6 +98,7 @@ POSTS = {
     "a row that a kernel refuses": _of_set(rows=[{"h": [], "n": -SECRET_NUMBER}]),
     "rows that a helper parses": _of_set(rows=[{"h": [], "n": SECRET}] * 20_000),
     "a value as a parameter": {"url": "/v1/hash", "json": {"input": [1], "mod_by": SECRET}},
+    "a bad step": {"url": "/v1/pipeline", "json": {"input": [1], "steps": [{"op": SECRET}]}},
     "a value in the query": {"url": f"/v1/hash?{SECRET}=1", "json": {"input": [1]}},
     "a value in a header": {"url": "/v1/hash", "headers": {"content-type": SECRET}},
     "malformed JSON": {"url": "/v1/hash", "content": f'{{"input": [{SECRET}]}}'},

@@ -83,8 +83,8 @@ class Parameters(BaseModel):
         errors = sorted(failure.errors(), key=lambda error: error["type"] == "missing")
         error = errors[0]
         cause = error.get("ctx", {}).get("error")
-        if isinstance(cause, TensorOpsError):
-            return cause
+        if isinstance(cause, TensorOpsError):  # Raised again, it and `failure` would be a cycle.
+            return type(cause)(*cause.args).with_traceback(cause.__traceback__)
         if error["type"] in ("extra_forbidden", "string_unicode") and (
             not error["loc"] or error["loc"][0] not in cls.model_fields
         ):
