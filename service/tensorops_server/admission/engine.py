@@ -103,9 +103,10 @@ class Engine:
             await asyncio.to_thread(self.backend.check)
         except TensorOpsError:
             return  # Out of memory, which passes.
-        except Exception:
+        except Exception as error:
             if self.live:
-                log.exception("the device is broken", extra={"device": self.backend.device})
+                facts = {"device": self.backend.device, "detail": str(error)}
+                log.exception("the device is broken", extra=facts)
                 self.live = self.accepting = False
                 self._turn_unready()
 

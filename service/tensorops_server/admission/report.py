@@ -1,6 +1,7 @@
 """What is told of one call: to its caller, and to the log, the metrics and the traces."""
 
 import errno
+import linecache
 import logging
 import random
 import re
@@ -21,13 +22,29 @@ log = logging.getLogger(__name__)
 
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._:=-]{1,128}")
 _TIMING = ", ".join(f"{stage};dur=%.3f" for stage in STAGES)
-_MAX_DETAIL = 2000
+# The messages of these codes tell of the server's state. Any other may quote the request.
+_CODES_WITH_DETAIL = ("unauthenticated", "unavailable", "deadline_exceeded")
 
 
 def request_id(headers: Mapping[str, str]) -> str:
     """The caller's own, if it is fit for a header and a log."""
     given = headers.get("x-request-id")
     return given if given and _REQUEST_ID.fullmatch(given) else f"{random.getrandbits(64):016x}"
+
+
+def _cause(exception: BaseException, error: TensorOpsError) -> Facts:
+    """Why a call failed, for the log. The source code stands in for a message that is not safe."""
+    if error.code in _CODES_WITH_DETAIL:
+        return {"detail": str(error)}
+    if error.code == "internal":
+        frames = "".join(traceback.format_tb(exception.__traceback__))
+        return {"exception": type(exception).__name__, "traceback": frames}
+    (frame,) = traceback.extract_tb(exception.__traceback__, limit=-1)
+    lines = linecache.getlines(frame.filename)[(frame.lineno or 1) - 1 : frame.end_lineno]
+    return {
+        "detail": " ".join(line.strip() for line in lines),
+        "raised_at": f"{frame.filename}:{frame.lineno}",
+    }
 
 
 class Report:
@@ -68,14 +85,8 @@ class Report:
             if self._engine.tracing:
                 self._engine.tracing.record(self._headers, elapsed, facts)
             facts["ms"] = round(1000 * elapsed, 3)
-            if error:
-                facts["detail"] = (
-                    str(error)[:_MAX_DETAIL].encode(errors="backslashreplace").decode()
-                )
-            if exception and code == "internal":
-                # Not its message, which may quote the tensor.
-                facts["exception"] = type(exception).__name__
-                facts["traceback"] = "".join(traceback.format_tb(exception.__traceback__))
+            if exception and error:
+                facts |= _cause(exception, error)
             log.log(level, "call", extra=facts)
         while exception:  # Their frames would keep the call's tensors until a garbage collection.
             traceback.clear_frames(exception.__traceback__)

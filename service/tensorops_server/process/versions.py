@@ -32,8 +32,8 @@ def watch(folder: Folder, publish: Callable[[Mapping[str, Loaded]], None]) -> No
                 if folder.scan():
                     publish(folder.versions)
                     heap.trim()
-            except Exception:
-                log.exception("the feature sets could not be brought up to date")
+            except Exception as error:
+                log.exception("the feature sets were not updated", extra={"detail": str(error)})
 
     threading.Thread(target=keep_watching, name="feature sets", daemon=True).start()
 
@@ -58,8 +58,9 @@ class Subscription(NamedTuple):
                 self._take(shelf)
             except EOFError:
                 return
-            except Exception:
-                log.exception("a worker could not take the feature sets")
+            except Exception as error:
+                facts = {"detail": str(error)}
+                log.exception("a worker could not take the feature sets", extra=facts)
 
     def _take(self, shelf: Shelf) -> None:
         number, versions = self.pipe.recv()
