@@ -3,6 +3,7 @@
 The names below are public, and so is `tensorops.v1`. All other modules may change.
 """
 
+from tensorops.core.conversion.input import Input
 from tensorops.core.errors import (
     DeadlineExceededError,
     InternalError,
@@ -56,6 +57,7 @@ __all__ = [
     "Fold",
     "Hash",
     "HashBucket",
+    "Input",
     "InternalError",
     "InvalidArgumentError",
     "InvalidTypeError",

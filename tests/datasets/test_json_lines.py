@@ -27,9 +27,9 @@ def lines(*values):
     [
         ('{"c": 1, "z": NaN}\n{"z": -Infinity, "c": 2}\n', None, [1, 2]),
         (
-            lines(7, '"7a"', 7.0, "true", "NaN", 10**30),
+            lines(7, '"7a"', 7.0, "NaN", 10**30),
             "string",
-            ["7", "7a", "7", "true", None, str(10**30)],
+            ["7", "7a", "7", None, str(10**30)],
         ),
         (
             lines(7, '"8"', 9.0, '"10.0"', 2**53 + 1, "null"),
@@ -60,15 +60,19 @@ def test_it_is_read(text, kind, values):
     ("text", "kind", "says"),
     [
         (lines(7, '"7a"'), None, "several kinds.*--types"),
-        (lines(7) * 20_000 + lines('"8"'), None, "'8' is string, but .* int64; --types"),
+        (
+            lines(7) * 20_000 + lines('"8"'),
+            None,
+            "line 20001: '8' is of another kind .* int64; --types",
+        ),
         (lines(7) * 20_000 + lines(7.5), None, "7.5"),
-        (lines(7) * 20_000 + lines("true"), None, "'true' is bool"),
-        (lines('"a"') * 20_000 + lines("[1]"), None, r"'\[1\]' stands where one value should"),
+        (lines(7) * 20_000 + lines("true"), None, "true is of another kind"),
+        (lines('"a"') * 20_000 + lines("[1]"), None, r"\[1\] is of another kind"),
         (lines("[1]") * 20_000 + lines('"[1]"'), None, "line 20001: Expected ARRAY"),
         (lines(2**53 + 1, 0.5), None, "9007199254740993"),
         (lines(7) * 20_000 + "\n{oops}\n", None, "line 20002 is not a JSON object"),
         (lines(7.5, '"a"'), "string", "7.5"),
-        (lines('{"a": 1}', '"a"'), "string", "stands where one value should"),
+        (lines('{"a": 1}', '"a"'), "string", '{"a":1} cannot be read as string'),
         (lines(2**63), None, "9223372036854775808"),
         ('{"c": 1, "c": 2}\n', None, "duplicate key"),
         (LATE, None, "no column 'c'"),

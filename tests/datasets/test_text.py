@@ -60,13 +60,12 @@ def saved(text, name="in.csv"):
             {"types": {"c": "int8"}},
             [104, None, -7, 5, 6],
         ),
-        ("c\n0x1F\n-1\n", {"types": {"c": "int64"}}, [31, -1]),
-        ("c\n0xFFFFFFFFFFFFFFFF\n", {"types": {"c": "uint64"}}, [2**64 - 1]),
+        ("c\n18446744073709551615\n", {"types": {"c": "uint64"}}, [2**64 - 1]),
         ("c\n7\nNA\n", {"types": {"c": "int64"}, "null_values": "NA"}, [7, None]),
         ("c\nTrue\nfalse\n1\n", {"types": {"c": "bool"}}, [True, False, True]),
         ("c\n2025-03-09\n", {"types": {"c": "date32"}}, [dt.date(2025, 3, 9)]),
         ("c\n03:04:05\n", {"types": {"c": "time32[s]"}}, [dt.time(3, 4, 5)]),
-        ("c\n5\n", {"types": {"c": "duration[s]"}}, [dt.timedelta(seconds=5)]),
+        ("c\nPT5S\n", {"types": {"c": "duration[s]"}}, [dt.timedelta(seconds=5)]),
     ],
 )
 def test_it_is_read(text, keywords, values):
@@ -112,10 +111,9 @@ def test_a_part_that_lacks_its_header_is_refused(first, second):
         ("c\nhat\nc\n", [], "a value or the header again.*--skip-rows 1"),
         (b"id,c\n1,hat\n2,\xe9\n", [], "line 3 is not UTF-8.*--encoding"),
         ("id,c\n1,hat\n".encode("utf-16"), [], "--encoding"),
-        ("c\n0xFFFFFFFFFFFFFFFF\n", ["--types=c=int64"], "'0xFFFFFFFFFFFFFFFF' is too large"),
-        ("c\n0x80\n1.0\n", ["--types=c=int8"], "'0x80' is too large"),
+        ("c\n0x10\n", ["--types=c=int64"], "row 0: '0x10' cannot be read as int64"),
         ("c\n104.5\n", ["--types=c=int64"], "'104.5'"),
-        ("c\n9007199254740992.0\n", ["--types=c=int64"], "too large for a double"),
+        ("c\n9007199254740992.0\n", ["--types=c=int64"], "only if they have kept their digits"),
         ("c\n7\nNULL\n", ["--types=c=int64"], "'NULL'.*--null-values"),
         ("c\n", ["--delimiter=:::::"], "--delimiter"),
         ("c\n", ["--escape=\\", "--no-quoting"], "--escape"),
@@ -142,12 +140,11 @@ def test_a_type_may_have_a_zone(kind):
     assert rows("vocab/c.parquet") == [(dt.datetime(2025, 3, 9, tzinfo=dt.UTC), 1)]
 
 
-def test_zeros_that_pad_a_second_are_no_finer_time():
+def test_digits_finer_than_the_unit_are_dropped():
     saved("c,id\n2025-03-09 01:00:00.0000000,1\n")
     assert fitted("in.csv", "c", types={"c": "timestamp[ms]"}) == [(dt.datetime(2025, 3, 9, 1), 1)]
     saved("c,id\n2025-03-09 01:00:00.0001000,1\n")
-    with pytest.raises(TensorOpsError, match="column 'c'"):
-        fitted("in.csv", "c", types={"c": "timestamp[ms]"})
+    assert fitted("in.csv", "c", types={"c": "timestamp[ms]"}) == [(dt.datetime(2025, 3, 9, 1), 1)]
 
 
 def test_fit_tells_of_text_that_is_probably_not_meant(capsys):

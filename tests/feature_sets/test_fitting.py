@@ -255,7 +255,7 @@ def test_decode_and_num_embeddings():
 @pytest.mark.parametrize(
     ("old", "new", "mentions"),
     [
-        ('"format": 1', '"format": 2', "upgrade"),
+        ('"format": 1', '"format": 3', "upgrade"),
         ('"mean": ', '"mean": 1', "damaged"),
         ("}", "", "JSON"),
     ],

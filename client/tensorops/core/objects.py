@@ -26,7 +26,7 @@ def to_tensor(leaves: Sequence[object], kinds: set[type], dtype: str) -> Tensor:
         items = _each(leaves, _bytes, b"", "bytes, which in JSON are base64")
         return Tensor(Strings.from_bytes(items, shape), dtype)
     if dtype == dtypes.UUID:
-        items = _each(leaves, _uuid, bytes(16), "a UUID, which is 32 hexadecimal digits")
+        items = _each(leaves, uuid_bytes, bytes(16), "a UUID, which is 32 hexadecimal digits")
         return Tensor(Strings.from_bytes(items, shape), dtype)
     if described.kind == dtypes.DECIMAL:
         what = f'exactly a {dtype}, given as a string such as "12.50"'
@@ -57,7 +57,7 @@ def _bytes(leaf: object) -> bytes | None:
         return None
 
 
-def _uuid(leaf: object) -> bytes | None:
+def uuid_bytes(leaf: object) -> bytes | None:
     if isinstance(leaf, str) and _UUID.fullmatch(leaf):
         return bytes.fromhex(leaf.replace("-", ""))
     return leaf.bytes if isinstance(leaf, UUID) else None

@@ -8,6 +8,8 @@ import numpy as np
 
 from tensorops.core.calls import Info, Request
 from tensorops.core.codecs.reading import Allowance
+from tensorops.core.conversion.converter import Converter
+from tensorops.core.conversion.input import Input
 from tensorops.core.errors import InvalidTypeError, TensorOpsError
 from tensorops.core.feature_sets import calls
 from tensorops.core.feature_sets.typed_inputs import Column, Context, TypedInputs
@@ -27,7 +29,13 @@ class KnownVersion:
         except TensorOpsError as error:
             raise error.within(Transform.name) from None
         self._op = Transform(feature_set=f"{reference.partition('@')[0]}@{listing.digest}")
-        self._typed = TypedInputs(listing.inputs, listing.null_values)
+        options = getattr(listing, "input_options", {})  # An older server lists none.
+        inputs = {
+            name: Input(kind, **options.get(name, {})) for name, kind in listing.inputs.items()
+        }
+        self._typed = TypedInputs(
+            {name: Converter.of(each, listing.null_values) for name, each in inputs.items()}
+        )
         self._outputs: dict[str, list[str]] = {}
         for feature, _, name in (key.rpartition(".") for key in listing.outputs):
             self._outputs.setdefault(feature, []).append(name)

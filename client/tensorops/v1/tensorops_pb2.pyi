@@ -579,8 +579,15 @@ class InfoResponse(_message.Message):
     def __init__(self, version: _Optional[str] = ..., device: _Optional[str] = ..., backend: _Optional[str] = ..., ops: _Optional[_Iterable[str]] = ..., limits: _Optional[_Mapping[str, int]] = ..., vocabularies: _Optional[_Mapping[str, Vocabulary]] = ..., feature_sets: _Optional[_Mapping[str, FeatureSet]] = ...) -> None: ...
 
 class FeatureSet(_message.Message):
-    __slots__ = ("digest", "inputs", "null_values", "outputs")
+    __slots__ = ("digest", "inputs", "null_values", "outputs", "input_options")
     class InputsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class InputOptionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -591,11 +598,13 @@ class FeatureSet(_message.Message):
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     NULL_VALUES_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    INPUT_OPTIONS_FIELD_NUMBER: _ClassVar[int]
     digest: str
     inputs: _containers.ScalarMap[str, str]
     null_values: _containers.RepeatedScalarFieldContainer[str]
     outputs: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, digest: _Optional[str] = ..., inputs: _Optional[_Mapping[str, str]] = ..., null_values: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ...) -> None: ...
+    input_options: _containers.ScalarMap[str, str]
+    def __init__(self, digest: _Optional[str] = ..., inputs: _Optional[_Mapping[str, str]] = ..., null_values: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ..., input_options: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Vocabulary(_message.Message):
     __slots__ = ("size", "digest", "dtype")

@@ -29,3 +29,9 @@ def collecting() -> Iterator[Counter[str]]:
         yield counts
     finally:
         _of_task.reset(token)
+
+
+def count_invalid(column: str, number: int) -> None:
+    """Count the values of an input that `invalid="null"` turned into nulls."""
+    if number:
+        count(f"column {column!r}: invalid values that were read as null", number)

@@ -1,113 +1,108 @@
-"""Python's objects, as JSON or a caller gives them, as a column of a declared type."""
+"""Python's objects, as JSON or a caller gives them, sorted into Arrow arrays by their kinds."""
 
 import datetime
+import json
 from collections.abc import Sequence
 from decimal import Decimal
-from functools import partial
-from itertools import accumulate, chain
 from typing import Any
 from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tensorops.core import lists
-from tensorops.core.conversion import arrow_types, declared
-from tensorops.core.errors import InvalidArgumentError
+from tensorops.core.conversion.table import Kind, Values
+from tensorops.core.errors import quoted
 
 _NONE = type(None)
-_NATURAL = {str: pa.string(), float: pa.float64(), int: pa.int64(), bool: pa.bool_()}
-_NATURAL |= {bytes: pa.binary(), datetime.timedelta: pa.duration("us")}
-_FLOATS = (pa.float32(), pa.float64())
 
 
-def converted(cells: Sequence[Any], kind: pa.DataType, null_values: Sequence[str]) -> pa.Array:
-    return declared.located(partial(convert, kind=kind, null_values=null_values), cells, kind)
+class Numeral(str):
+    """The text of a number. A float would lose digits, and an integer the sign of -0."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
 
 
-def convert(cells: Sequence[Any], kind: pa.DataType, null_values: Sequence[str]) -> pa.Array:
+class _IsoMoment(str):
+    __slots__ = ()
+
+
+class _Other(str):
+    """How a message shows a cell that is no single value."""
+
+    __slots__ = ()
+
+
+_ARRAYS = {
+    bool: (Kind.BOOLEAN, pa.bool_()),
+    int: (Kind.INTEGER, pa.int64()),
+    float: (Kind.FLOAT, pa.float64()),
+    np.float32: (Kind.FLOAT, pa.float32()),
+    Numeral: (Kind.NUMERAL, pa.string()),
+    str: (Kind.TEXT, pa.string()),
+    bytes: (Kind.BYTES, pa.binary()),
+    UUID: (Kind.UUID, pa.uuid()),
+    _IsoMoment: (Kind.ISO_MOMENT, pa.string()),
+    datetime.timedelta: (Kind.DURATION, pa.duration("us")),
+    _Other: (Kind.OTHER, pa.string()),
+}
+
+parse_json = json.JSONDecoder(parse_int=Numeral, parse_float=Numeral, parse_constant=Numeral).decode
+"""Read the text of a JSON value as a cell in which each number is a `Numeral`."""
+
+
+def by_kind(cells: Sequence[Any]) -> list[Values]:
     """`pa.array` is given only cells of the type that it is told, or it would change them."""
-    types = set(map(type, cells)) - {_NONE}
-    if arrow_types.depth(kind):
-        return _lists(cells, types, kind, null_values)
-    if not types <= _NATURAL.keys():
-        absent = lists.null_types()
-        cells = [None if type(cell) in absent else _plain(cell, kind) for cell in cells]
-        types = set(map(type, cells)) - {_NONE}
-    if types <= {int, float} and kind in _FLOATS:  # JSON's writers leave the .0 off a whole one.
-        wide = np.array(cells, np.float64)
-        return declared.floats(wide, np.isnan(wide), kind)
-    if len(types) == 1:
-        return _of_one_type(cells, types.pop(), kind, null_values)
-    parts = [
-        _of_one_type(
-            [cell if type(cell) is own else None for cell in cells], own, kind, null_values
-        )
-        for own in types
-    ]
-    return pc.coalesce(*parts) if parts else pa.nulls(len(cells), kind)
-
-
-def _of_one_type(
-    cells: Sequence[Any], own: type, kind: pa.DataType, null_values: Sequence[str]
-) -> pa.Array:
     try:
-        is_whole = own is int and pa.types.is_integer(kind)  # It refuses one that is out of range.
-        values = pa.array(cells, kind if is_whole else _NATURAL[own])
-    except OverflowError:  # An integer past int64, which its digits can stand for.
-        if own is not int:
-            raise
-        values = pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
-    return declared.elements(values, kind, null_values)
+        return _arrays(cells)
+    except (KeyError, OverflowError, UnicodeError):
+        absent = lists.null_types()
+        return _arrays([None if type(cell) in absent else _plain(cell) for cell in cells])
 
 
-def _plain(cell: Any, kind: pa.DataType) -> object:
-    """As one of the natural types. A time becomes the text that JSON would have."""
-    if isinstance(cell, np.datetime64 | datetime.date):
-        if kind in (pa.string(), pa.binary()):
-            raise InvalidArgumentError("a time has more than one text")
-        if isinstance(cell, datetime.date):
-            return cell.isoformat()
-        return None if np.isnat(cell) else str(cell)
-    if isinstance(cell, np.floating) and cell.itemsize < 8 and not pa.types.is_floating(kind):
-        declared.elements(
-            pa.array([float(cell)], pa.float32()), kind, ()
-        )  # Has it kept its digits?
+def _arrays(cells: Sequence[Any]) -> list[Values]:
+    types, found = set(map(type, cells)) - {_NONE}, []
+    for python_type in types:
+        kind, arrow_type = _ARRAYS[python_type]
+        alike = cells if len(types) == 1 else [c if type(c) is python_type else None for c in cells]
+        if python_type is UUID:
+            alike = [getattr(cell, "bytes", None) for cell in alike]
+        found.append(Values(kind, pa.array(alike, arrow_type)))
+    return found
+
+
+def _plain(cell: Any) -> object:
+    """The same value as one of the types that Arrow can take."""
+    if isinstance(cell, np.datetime64):
+        return None if np.isnat(cell) else _IsoMoment(cell)
+    if isinstance(cell, np.float16 | np.float32):  # It has fewer digits to lose than a float.
+        return np.float32(cell)
     if isinstance(cell, np.generic) and not isinstance(cell, np.timedelta64):
         cell = cell.item()
+    if isinstance(cell, bool | Numeral | UUID):
+        return cell
+    if isinstance(cell, int) and type(cell) is not int and str(float(cell)) == "-0.0":
+        return Numeral("-0")
+    if isinstance(cell, int):
+        return int(cell) if abs(cell) < 2**63 else Numeral(Decimal(cell))
     if isinstance(cell, Decimal):
-        if cell.is_finite() and cell == int(cell):
-            return int(cell)
-        return str(cell) if pa.types.is_decimal(kind) else float(cell)
-    if isinstance(cell, UUID) and kind == pa.uuid():
-        return cell.bytes
-    if isinstance(cell, int) and pa.types.is_floating(kind) and type(cell) is not bool:
-        return float(cell)  # JSON's -0 keeps its sign.
-    if isinstance(cell, datetime.timedelta) and not getattr(cell, "nanoseconds", 0):
+        is_whole = cell.is_finite() and cell == cell.to_integral_value()
+        return Numeral(f"{cell.to_integral_value():f}" if is_whole else cell)
+    if isinstance(cell, float):
+        return float(cell)
+    if isinstance(cell, bytes):
+        return bytes(cell)
+    if isinstance(cell, str) and cell.encode(errors="replace").decode() == cell:
+        return str.__str__(cell)
+    if isinstance(cell, datetime.date):
+        return _IsoMoment(cell.isoformat())
+    if isinstance(cell, datetime.timedelta) and _fits_microseconds(cell):
         return datetime.timedelta(cell.days, cell.seconds, cell.microseconds)
-    for own in (bool, int, float, str, bytes):
-        if isinstance(cell, own):
-            return str.__str__(cell) if own is str else own(cell)  # type: ignore[arg-type]
-    raise InvalidArgumentError("it is no single value")
+    return _Other(quoted(cell))
 
 
-def _lists(
-    cells: Sequence[Any], types: set[type], kind: pa.DataType, null_values: Sequence[str]
-) -> pa.Array:
-    if not types <= {list}:
-        cells = [_sequence(cell, null_values) for cell in cells]
-    if isinstance(kind, pa.FixedSizeListType):
-        cells = [[None] * kind.list_size if cell is None else cell for cell in cells]
-    values = convert(list(chain.from_iterable(filter(None, cells))), kind.value_type, null_values)
-    ends = accumulate([len(cell or ()) for cell in cells], initial=0)
-    return pa.ListArray.from_arrays(pa.array(list(ends), pa.int32()), values).cast(kind)
-
-
-def _sequence(cell: Any, null_values: Sequence[str]) -> list[Any] | None:
-    if lists.is_sequence(cell):
-        return list(cell)
-    is_marker = isinstance(cell, str) and cell in null_values
-    if is_marker or type(cell) in lists.null_types() or (isinstance(cell, float) and cell != cell):
-        return None
-    raise InvalidArgumentError("it is no list")
+def _fits_microseconds(span: datetime.timedelta) -> bool:
+    return not getattr(span, "nanoseconds", 0) and abs(span) // span.resolution < 2**63

@@ -41,7 +41,7 @@ class Version(Transform):
             reference=reference,
             digest=fitted.digest or "",
             null_values=fitted.null_values,
-            typed=TypedInputs(fitted.inputs, fitted.null_values),
+            typed=TypedInputs(fitted.converters()),
             groups=[
                 (f"{name}.output", group, [outputs[each][0] for each in group.features])
                 for name, group in groups.items()
@@ -70,6 +70,11 @@ class Version(Transform):
         return {
             "digest": self.digest,
             "inputs": dict(fitted.inputs),
+            "input_options": {
+                name: options
+                for name, each in fitted.declared.items()
+                if (options := each.options())
+            },
             "null_values": list(self.null_values),
             "outputs": [*self.alone, *(name for name, _, _ in self.groups)],
         }

@@ -14,7 +14,8 @@ from tensorops.core import vocabulary_files
 from tensorops.core.calls import FilePath
 from tensorops.core.codecs.json import parse
 from tensorops.core.codecs.parameters import strict
-from tensorops.core.conversion import arrow_types
+from tensorops.core.conversion.converter import Converter
+from tensorops.core.conversion.input import Input, Marker, checked_markers, marker_text
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
 from tensorops.core.feature_sets import checks, numbering, stored
 from tensorops.core.feature_sets.groups import Group
@@ -51,9 +52,9 @@ def _read(what: str, kind: Any, given: object) -> Any:
 class FeatureSet:
     """All that a model needs to turn raw rows into its input. It is checked when it is made.
 
-    `inputs` gives columns their types, such as "int64" or "list<string>". `vocabularies` may give
-    each `min_count` and `top_k`. A group has a `layout`, "matrix" or "jagged", and its `features`.
-    `null_values` are the texts that mean null.
+    `inputs` gives each column a type, such as "int64" or "list<string>", or an `Input`.
+    `vocabularies` may give each `min_count` and `top_k`. A group has a `layout`, "matrix" or
+    "jagged", and its `features`. `null_values` are the values that mean null in any input.
     """
 
     digest: str | None = None
@@ -65,35 +66,39 @@ class FeatureSet:
         self,
         *,
         features: Mapping[str, Feature | Mapping[str, Any]],
-        inputs: Mapping[str, str | pa.DataType] | None = None,
+        inputs: Mapping[str, Input | Mapping[str, Any] | str | pa.DataType] | None = None,
         vocabularies: Mapping[str, Mapping[str, int]] | None = None,
         groups: Mapping[str, Mapping[str, Any]] | None = None,
-        null_values: Sequence[str] = ("",),
+        null_values: Sequence[Marker] = ("",),
     ) -> None:
         self.features: Mapping[str, Feature] = Transform(features=features).features  # type: ignore[arg-type]
         self.columns = list({name: 0 for each in self.features.values() for name in each.columns})
-        self.inputs: Mapping[str, str] = {
-            name: self._type_name(name, kind)
-            for name, kind in _read("inputs", dict[str, Any], inputs or {}).items()
+        self.declared: Mapping[str, Input] = {
+            name: self._input(name, given)
+            for name, given in _read("inputs", dict[str, Any], inputs or {}).items()
         }
+        self.inputs: Mapping[str, str] = {
+            name: str(each.type) for name, each in self.declared.items()
+        }
+        """The name of each input's type."""
         self.vocabularies: Mapping[str, Limits] = _read(
             "vocabularies", dict[str, Limits], vocabularies or {}
         )
         self.groups: Mapping[str, Group] = _read("groups", dict[str, Group], groups or {})
-        self.null_values: Sequence[str] = _read("null_values", tuple[str, ...], null_values)
+        self.null_values: Sequence[str] = tuple(map(marker_text, checked_markers(null_values)))
         self.fitted: Mapping[str, Fitted] = {}
         self._check_names()
         self.outputs = checks.check(self.features, self.types, self.groups)
         """What a call gives, as far as the inputs' types are known."""
         self._values: dict[str, pa.Array] = {}
 
-    def _type_name(self, name: str, kind: str | pa.DataType) -> str:
+    def _input(self, name: str, given: Any) -> Input:
         if name not in self.columns:
             raise InvalidArgumentError(
                 f"inputs[{quoted(name)}]: no feature reads it; they read {quoted(self.columns)}"
             )
         try:
-            return arrow_types.type_name(arrow_types.read_type(name, kind))
+            return Input.of(given)
         except TensorOpsError as error:
             raise error.within(f"inputs[{quoted(name)}]") from None
 
@@ -114,12 +119,16 @@ class FeatureSet:
 
     @property
     def types(self) -> dict[str, pa.DataType]:
-        return {name: arrow_types.read_type(name, kind) for name, kind in self.inputs.items()}
+        return {name: each.arrow_type for name, each in self.declared.items()}
+
+    def converters(self) -> dict[str, Converter]:
+        """How each declared input is read."""
+        return {name: Converter.of(each, self.null_values) for name, each in self.declared.items()}
 
     def description(self) -> dict[str, Any]:
         """The keywords that make it, as JSON has them."""
         return {
-            "inputs": dict(self.inputs),
+            "inputs": {name: each.description() for name, each in self.declared.items()},
             "features": strict(Transform(features=self.features).given()["features"]),
             "vocabularies": {
                 name: each.model_dump(exclude_defaults=True)

@@ -10,7 +10,8 @@ from tensorops.core import dtypes
 from tensorops.core.codecs.arrow import Batch, writing
 from tensorops.core.codecs.arrow.columns import refusing_malformed
 from tensorops.core.codecs.reading import IN_PROCESS, Allowance, ReadOptions
-from tensorops.core.conversion import arrow_types, cells, declared
+from tensorops.core.conversion import arrow_types
+from tensorops.core.conversion.converter import Converted, Converter
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
 from tensorops.core.ops import Op
 from tensorops.core.strings import arrow_numbers
@@ -26,18 +27,17 @@ _COPIES, _BYTES_AN_ELEMENT = 6, 128
 
 
 class TypedInputs:
-    def __init__(self, inputs: Mapping[str, str], null_values: Sequence[str]) -> None:
-        self.types = {name: arrow_types.read_type(name, kind) for name, kind in inputs.items()}
-        self._null_values, self._all = null_values, Wanted(names=list(inputs))
-        self._schema = pa.schema(self.types.items())
+    def __init__(self, converters: Mapping[str, Converter]) -> None:
+        self.converters = converters
+        self.types = inputs = {name: each.type for name, each in converters.items()}
+        self._all = Wanted(names=list(inputs))
         self._forms = {
             name: _form(arrow_types.to_tensor(pa.nulls(0, kind)))
             for name, kind in self.types.items()
+            if converters[name].keeps_declared
         }
+        """The form in which a column needs no conversion, for the inputs that have one."""
         self._keys = {*inputs, *(root for name in inputs for root in _roots(name))}
-        self._by_type: dict[pa.DataType, list[str]] = {}
-        for name, kind in self.types.items():
-            self._by_type.setdefault(kind, []).append(name)
         self._fitting = ""
         """The key of the last layout whose columns all had their types."""
 
@@ -64,7 +64,7 @@ class TypedInputs:
             return given
         plain, arrays = given.layout.plain, {}
         for name, own in plain.items():
-            if (own.dtype, bool(own.list_width), ()) == self._forms[name]:
+            if (own.dtype, bool(own.list_width), ()) == self._forms.get(name):
                 arrays[name] = given.table.column(own.position)
         if not context and len(arrays) == len(self.types):
             self._fitting = given.layout.key
@@ -79,7 +79,6 @@ class TypedInputs:
         return self._batch({}, given, context, allowance, None, True)
 
     def of_rows(self, rows: object, context: Context, allowance: Allowance) -> Inputs:
-        """Inputs of one type are converted together, so that a single row takes few calls."""
         if not isinstance(rows, list) or not set(map(type, rows)) <= {dict}:
             raise InvalidTypeError('rows must be a list of objects, such as [{"item": 7}]')
         keys, count = set().union(*rows), len(rows)
@@ -90,24 +89,8 @@ class TypedInputs:
         if not keys <= self._keys:
             self._check_spelling(rows, names)
         allowance.spend(_BYTES_AN_ELEMENT * count * len(names) // 2)  # Rows may leave keys out.
-        if len(self._keys) > len(self.types):
-            return self._batch(
-                {}, {name: _cells(rows, name) for name in names}, context, allowance, count, True
-            )
-        arrays = {}
-        for kind, own in self._by_type.items():
-            if not (own := [name for name in own if name in names] if context else own):
-                continue
-            try:
-                by_column = [row.get(name) for name in own for row in rows]
-                whole = cells.convert(by_column, kind, self._null_values)
-            except declared.FAULTS:
-                for name in own:
-                    self._converted(name, _cells(rows, name), allowance)
-                raise
-            for at, name in enumerate(own):
-                arrays[name] = whole.slice(at * count, count)
-        return self._batch(arrays, {}, context, allowance, count, True)
+        columns = {name: _cells(rows, name) for name in names}
+        return self._batch({}, columns, context, allowance, count, True)
 
     def _check_spelling(self, rows: list[dict[str, Any]], names: Sequence[str]) -> None:
         needed = {*names}
@@ -130,38 +113,37 @@ class TypedInputs:
         rows: int | None,
         trusted: bool,
     ) -> Batch:
+        invalid = {}
         for name, column in others.items():
-            arrays[name] = self._converted(name, column, allowance)
+            arrays[name], invalid[name] = self._converted(name, column, allowance)
             if (rows := len(arrays[name]) if rows is None else rows) != len(arrays[name]):
                 raise InvalidArgumentError(
                     f"column {quoted(name)} has {len(arrays[name])} rows, but another has {rows}"
                 )
         for name in [name for name in self.types if name not in arrays] if context else ():
             try:
-                one = self._converted(name, _cells([context], name), allowance)
+                one, invalid[name] = self._converted(name, _cells([context], name), allowance)
             except TensorOpsError as error:
                 raise error.within("context") from None
             allowance.expand((rows or 0) * (one.nbytes + 8), "the context in every row")
             arrays[name] = one.take(arrow_numbers(np.zeros(rows or 0, np.int32)))
         columns = [arrays[name] for name in self.types]
-        is_as_declared = trusted and not [each for each in columns if type(each) is pa.ChunkedArray]
-        how = (
-            {"schema": self._schema} if is_as_declared and not others else {"names": [*self.types]}
-        )
         options = IN_PROCESS if trusted else ReadOptions()
         with refusing_malformed():
-            table = pa.Table.from_arrays(columns, **how)
-        return Batch(self._all, table, options, allowance)
+            table = pa.Table.from_arrays(columns, names=[*self.types])
+        batch = Batch(self._all, table, options, allowance)
+        batch.invalid = {name: count for name, count in invalid.items() if count}
+        return batch
 
-    def _converted(self, name: str, column: Column, allowance: Allowance) -> pa.Array:
-        kind = self.types[name]
+    def _converted(self, name: str, column: Column, allowance: Allowance) -> Converted:
+        converter = self.converters[name]
         try:
             if isinstance(column, list):
-                return cells.converted(column, kind, self._null_values)
-            if _form(column) == self._forms[name] and not column.shape[1:]:
-                return writing.to_array(column)
+                return converter.from_cells(column)
+            if _form(column) == self._forms.get(name) and not column.shape[1:]:
+                return Converted(writing.to_array(column), 0)
             allowance.spend(_COPIES * column.spec.nbytes + _BYTES_AN_ELEMENT * column.data.size)
-            return declared.converted(_to_arrow(column, kind), kind, self._null_values)
+            return converter.from_arrow(_to_arrow(column, converter.type))
         except TensorOpsError as error:
             raise error.within(f"column {quoted(name)}") from None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import time
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -200,6 +201,9 @@ def _info(response: pb.InfoResponse) -> Info:
             name: {
                 "digest": each.digest,
                 "inputs": dict(sorted(each.inputs.items())),
+                "input_options": {
+                    key: json.loads(text) for key, text in sorted(each.input_options.items())
+                },
                 "null_values": list(each.null_values),
                 "outputs": list(each.outputs),
             }

@@ -57,6 +57,9 @@ def fit(
     for name in described.fitted if extend else ():
         assert extend
         set_files.check(extend, described, name)
+    if not extend:
+        markers = dict.fromkeys([*described.null_values, *dialect.null_values])
+        described = _changed(described, null_values=list(markers))
     data = DataSet.open(listing, described.columns, dialect.for_inputs(described))
     typed = _with_types(described, data)
     dialect = dialect.for_inputs(typed)
@@ -93,7 +96,7 @@ def _with_types(described: FeatureSet, data: DataSet) -> FeatureSet:
             raise InvalidArgumentError(f"column {quoted(name)} has only nulls; declare its type")
         if data.schema.field(name).metadata:
             raise InvalidArgumentError(f"column {quoted(name)} has a dtype that no input can have")
-        inputs[name] = described.inputs.get(name, kind)
+        inputs[name] = described.declared.get(name, kind)
     try:
         return _changed(described, inputs=inputs)
     except TensorOpsError as error:

@@ -34,7 +34,7 @@ class DataSet:
     def open(cls, listing: Listing, names: Sequence[str], dialect: Dialect) -> DataSet:
         """Read every file's schema, so that a disagreement shows before any work is done."""
         logged = {name: place.type for name, place in columns.find(listing.schema, names).items()}
-        dialect = replace(dialect, types=logged | dict(dialect.types))
+        dialect = replace(dialect, types=logged | dict(dialect.types), logged=logged)
         threads = listing.files[0].location.requests_at_once
         files = list(in_order(_Inspector(names, dialect), listing.files, threads))
         # An empty part may have any schema, or none.

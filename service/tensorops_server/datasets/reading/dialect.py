@@ -10,6 +10,7 @@ from typing import TypedDict
 import pyarrow as pa
 
 from tensorops.core.conversion import arrow_types
+from tensorops.core.conversion.converter import Converter
 from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops.core.feature_sets.feature_set import FeatureSet
 
@@ -42,8 +43,10 @@ class Dialect:
     escape: str
     null_values: Sequence[str]
     skip_rows: int
-    inputs: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The columns that convert by a feature set's rules, with the texts that it takes for null."""
+    converters: Mapping[str, Converter] = field(default_factory=dict)
+    """For the columns whose type `--types` or a feature set declares."""
+    logged: Mapping[str, pa.DataType] = field(default_factory=dict)
+    """The types that a table's log gives."""
 
     def for_inputs(self, feature_set: FeatureSet) -> Dialect:
         declared = feature_set.types
@@ -53,8 +56,14 @@ class Dialect:
                     f"--types gives {quoted(name)} another type than the feature set's, "
                     f"{feature_set.inputs[name]}"
                 )
-        inputs = dict.fromkeys(declared, feature_set.null_values)
-        return replace(self, types={**self.types, **declared}, inputs=inputs)
+        if others := [each for each in self.null_values if each not in feature_set.null_values]:
+            raise InvalidArgumentError(
+                f"--null-values has {quoted(others)}, but the feature set's null_values are "
+                f"{quoted(list(feature_set.null_values))}, and a server would read those values "
+                "otherwise. Leave the flag out, or fit the description with it"
+            )
+        converters = {**self.converters, **feature_set.converters()}
+        return replace(self, types={**self.types, **declared}, converters=converters)
 
 
 def read_dialect(
@@ -97,6 +106,8 @@ def read_dialect(
         raise InvalidArgumentError(f"--skip-rows {quoted(skip_rows)} must be a number of lines")
     declared = {name: arrow_types.read_type(name, kind) for name, kind in (types or {}).items()}
     header = tuple(names) if names else None
-    return Dialect(
+    dialect = Dialect(
         format, declared, header, delimiter, encoding, quoting, escape or '"', markers, skip_rows
     )
+    converters = {name: Converter(kind, tuple(markers)) for name, kind in declared.items()}
+    return replace(dialect, converters=converters)

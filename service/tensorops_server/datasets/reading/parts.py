@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
 import pyarrow as pa
 
-from tensorops.core.conversion import arrow_types, declared, exact
-from tensorops.core.errors import InvalidArgumentError
+from tensorops.core.conversion import arrays, arrow_types
+from tensorops.core.conversion.converter import Converter
+from tensorops.core.conversion.refusals import BadValueError
+from tensorops.core.errors import InvalidArgumentError, quoted
+from tensorops_server.datasets import tally
 from tensorops_server.datasets.reading.dialect import Dialect
 from tensorops_server.datasets.reading.files import Layout, Piece
-from tensorops_server.datasets.reading.formats import FORMATS
+from tensorops_server.datasets.reading.formats import DELIMITED, FORMATS
 from tensorops_server.datasets.reading.formats.base import Reading, Rows
 from tensorops_server.datasets.threads import in_order
+
+_DECIMAL_COMMA = re.compile(r"' *[-+]?[\d.]*,\d+(?:[eE][-+]?\d+)? *'")
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,36 +69,63 @@ class _Completer:
 
     def __init__(self, part: Part, layout: Layout) -> None:
         self._types = dict(zip(part.schema.names, part.schema.types, strict=True))
-        self._markers, self._inputs = part.dialect.null_values, part.dialect.inputs
+        self._dialect, self._is_delimited = part.dialect, layout.format in DELIMITED
         self._lacking = [name for name in self._types if name not in layout.found]
         self._first = next((name for name in layout.found), None)
-        self._converted = {*self._lacking, *part.dialect.types} | {
+        self._only_nulls = {
             name for name, place in layout.found.items() if arrow_types.is_open(place.type)
         }
+        implied = (name for name in self._types if name in part.dialect.logged)
+        self._converters = {
+            name: Converter(self._types[name]) for name in (*self._lacking, *implied)
+        }
+        self._converters |= part.dialect.converters
 
     def __call__(self, numbered: tuple[Rows, int]) -> Rows:
         rows, first = numbered
-        file, own = rows.piece.file, rows.columns
-        if self._first is None or self._first in own:  # Once, if columns come one at a time.
+        file, columns = rows.piece.file, rows.columns
+        if self._first is None or self._first in columns:  # Once, if columns come one at a time.
             for name in self._lacking:
                 value = file.partitions.get(name)
-                own[name] = pa.nulls(rows.length, self._types[name])
+                columns[name] = pa.nulls(rows.length, self._types[name])
                 if value is not None:
-                    own[name] = pa.repeat(exact.texts([value])[0], rows.length)
-        for name, array in own.items():
-            kind = self._types[name]
-            is_converted = name in self._converted and array.type != kind
-            if self._markers or is_converted:
-                with file.blaming(), exact.naming(name):
-                    array = exact.without(array, self._markers)
-                    if is_converted and name in self._inputs:
-                        array = self._as_declared(name, array, rows.piece, first)
-                    own[name] = exact.converted(array, kind) if is_converted else array
+                    columns[name] = pa.repeat(arrays.texts([value])[0], rows.length)
+        with file.blaming():
+            for name, array in columns.items():
+                try:
+                    columns[name] = self._converted(name, array)
+                except BadValueError as error:
+                    raise self._refusal(name, error, rows.piece, first) from None
         return rows
 
-    def _as_declared(self, name: str, array: pa.Array, piece: Piece, first: int) -> pa.Array:
-        try:
-            return declared.converted(array, self._types[name], self._inputs[name])
-        except declared.BadValueError as error:
-            after = f" from row group {piece.sections.start} on" * bool(piece.sections.start)
-            raise InvalidArgumentError(f"row {first + error.row}{after}: {error.reason}") from None
+    def _converted(self, name: str, array: pa.Array) -> pa.Array:
+        array, kind = arrays.without(array, self._dialect.null_values), self._types[name]
+        if name not in self._converters:
+            return arrays.in_layout(array, kind) if name in self._only_nulls else array
+        if _has_zone(self._dialect.logged.get(name)) and _has_zone(kind):
+            array = arrow_types.map_elements(array, _in_utc)
+        values, invalid = self._converters[name].from_arrow(array)
+        tally.count_invalid(name, invalid)
+        return values
+
+    def _refusal(
+        self, name: str, error: BadValueError, piece: Piece, first: int
+    ) -> InvalidArgumentError:
+        place = f"row {first + error.row}"
+        if piece.sections.start:
+            place += f" from row group {piece.sections.start} on"
+        message = f"column {quoted(name)}: {place}: {error.reason}"
+        if self._is_delimited and _DECIMAL_COMMA.match(error.reason):
+            message += "; if its comma is a decimal point, give --decimal ,"
+        return InvalidArgumentError(message)
+
+
+def _has_zone(kind: pa.DataType | None) -> bool:
+    return kind is not None and bool(getattr(arrow_types.element(kind), "tz", None))
+
+
+def _in_utc(values: pa.Array) -> pa.Array:
+    """A file may lack the zone that its table's log states, as INT96 always does."""
+    if pa.types.is_timestamp(values.type) and not values.type.tz:
+        return values.cast(pa.timestamp(values.type.unit, "UTC"))
+    return values

@@ -13,7 +13,7 @@ from tensorops.core.calls import Request, Transport
 from tensorops.core.codecs import arrow
 from tensorops.core.codecs.arrow import writing
 from tensorops.core.codecs.reading import Allowance, ReadOptions
-from tensorops.core.conversion import exact
+from tensorops.core.conversion import arrays
 from tensorops.core.errors import InvalidTypeError, TensorOpsError
 from tensorops.core.ops import Transform
 from tensorops.core.ops.plan import Plan, stages_of
@@ -111,7 +111,7 @@ class Encoder:
             )
             own = [writing.column(name, outputs[key]) for key, name in self.names.items()]
         fields = [target.part.schema.field(name) for name in target.keep]
-        kept = [exact.converted(call.rows[field.name], field.type) for field in fields]
+        kept = [arrays.in_layout(call.rows[field.name], field.type) for field in fields]
         schema = pa.schema([*(field for field, _ in own), *fields])
         whole = pa.RecordBatch.from_arrays([*(array for _, array in own), *kept], schema=schema)
         whole = pa.record_batch(whole)  # The import makes tensor types of the fields' metadata.

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from google.protobuf.message import Message
@@ -36,7 +37,11 @@ def handlers(port: Port) -> dict[str, Handler]:
     """By the name of each RPC."""
 
     async def info(request: pb.InfoRequest, context: Context) -> pb.InfoResponse:
-        return pb.InfoResponse(**port.engine.info())
+        about = dict(port.engine.info())
+        about["feature_sets"] = {
+            name: _listed(each) for name, each in about["feature_sets"].items()
+        }
+        return pb.InfoResponse(**about)
 
     return {
         **{
@@ -45,6 +50,12 @@ def handlers(port: Port) -> dict[str, Handler]:
         "Run": port.computing("run", _stream),
         "Info": port.describing(pb.InfoRequest, info),
     }
+
+
+def _listed(listing: dict[str, Any]) -> pb.FeatureSet:
+    options = {name: json.dumps(each) for name, each in listing["input_options"].items()}
+    fields: dict[str, Any] = {**listing, "input_options": options}
+    return pb.FeatureSet(**fields)
 
 
 async def _unary(name: str, exchange: Exchange) -> None:

@@ -42,6 +42,7 @@ class Vocabulary(BaseModel):
 class FeatureSet(BaseModel):
     digest: str
     inputs: dict[str, str]
+    input_options: dict[str, dict[str, object]]
     null_values: list[str]
     outputs: list[str]
 

@@ -110,6 +110,8 @@ class Batch(Mapping[str, Tensor]):
             layout = layout._replace(plain={}, order=[], key=f"{[*layout.paths]}")
         self.table, self.layout, self.trusted = table, layout, options.trusted
         self.tensors = dict(tensors or ())
+        self.invalid: dict[str, int] = {}
+        """By input, how many values `invalid="null"` turned into nulls."""
         self._op, self._options, self._allowance = op, options, allowance
         if blank := [name for name in layout.untyped if name not in self.tensors]:
             self.tensors |= untyped.settled(op, self, blank)
@@ -132,9 +134,10 @@ class Batch(Mapping[str, Tensor]):
         column = self.table.column(own.position)
         return Spec(own.dtype, (len(column),), (), column.nbytes * dtypes.is_strings(own.dtype))
 
-    def __reduce__(self) -> tuple[type["Batch"], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[type["Batch"], tuple[object, ...], dict[str, object]]:
         """An allowance stays in its process."""
-        return Batch, (self._op, self.table, self._options, Allowance(), self.tensors)
+        given = self._op, self.table, self._options, Allowance(), self.tensors
+        return Batch, given, {"invalid": self.invalid}
 
     def __contains__(self, name: object) -> bool:
         return name in self.layout.paths

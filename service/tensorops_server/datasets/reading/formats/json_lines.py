@@ -9,13 +9,19 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from functools import partial
 from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensorops.core.conversion import arrow_types, declared, exact
+from tensorops.core.conversion import arrays, arrow_types
+from tensorops.core.conversion.converter import Converted, Converter
+from tensorops.core.conversion.refusals import BadValueError, shown
+from tensorops.core.conversion.table import NUMBERS, Kind, Values, kind_of
 from tensorops.core.errors import InvalidArgumentError, quoted
+from tensorops_server.datasets import tally
 from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.reading import columns
 from tensorops_server.datasets.reading.columns import Place
@@ -124,60 +130,23 @@ class JsonLines(Text):
             raise InvalidArgumentError(
                 f"line {_line(block, int(found[1]) - 1)}: {found[2]}"
             ) from None
+        converted = {}
         for name, tagged in values.items():
-            with exact.naming(name):
-                read = self._declared if name in self.dialect.inputs else self._typed
-                try:
-                    values[name] = read(name, tagged, schema.field(name).type)
-                except declared.BadValueError as error:
-                    line = _line(block, error.row)
-                    raise InvalidArgumentError(f"line {line}: {error.reason}") from None
-        return Parsed(marks, values)
+            try:
+                converted[name] = self._converted(name, tagged, schema.field(name).type)
+            except BadValueError as error:
+                place = f"column {quoted(name)}: line {_line(block, error.row)}"
+                raise InvalidArgumentError(f"{place}: {error.reason}") from None
+        for name, each in converted.items():
+            tally.count_invalid(name, each.invalid)
+        return Parsed(marks, {name: each.values for name, each in converted.items()})
 
-    def _declared(self, name: str, tagged: pa.Array, kind: pa.DataType) -> pa.Array:
-        target, null_values = arrow_types.element(kind), self.dialect.inputs[name]
-
-        def convert(values: pa.Array) -> pa.Array:
-            parts = [pa.nulls(len(values), target)]
-            for own, texts in _by_kind(values):
-                if own == pa.string():
-                    texts = exact.without(texts, self.dialect.null_values)
-                # From its text, an integer has no limit, and a float cannot overflow unseen.
-                is_direct = own == pa.int64() and not pa.types.is_temporal(target)
-                is_direct |= own == pa.float64() and pa.types.is_floating(target)
-                source = texts if is_direct else exact.converted(texts, own)
-                parts.append(
-                    declared.elements(source, target, null_values if own == pa.string() else ())
-                )
-            return parts[-1] if len(parts) <= 2 else pc.coalesce(*parts)
-
-        return declared.located(
-            lambda rows: arrow_types.map_elements(rows, convert).cast(kind), tagged, kind
-        )
-
-    def _typed(self, name: str, tagged: pa.Array, kind: pa.DataType) -> pa.Array:
-        target = arrow_types.element(arrow_types.plain(kind))
-
-        def convert(values: pa.Array) -> pa.Array:
-            parts = [pa.nulls(len(values), target)]
-            for own, texts in _by_kind(values):
-                if name not in self.dialect.types and not _is_natural(own, target):
-                    example = quoted(texts.drop_null()[0].as_py())
-                    raise InvalidArgumentError(
-                        f"{example} is {own}, but the values before it are {target}; "
-                        "--types converts them to one type"
-                    )
-                if own == pa.string():
-                    texts = exact.without(texts, self.dialect.null_values)
-                # From its text, a number is rounded only once, and an integer has no limit.
-                is_direct = pa.types.is_floating(target) or pa.types.is_decimal(target)
-                is_direct &= own != pa.bool_() and name in self.dialect.types
-                is_direct |= own == pa.int64() and target in (pa.string(), pa.uint64())
-                source = texts if is_direct else exact.converted(texts, own)
-                parts.append(exact.converted(source, target))
-            return parts[-1] if len(parts) <= 2 else pc.coalesce(*parts)
-
-        return arrow_types.map_elements(tagged, convert).cast(kind)
+    def _converted(self, name: str, tagged: pa.Array, kind: pa.DataType) -> Converted:
+        if converter := self.dialect.converters.get(name):
+            return converter.from_arrow(tagged, _by_kind)
+        converter = Converter(kind)
+        natural = partial(_of_natural_kind, converter.element_type, self.dialect.null_values)
+        return converter.from_arrow(tagged, natural)
 
 
 def _line(block: Block, row: int) -> int:
@@ -195,8 +164,8 @@ def _objects(block: Block) -> Iterator[dict[str, object]]:
             except (ValueError, RecursionError):
                 row = None
             if not isinstance(row, dict):
-                shown = quoted(line[:200].decode(errors="replace"))
-                raise InvalidArgumentError(f"line {number} is not a JSON object: {shown}")
+                start = quoted(line[:200].decode(errors="replace"))
+                raise InvalidArgumentError(f"line {number} is not a JSON object: {start}")
             yield row
 
 
@@ -255,29 +224,47 @@ def _tagged(value: str, steps: Sequence[tuple[str, int]], lists: int = 0) -> str
     return f"if(starts_with({value}, '\"'), '\"' || ({value} ->> '$'), {value}::VARCHAR)"
 
 
-def _by_kind(tagged: pa.Array) -> Iterator[tuple[pa.DataType, pa.Array]]:
-    """Each kind of value that occurs, with the texts of that kind and nulls for the others."""
+def _by_kind(tagged: pa.Array) -> Iterator[Values]:
+    """Each kind of value that occurs, with nulls in the places of the others."""
     is_string = pc.starts_with(tagged, '"')
     if is_string.true_count:
-        strings = exact.only(tagged, is_string) if is_string.false_count else tagged
-        yield pa.string(), pc.binary_replace_slice(strings, 0, 1, "")
+        strings = arrays.only(tagged, is_string) if is_string.false_count else tagged
+        yield Values(Kind.TEXT, pc.binary_replace_slice(strings, 0, 1, ""))
     if not is_string.false_count:
         return
-    is_integer = pc.ascii_is_decimal(pc.ascii_ltrim(tagged, "-"))
-    if is_integer.true_count:
-        yield pa.int64(), exact.only(tagged, is_integer) if is_integer.false_count else tagged
-    if is_integer.false_count == is_string.true_count:
-        return
-    others = exact.only(tagged, pc.invert(pc.or_(is_string, is_integer)))
-    if len(nested := others.filter(pc.match_substring_regex(others, r"^[\[{]"))):
-        raise InvalidArgumentError(f"{quoted(nested[0].as_py())} stands where one value should")
-    is_flag = pc.ends_with(others, "e")
-    for kind, mask in ((pa.bool_(), is_flag), (pa.float64(), pc.invert(is_flag))):
-        if mask.true_count:
-            yield kind, exact.only(others, mask)
+    others = arrays.only(tagged, pc.invert(is_string)) if is_string.true_count else tagged
+    is_boolean = pc.ends_with(others, "e")
+    is_nested = pc.or_(pc.starts_with(others, "["), pc.starts_with(others, "{"))
+    is_number = pc.invert(pc.or_(is_boolean, is_nested))
+    if is_boolean.true_count:
+        yield Values(Kind.BOOLEAN, arrays.only(others, is_boolean).cast(pa.bool_()))
+    if is_nested.true_count:
+        yield Values(Kind.OTHER, arrays.only(others, is_nested))
+    if is_number.true_count:
+        numerals = arrays.only(others, is_number) if is_number.false_count else others
+        yield Values(Kind.NUMERAL, numerals)
 
 
-def _is_natural(own: pa.DataType, target: pa.DataType) -> bool:
-    """Whether a value of this kind belongs in such a column, with no word from the user."""
-    is_number = pa.types.is_integer(target) or pa.types.is_floating(target)
-    return own == target or (is_number and own in (pa.int64(), pa.float64()))
+def _of_natural_kind(
+    target: pa.DataType, null_values: Sequence[str], tagged: pa.Array
+) -> Iterator[Values]:
+    """Refuse a value that does not belong in a column whose type only its first values tell."""
+    expected = Kind.NUMERAL if kind_of(target) in NUMBERS else kind_of(target)
+    for kind, array in _by_kind(tagged):
+        array = arrays.without(array, null_values) if kind == Kind.TEXT else array
+        if kind != expected and array.null_count < len(array):
+            first = pc.indices_nonzero(array.is_valid())[0].as_py()
+            raise BadValueError(
+                first,
+                f"{shown(Values(kind, array), first)} is of another kind than the values before "
+                f"it, which are {target}; --types converts them to one type",
+            )
+        if kind == Kind.NUMERAL and pa.types.is_floating(target):
+            for row in pc.indices_nonzero(
+                pc.match_substring_regex(array, r"^-?\d{16,}$")
+            ).to_pylist():
+                if float(digits := array[row].as_py()) != Decimal(digits):
+                    raise BadValueError(
+                        row, f"{digits:.60} would be rounded as a {target}; give --types"
+                    )
+        yield Values(kind, array)
