@@ -320,6 +320,27 @@ def test_a_type_never_changes_a_value(kept, changed, kind, value):
         fitted(write({"x": [kept, changed]}, Path("b.parquet")), types={"x": kind})
 
 
+def test_a_question_mark_in_a_url_is_a_wildcard(folder):
+    for day in ("1", "10", "11"):
+        write({"x": [day]}, Path(f"g/day={day}/a.csv"))
+    for glob in ("day=1?", "day=1?/a.csv", "d?y=1?"):
+        assert fitted(f"file://{folder}/g/{glob}") == [("11", 1), ("10", 1)]
+
+
+@pytest.mark.parametrize(
+    ("link", "source"),
+    [("b.csv", "in"), ("b.csv", "in/*.csv"), ("day=1/b.csv", "in"), ("day=2", "in/day=*/*.csv")],
+)
+def test_a_dangling_link_is_refused(link, source):
+    for name in ("a.csv", "day=1/a.csv"):
+        write({"x": ["a"]}, Path("in", name))
+    Path("in/.hidden").symlink_to("gone")
+    assert fitted(source)
+    Path("in", link).symlink_to("gone")
+    with pytest.raises(TensorOpsError, match=f"in/{link} is a link to nothing"):
+        fitted(source)
+
+
 def test_a_shells_star_skips_what_a_glob_does():
     write({"x": ["a"]}, Path("in/a.csv"))
     write({"x": ["failed attempt"]}, Path("in/_temporary/a.csv"))

@@ -26,6 +26,7 @@ from tests.support.data_sets import (
     FEATURES,
     contents,
     growth,
+    read_rows,
 )
 from tests.support.programs import free_ports
 from tests.support.ranker import check_same_version, ranker
@@ -95,6 +96,15 @@ def test_a_data_set_in_s3(on_dask, bucket, alone, request):
     )
     assert objects(system, "vocab") == contents(alone / "vocab")
     assert objects(system, "encoded") == contents(alone / "encoded")
+
+
+def test_a_question_mark_before_the_options_is_a_wildcard(bucket):
+    system, url = bucket
+    for day in ("1", "10", "11"):
+        with system.open_output_stream(f"g/day={day}/a.csv") as file:
+            file.write(f"x\n{day}\n".encode())
+    for glob in ("day=1?", "day=1?/a.csv"):
+        assert read_rows(url(f"g/{glob}"), "x") == {"x": ["10", "11"]}
 
 
 def test_a_failure_in_s3_leaves_no_file(bucket):

@@ -42,17 +42,20 @@ class Location:
         if not re.match(r"\w+://", text):
             return cls(fs.LocalFileSystem(), "", os.path.abspath(os.path.expanduser(text)))
         url = urlsplit(text, allow_fragments=False)
+        path = url.path + "".join(text.partition("?")[1:])
         if url.scheme == "file":
-            return cls.of(unquote(url.path))
+            return cls.of(unquote(path))
+        # A ? is a wildcard, unless options such as region=eu-west-1 follow it.
+        path, *options = re.split(r"\?(?=\w+=[^?]*$)", path)
         try:
             # Without the path, which is a glob or a key as it stands, not part of a URL.
-            system, root = fs.FileSystem.from_uri(f"{url.scheme}://{url.netloc}?{url.query}")
+            system, root = fs.FileSystem.from_uri(f"{url.scheme}://{url.netloc}?{''.join(options)}")
         except pa.ArrowException as error:
             reason = str(error).replace(url.netloc, url.hostname or "")  # It may hold a key.
             raise InvalidArgumentError(f"{url.scheme}://{url.hostname}: {reason}") from None
         if system.type_name == "s3":
             system = fs.S3FileSystem(**s3_options(system) | _S3_SETTINGS)
-        return cls(system, f"{url.scheme}://", f"{root}{url.path}".rstrip("/"))
+        return cls(system, f"{url.scheme}://", f"{root}{path}".rstrip("/"))
 
     def __str__(self) -> str:
         return f"{self.scheme}{self.path}"
@@ -110,6 +113,17 @@ class Location:
         """What lies in this folder, if it exists."""
         entries = self.system.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         return [entry.base_name for entry in entries]
+
+    def entries(self, *, recursive: bool = False) -> list[fs.FileInfo]:
+        """What lies in this folder, with the dangling links that pyarrow's listing leaves out."""
+        if not self.is_local:
+            selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
+            return list(self.system.get_file_info(selector))
+        names = os.listdir(self.path) if self.is_folder else []
+        found = self.system.get_file_info([posixpath.join(self.path, name) for name in names])
+        folders = [each for each in found if recursive and each.type == fs.FileType.Directory]
+        below = (each for info in folders for each in self.at(info.path).entries(recursive=True))
+        return [*found, *below]
 
     def open(self) -> pa.NativeFile:
         return self.system.open_input_file(self.path)

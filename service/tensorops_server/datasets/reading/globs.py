@@ -61,11 +61,12 @@ def _walk(folder: Location, patterns: list[str]) -> Iterator[Location]:
     pattern, *rest = patterns
     if pattern == "**" and rest:
         yield from _walk(folder, rest)
-    for info in folder.system.get_file_info(fs.FileSelector(folder.path, allow_not_found=True)):
+    for info in folder.entries():
         name = info.base_name
         if not _fits(name, pattern):
             continue
-        if not rest:
+        # A dangling link may have been a folder of matches, so it is given for its refusal.
+        if not rest or info.type == fs.FileType.NotFound:
             yield folder / name
         elif info.type == fs.FileType.Directory:
             yield from _walk(folder / name, patterns if pattern == "**" else rest)

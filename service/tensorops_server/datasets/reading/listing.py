@@ -87,13 +87,15 @@ def _expanded(given: Sequence[Location]) -> tuple[list[Location], list[Location]
 
 def files_in(folder: Location) -> Iterator[Location]:
     """In this folder and below it, but for markers, checksums and unfinished work."""
-    for info in folder.system.get_file_info(fs.FileSelector(folder.path, recursive=True)):
+    for info in folder.entries(recursive=True):
         each, kind = folder.at(info.path), info.type
         if kind != fs.FileType.Directory and not globs.is_hidden(each.under(folder) or ""):
             yield _regular(each, kind)
 
 
 def _regular(location: Location, kind: fs.FileType) -> Location:
+    if kind == fs.FileType.NotFound:
+        raise InvalidArgumentError(f"{location} is a link to nothing; mend it or remove it")
     if kind != fs.FileType.File:
         raise InvalidArgumentError(f"{location} is not a regular file")
     return location
