@@ -61,8 +61,11 @@ def test_a_column_that_older_files_lack_is_null_there(extension):
     assert fitted("in", "new") == [("hat", 1)]
     with pytest.raises(TensorOpsError, match="no column 'newer'"):
         fitted("in", "newer")
-    write({"id": ["4"], "NEW": ["cap"]}, Path(f"in/c.{extension}"))
-    with pytest.raises(TensorOpsError, match=rf"c\.{extension} has no column 'new'.*is 'NEW'"):
+    misspelt = "n_e_w" if extension == "csv" else "NEW"  # A CSV's header may have any case.
+    write({"id": ["4"], misspelt: ["cap"]}, Path(f"in/c.{extension}"))
+    with pytest.raises(
+        TensorOpsError, match=rf"c\.{extension} has no column 'new'.*is '{misspelt}'"
+    ):
         fitted("in", "new")
 
 

@@ -17,7 +17,7 @@ from tensorops import TensorOpsError
 from tensorops_server import cli, fit
 from tensorops_server.datasets.fitting import counting, hash_tables
 from tensorops_server.datasets.running import runners
-from tests.support.data_sets import contents, expected, fitted, rows, write
+from tests.support.data_sets import contents, expected, fitted, read_rows, rows, write
 
 WORDS = ["hat", "sock", "hat", None, "cap", "belt", "sock", "hat"]
 
@@ -249,7 +249,7 @@ def files():
         ("in/*.csv", "no such file"),
         ("cut.parquet", "cut.parquet: .*Parquet"),
         ("notes", "README.md: .*--format"),
-        ("semi.csv", "no column 'x', but 'x;y'.*--delimiter"),
+        ("semi.csv --delimiter ,", "no column 'x', but 'x;y'.*--delimiter"),
         ("semi.csv --names x --types x=int64", "semi.csv: column 'x': .*'1;2'"),
         ("short.csv", "short.csv: .*line 3 has fewer fields than the 2 of the header"),
         ("open.csv", "open.csv: line 3 has a quote that is not closed.*12 inch.*--no-quoting"),
@@ -318,6 +318,15 @@ def test_a_type_never_changes_a_value(kept, changed, kind, value):
     assert fitted(write({"x": [kept, None]}, Path("a.parquet")), types={"x": kind}) == [(value, 1)]
     with pytest.raises(TensorOpsError, match="would change"):
         fitted(write({"x": [kept, changed]}, Path("b.parquet")), types={"x": kind})
+
+
+@pytest.mark.parametrize("extension", ["parquet", "arrow", "csv", "jsonl"])
+@pytest.mark.parametrize("days", [[1, None, 2], [None, None, None]])
+def test_a_folders_value_wins_over_the_files(extension, days):
+    write({"x": [*"abc"], "day": days}, Path(f"in/day=2/a.{extension}"))
+    with pytest.warns(UserWarning, match=f"'day': values that gave way .*: {3 - days.count(2)}$"):
+        assert fitted("in", "day") == [("2" if extension == "csv" else 2, 3)]
+    assert read_rows("in", "day", types={"day": "int8"}, verbatim=True) == {"day": days}
 
 
 def test_a_question_mark_in_a_url_is_a_wildcard(folder):

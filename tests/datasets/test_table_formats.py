@@ -53,6 +53,23 @@ def test_partitions_have_the_types_of_the_log():
     assert read_rows("a table", *keys) == keys
 
 
+def rewrite_files(table, rows):
+    for path in DeltaTable(table).file_uris():
+        parquet.write_table(pa.table(rows), path)
+
+
+def test_the_logs_partition_value_wins_over_the_files():
+    write_deltalake("t", pa.table({"x": ["a", "b"], "day": [2, 2]}), partition_by="day")
+    rewrite_files("t", {"x": ["a", "b"], "day": [1, None]})
+    assert read_rows("t", "x", "day") == {"x": ["a", "b"], "day": [2, 2]}
+
+
+def test_the_names_of_a_delta_table_ignore_case():
+    write_deltalake("t", pa.table({"userId": [7], "user": [{"homeTown": "Oslo"}]}))
+    rewrite_files("t", {"userid": [7], "USER": [{"hometown": "Oslo"}]})
+    assert read_rows("t", "userId", "user.homeTown") == {"userId": [7], "user.homeTown": ["Oslo"]}
+
+
 @pytest.mark.parametrize(
     ("setting", "says"),
     [

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
-from tensorops import InvalidArgumentError, TensorOpsError
-from tensorops_server import cli, machine
+from tensorops import Feature, FeatureSet, InvalidArgumentError, Standardize, TensorOpsError
+from tensorops_server import cli, fit, machine, transform
 from tensorops_server.datasets.reading.formats import delimited
 from tests.support.data_sets import fitted, read_rows, rows
 
@@ -34,7 +35,44 @@ def saved(text, name="in.csv"):
         ('id,c\n1,"x\\y,"\n', {"escape": "\\"}, ["x\\y,"]),
         ('id::c\n1::"a::b"\n', {"delimiter": "::"}, ["a::b"]),
         ('idsc\r\n1s"a\r\nb"\r\n', {"delimiter": "s"}, ["a\r\nb"]),
-        ("\t\n\t\n", {"delimiter": "\t", "names": ["id", "c"]}, [None, None]),
+        ("\t\n\t\n", {"delimiter": "\t", "names": ["id", "c"]}, []),
+        ("\t\n\t\n", {"delimiter": "\t", "names": ["id", "c"], "verbatim": True}, [None, None]),
+        (",\nid,c\n,\n1,hat\r\n , \r\n,,,\n2,\n,", {}, ["hat", None]),
+        ('id,c\n1,"a\n,\n"\n,\n"",\n', {}, ["a\n,\n", None]),
+        ('id,c\r\n1,"a\\"\r\n,\r\n"\r\n,\r\n', {"escape": "\\"}, ['a"\r\n,\r\n']),
+        ("39, Private\n50, State\n", {"names": ["id", "c"]}, ["Private", "State"]),
+        (
+            "39, Private\n50, State\n",
+            {"names": ["id", "c"], "verbatim": True},
+            [" Private", " State"],
+        ),
+        ("39,Private\n50, State\n", {"names": ["id", "c"]}, ["Private", " State"]),
+        ("id,c\n1, a b \n2,\n3, \n, \n4,   ?\n", {"null_values": "?"}, ["a b ", None, None, None]),
+        ('"id", "c"\r\n1, " a, b"\r\n2, "a\r\n b,c"\r\n', {}, [" a, b", "a\r\n b,c"]),
+        ('id; c\n1; "a\n2; b"\n', {"quoting": False}, ['"a', 'b"']),
+        pytest.param("id,c\n" + "1, a\n" * 200 + "2,b\n", {}, ["a"] * 200 + ["b"], id="late"),
+        ("id;c\n1,5;2,5\n3,5;4,5\n", {}, ["2,5", "4,5"]),
+        ("id\tc\n1\ta,b;c\n", {}, ["a,b;c"]),
+        ('"id"|"c"\n1|"a|b"\n', {}, ["a|b"]),
+        ("sep=;\nid;c\n1;hat\n", {}, ["hat"]),
+        ('Sales, "2026\nBy: c\n\nid,c,d\n1,hat,2\n', {}, ["hat"]),
+        ("Sales,,\n,,\nFrom,2026,\nid,c,d\n1,hat,2\n", {}, ["hat"]),
+        ("Sales,\n,\nid,c\n1,hat\n", {"skip_rows": 1}, ["hat"]),
+        ("C\nid;c\n1;hat\n", {}, ["hat"]),
+        ("Sales\nid::c\n1::hat\n", {"delimiter": "::"}, ["hat"]),
+        ("id, C \n1,hat\n", {}, ["hat"]),
+        ("C\nhat\n", {}, ["hat"]),
+        ("C,c\ncap,hat\n", {}, ["hat"]),
+        ("ID,C\n1,hat\n", {"types": {"id": "int8"}}, ["hat"]),
+        (
+            "id;c\n1;1,5\n2;-1.234,5\n3;1\u00a0234\n4;2,5E3\n5;.\n",
+            {"types": {"c": "float64"}, "decimal": ",", "null_values": "."},
+            [1.5, -1234.5, 1234, 2500, None],
+        ),
+        ("id;c\n1;1.000\n2;7,0\n", {"types": {"c": "int32"}, "decimal": ","}, [1000, 7]),
+        ("id;c\n1;1.000\n2;1,000\n", {"types": {"c": "int32"}, "decimal": "."}, [1, 1000]),
+        ("id,c\n1,1.000\n", {"types": {"c": "int32"}}, [1]),
+        ("id;c\n1;1.000,5\n", {"decimal": ","}, ["1.000,5"]),
         ("C\nhat\n", {"names": ["c"]}, ["C", "hat"]),
         ('c\n\n"a\n\nb"\n', {}, [None, "a\n\nb"]),
         ("id§c\n1§hat\n", {"delimiter": "§"}, ["hat"]),
@@ -72,6 +110,44 @@ def test_it_is_read(text, keywords, values):
     assert read_rows(saved(text), "c", **keywords) == {"c": values}
 
 
+def test_each_file_has_its_own_notation():
+    texts = [
+        "id,c\n1,a\n",
+        "id;c\n2;b\n",
+        "id,c\n3, c d\n",
+        "Title\nC|ID\nd|4\n",
+        "id,c\n5,e\n6, f\n",
+    ]
+    paths = [saved(text, f"{at}.csv") for at, text in enumerate(texts)]
+    assert read_rows(paths, "id", "c") == {
+        "id": [*"123456"],
+        "c": ["a", "b", "c d", "d", "e", " f"],
+    }
+
+
+def test_a_name_in_another_case_is_another_column_where_a_file_has_both():
+    with pytest.raises(TensorOpsError, match=r"b\.csv has no column 'c'"):
+        read_rows([saved("c,C\n1,2\n", "a.csv"), saved("C\n3\n", "b.csv")], "c")
+
+
+@pytest.mark.parametrize("on_dask", [False, True])
+def test_skipped_rows_are_counted_once_in_a_fit_and_in_a_transform(on_dask, request):
+    where = {"cluster": request.getfixturevalue("cluster").address} if on_dask else {}
+    Path("in").mkdir()
+    for number in range(3):
+        saved("id;x\n1;1,0\n;\n;\nid;x\n2;3,0\n", f"in/{number}.csv")
+    steps = Standardize(), Standardize()  # The second waits for the first, so there are two passes.
+    described = FeatureSet(inputs={"x": "float64"}, features={"x": Feature("x", *steps)})
+    with pytest.warns(UserWarning, match="skipped") as of_fit:
+        fitted_set = fit("in", described, "sets/s", decimal=",", **where)
+    with pytest.warns(UserWarning, match="skipped") as of_transform:
+        assert transform("in", fitted_set, "out", decimal=",", **where) == 6
+    assert parquet.read_table("out")["x"].to_pylist() == [-1, 1] * 3
+    for told in (of_fit, of_transform):
+        counts = [re.sub(",.*:", ":", str(each.message)) for each in told]
+        assert counts == ["rows of only separators: 6", "rows that equal the header: 3"]
+
+
 def test_a_row_like_a_header_of_numbers_is_data():
     assert read_rows(saved("0,1\n0,1\n1,0\n"), "1") == {"1": ["1", "0"]}
     assert read_rows("in.csv", "1", names=["0", "1"]) == {"1": ["1", "1", "0"]}
@@ -103,9 +179,19 @@ def test_a_part_that_lacks_its_header_is_refused(first, second):
         ('id,"c\n1,hat\n', [], "line 1 has a quote"),
         ("id,c\n1,Doe, John\n", [], "line 2 has more fields than the 2 of the header"),
         ("id,c,note\n1,Doe, John,\n", [], "line 2 has more fields"),
-        ("Sales of 2026\nid,c\n1,hat\n", [], "no column 'c'.*--skip-rows"),
+        ("Sales\nof 2026\nid,c\n1,hat\n", ["--skip-rows=1"], "no column 'c'.*--skip-rows"),
+        ("id;c\n1;hat\n", ["--delimiter=,"], "no column 'c'.*--delimiter"),
+        ("key,value\nb,\nc,2\nd,3\n", [], "no column 'c'"),
+        ("id,tags\n1,b|c\n2,c|d\n", [], "no column 'c'"),
+        ("key\nc\nd\n", [], "no column 'c'"),
+        ("C, c\n1,2\n", [], r"column 'c' could be any of \['C', ' c'\]"),
+        ("id;c\n1;1.000\n2;12.000\n", ["--types=c=int64"], "'1.000' is ambiguous.*--decimal ,"),
+        ("id;c\n1;1.5\n", ["--types=c=int64", "--decimal=,"], "'c': '1.5' is no number under"),
+        ("id;c\n1;0.125\n", ["--types=c=int64", "--decimal=,"], "'0.125' is no number under"),
+        ("id;c\n1;1,5\n", ["--types=c=int64", "--decimal=."], "'1,5' is no number under"),
+        ("c\n", ["--decimal=;"], "--decimal"),
         ("Sales\n1,hat\n", ["--names=id,c"], "line 1 has fewer .* of --names.*--skip-rows"),
-        ("id,C\n1,hat\n", [], "no column 'c'.* The nearest is 'C'"),
+        ("id,C_\n1,hat\n", [], "no column 'c'.* The nearest is 'C_'"),
         ("id,c\n1,hat\nc,id\ncap,2\n", [], "names in another order"),
         ("c,id\nhat,1\n", ["--names=id,c"], "names in another order"),
         ("c\nhat\nc\n", [], "a value or the header again.*--skip-rows 1"),
@@ -202,6 +288,7 @@ def test_random_files_are_read_or_refused_as_by_pythons_strict_reader(seed):
         paths = [saved(f"a,b,c\n{text}", f"{case}-{at}.csv") for at, text in enumerate(texts)]
         expected = list(map(by_python, texts))
         how = {"batch_bytes": draw.choice([400, 1 << 20]), "cores": draw.choice([1, 3])}
+        how["verbatim"] = True
         if None in expected:
             refused += 1
             with pytest.raises(InvalidArgumentError, match=rf"{paths[expected.index(None)]}: line"):
@@ -214,6 +301,27 @@ def test_random_files_are_read_or_refused_as_by_pythons_strict_reader(seed):
             }
             assert read_rows(paths, "c", "a", **how) == columns, texts
     assert refused
+
+
+@pytest.mark.parametrize("padding", ["", " "])
+def test_random_rows_survive_padding_and_empty_rows(padding):
+    draw = random.Random(0)
+
+    def field(value):
+        is_bare = not re.search('^[" ]|[,\r\n]', value) and draw.random() < 0.7
+        return value if is_bare else '"' + value.replace('"', '""') + '"'
+
+    for _ in range(30):
+        end, text, expected = draw.choice(["\n", "\r\n", "\r"]), "", {"b": [], "c": []}
+        for _ in range(draw.randrange(1, 30)):
+            b, c = ("".join(draw.choices('x ",,\n\n\r', k=draw.randrange(6))) for _ in "bc")
+            text += f",{padding}".join([field(b), field(c), "1"]) + end
+            text += draw.choice(["", "", f",,{end}", f",{padding}{end}"])
+            expected["b"].append(b or None)
+            expected["c"].append(c or None)
+        saved(f"b,c,d{end}{text}")
+        how = {"batch_bytes": draw.choice([200, 1 << 20]), "cores": draw.choice([1, 3])}
+        assert read_rows("in.csv", "b", "c", **how) == expected, text
 
 
 def test_a_quote_does_not_run_from_one_small_file_into_the_next():

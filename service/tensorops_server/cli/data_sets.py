@@ -135,7 +135,13 @@ def _add_shared(command: ArgumentParser) -> None:
         help="As in user_id=int64,day=date32. Without one, a CSV or TSV column is strings.",
     )
     group.add_argument("--names", type=names, help="All columns of a CSV or TSV with no header.")
-    group.add_argument("--delimiter", help="What separates the fields of a CSV or TSV.")
+    group.add_argument(
+        "--delimiter",
+        help="What separates the fields of a CSV or TSV. Default: a comma, semicolon, tab or |.",
+    )
+    group.add_argument(
+        "--decimal", help="The decimal mark of a CSV or TSV: , as in 1.234,5 or . as in 1,234.5."
+    )
     group.add_argument(
         "--no-quoting",
         dest="quoting",
@@ -156,9 +162,15 @@ def _add_shared(command: ArgumentParser) -> None:
         "--skip-rows",
         type=int,
         default=0,
-        help="Leave out this many lines at the top of each file.",
+        help="Leave out this many lines at the top of each file. Default: those above the header.",
     )
     group.add_argument("--encoding", default="utf-8", help="That of text files. Default: utf-8.")
+    group.add_argument(
+        "--verbatim",
+        action="store_true",
+        help="Keep the space after each delimiter, rows of only delimiters, "
+        "and a file's values where its partition has another.",
+    )
     group = command.add_argument_group("how to run")
     group.add_argument(
         "--memory-budget",

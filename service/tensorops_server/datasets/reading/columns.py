@@ -1,11 +1,11 @@
 """Finding a column in a file's schema, and the one type that it has in all files."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from tensorops.core.codecs.arrow.fields import Fields, field_of, is_list
+from tensorops.core.codecs.arrow.fields import Fields, field_of, is_list, struct_in
 from tensorops.core.codecs.arrow.writing import DTYPE_KEY, EXTENSION_KEY
 from tensorops.core.codecs.reading import Allowance
 from tensorops.core.conversion.arrow_types import depth, element, in_lists, is_open, plain, shown
@@ -27,8 +27,10 @@ class Place(NamedTuple):
     """What its field says of its dtype, where Arrow has no type for that."""
 
 
-def find(schema: pa.Schema, names: Iterable[str]) -> dict[str, Place]:
-    """The places of those names that the schema has."""
+def find(
+    schema: pa.Schema, names: Iterable[str], in_any_case: Container[str] = ()
+) -> dict[str, Place]:
+    """The places of those names that the schema has, or has `in_any_case` if it lacks them."""
     fields, found = Fields(schema), {}
     for name in names:
         try:
@@ -36,7 +38,30 @@ def find(schema: pa.Schema, names: Iterable[str]) -> dict[str, Place]:
         except InvalidArgumentError as error:
             if name in schema.names:
                 raise error.within(f"column {quoted(name)}") from None
+            if name in in_any_case and (place := _find_folded(schema, name)):
+                found[name] = place
     return found
+
+
+def folded(name: str) -> str:
+    return name.strip().casefold()
+
+
+def _find_folded(schema: pa.Schema, name: str) -> Place | None:
+    matches = [path for path, _ in paths(schema) if folded(path) == folded(name)]
+    if len(matches) > 1:
+        raise InvalidArgumentError(
+            f"column {quoted(name)} could be any of {quoted(matches)}; ask for one as it is spelt"
+        )
+    return _place(schema, Fields(schema).find(matches[0])) if matches else None
+
+
+def paths(owner: pa.Schema | pa.StructType, prefix: str = "") -> Iterator[tuple[str, bool]]:
+    """Each column and each field below it, and whether it is known to have no fields."""
+    for field in owner:
+        struct = struct_in(field.type)
+        yield prefix + field.name, struct is None and not is_open(field.type)
+        yield from paths(struct, f"{prefix}{field.name}.") if struct is not None else ()
 
 
 def _place(schema: pa.Schema, positions: Sequence[int]) -> Place:

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from tensorops.core.codecs.arrow.fields import struct_in
 from tensorops.core.conversion import arrow_types
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
 from tensorops_server.datasets.reading import columns, formats
 from tensorops_server.datasets.reading.columns import Place
 from tensorops_server.datasets.reading.dialect import Dialect
-from tensorops_server.datasets.reading.files import File, Layout, Piece, blaming
+from tensorops_server.datasets.reading.files import Delimiter, File, Layout, Piece, blaming
 from tensorops_server.datasets.reading.formats.json_lines import JsonLines
 from tensorops_server.datasets.reading.listing import Entry, Listing
 from tensorops_server.datasets.reading.parts import Part
@@ -36,7 +35,7 @@ class DataSet:
         logged = {name: place.type for name, place in columns.find(listing.schema, names).items()}
         dialect = replace(dialect, types=logged | dict(dialect.types), logged=logged)
         threads = listing.files[0].location.requests_at_once
-        files = list(in_order(_Inspector(names, dialect), listing.files, threads))
+        files = list(in_order(_Inspector(names, logged, dialect), listing.files, threads))
         # An empty part may have any schema, or none.
         telling = [file for file in files if file.sections] or files
         examples = {
@@ -55,7 +54,7 @@ class DataSet:
         """Some of the columns of the same files, converted by another dialect."""
         schema = pa.schema([(name, dialect.types[name]) for name in names])
         layouts = {
-            old: Layout(old.format, old.schema, {n: old.found[n] for n in names if n in old.found})
+            old: replace(old, found={n: old.found[n] for n in names if n in old.found})
             for old in filter(None, {file.layout for file in self.files})
         }
         files = [file._replace(layout=file.layout and layouts[file.layout]) for file in self.files]
@@ -95,10 +94,11 @@ class DataSet:
 
 
 class _Inspector:
-    def __init__(self, names: Sequence[str], dialect: Dialect) -> None:
-        self._names, self._dialect = names, dialect
+    def __init__(self, names: Sequence[str], logged: Container[str], dialect: Dialect) -> None:
+        """`logged` are the names that a Delta table's log has, whose case does not matter."""
+        self._names, self._logged, self._dialect = names, logged, dialect
         self._readers = {name: kind(dialect) for name, kind in formats.FORMATS.items()}
-        self._layouts: dict[tuple[str, bytes], Layout] = {}
+        self._layouts: dict[tuple[str, bytes, Delimiter], Layout] = {}
 
     def __call__(self, entry: Entry) -> File:
         location = entry.location
@@ -107,13 +107,13 @@ class _Inspector:
                 return File(location, version, entry.partitions)
             format = formats.format_of(location.name, self._dialect)
             contents = self._readers[format].inspect(location, self._names)
-            schema = contents.schema
-            schema = schema.remove_metadata()
-            key = format, schema.serialize().to_pybytes()
+            schema, delimiter = contents.schema.remove_metadata(), contents.delimiter
+            key = format, schema.serialize().to_pybytes(), delimiter
             if key not in self._layouts:
-                found = columns.find(schema, self._names)
-                self._layouts.setdefault(key, Layout(format, schema, found))
-        return File(location, version, entry.partitions, self._layouts[key], *contents[1:])
+                in_any_case = self._names if format in formats.DELIMITED else self._logged
+                found = columns.find(schema, self._names, in_any_case)
+                self._layouts.setdefault(key, Layout(format, schema, found, delimiter))
+        return File(location, version, entry.partitions, self._layouts[key], *contents[1:-1])
 
 
 class _Survey:
@@ -133,6 +133,7 @@ class _Survey:
         self._partitions = {key for file in files for key in file.partitions}
 
     def field_of(self, name: str) -> pa.Field:
+        self._check_spelling(name)
         kind = self._type_of(name)
         places = {f.location: e.found[name] for e, f in self._examples.items() if name in e.found}
         if name in self._dialect.types or not places:
@@ -146,6 +147,18 @@ class _Survey:
                 )
         return pa.field(name, kind, metadata=first.metadata or None)
 
+    def _check_spelling(self, name: str) -> None:
+        """`ID` cannot stand for `id` in one file, if another file has both."""
+        paths = {
+            each.found[name].path: file
+            for each, file in self._examples.items()
+            if name in each.found
+        }
+        for layout in self._examples:
+            for path, file in paths.items():
+                if path[0] != name and {name, path[0]} <= {*layout.header} and len(path) == 1:
+                    raise _missing(name, file)
+
     def _type_of(self, name: str) -> pa.DataType:
         if columns.find(self._logged, [name]):
             return self._dialect.types[name]
@@ -157,7 +170,8 @@ class _Survey:
             raise _missing(name, next(iter(self._examples.values())))
         if name in self._dialect.types:
             return self._dialect.types[name]
-        if having:
+        is_only_null = all(each.found[name].type == pa.null() for each in having)
+        if having and not (is_only_null and name in self._partitions):
             by_file = {str(file.location): each.found[name].type for each, file in having.items()}
             return columns.agreed(name, by_file)
         # Integers only if that loses nothing, such as leading zeros.
@@ -184,7 +198,11 @@ class _Survey:
         """For a column that is in `--types` but not in use, where it would hide a misspelling."""
         roots = {*columns.roots(name)}
         headers = [self._partitions, self._logged.names, *(each.header for each in self._examples)]
-        if all(map(roots.isdisjoint, headers)) and not self._search_json(name):
+        is_in_csv = any(
+            each.format in formats.DELIMITED and columns.find(each.schema, [name], [name])
+            for each in self._examples
+        )
+        if all(map(roots.isdisjoint, headers)) and not is_in_csv and not self._search_json(name):
             raise _missing(name, next(iter(self._examples.values()))).within("--types")
 
     def _find_in_json(self, name: str) -> None:
@@ -223,22 +241,14 @@ class _Survey:
         if len(lacking) in (0, len(self._examples)):
             return
         having = [layout for layout in self._examples if name in layout.found]
-        usual = {path for layout in having for path, _ in _paths(layout.schema) if path}
+        usual = {path for layout in having for path, _ in columns.paths(layout.schema) if path}
         for layout in lacking:
-            own = dict(_paths(layout.schema))
+            own = dict(columns.paths(layout.schema))
             is_foreign = usual.isdisjoint(own) and layout.format != "jsonl"
             is_misspelt = _folded(name) in map(_folded, own.keys() - usual)
             is_no_struct = any(own.get(root) for root in columns.roots(name))
             if is_foreign or is_misspelt or is_no_struct:
                 raise _missing(name, self._examples[layout])
-
-
-def _paths(owner: pa.Schema | pa.StructType, prefix: str = "") -> Iterator[tuple[str, bool]]:
-    """Each column and each field below it, and whether it is known to have no fields."""
-    for field in owner:
-        struct = struct_in(field.type)
-        yield prefix + field.name, struct is None and not arrow_types.is_open(field.type)
-        yield from _paths(struct, f"{prefix}{field.name}.") if struct is not None else ()
 
 
 def _folded(name: str) -> str:

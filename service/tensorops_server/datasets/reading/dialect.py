@@ -30,6 +30,8 @@ class Keywords(TypedDict, total=False):
     escape: str | None
     null_values: str | Sequence[str]
     skip_rows: int
+    decimal: str | None
+    verbatim: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +45,9 @@ class Dialect:
     escape: str
     null_values: Sequence[str]
     skip_rows: int
+    decimal: str | None
+    verbatim: bool
+    """Whether to keep spaces after delimiters, empty rows, and values that a folder contradicts."""
     converters: Mapping[str, Converter] = field(default_factory=dict)
     """For the columns whose type `--types` or a feature set declares."""
     logged: Mapping[str, pa.DataType] = field(default_factory=dict)
@@ -77,6 +82,8 @@ def read_dialect(
     escape: str | None = None,
     null_values: str | Sequence[str] = (),
     skip_rows: int = 0,
+    decimal: str | None = None,
+    verbatim: bool = False,
 ) -> Dialect:
     if format not in (None, *FORMATS):
         raise InvalidArgumentError(f"--format {quoted(format)} must be one of {', '.join(FORMATS)}")
@@ -104,10 +111,22 @@ def read_dialect(
         raise InvalidArgumentError(f"--null-values {quoted(null_values)} must be texts")
     if type(skip_rows) is not int or skip_rows < 0:
         raise InvalidArgumentError(f"--skip-rows {quoted(skip_rows)} must be a number of lines")
+    if decimal not in (None, ",", "."):
+        raise InvalidArgumentError(f"--decimal {quoted(decimal)} must be a comma or a point")
     declared = {name: arrow_types.read_type(name, kind) for name, kind in (types or {}).items()}
     header = tuple(names) if names else None
     dialect = Dialect(
-        format, declared, header, delimiter, encoding, quoting, escape or '"', markers, skip_rows
+        format,
+        declared,
+        header,
+        delimiter,
+        encoding,
+        quoting,
+        escape or '"',
+        markers,
+        skip_rows,
+        decimal,
+        verbatim,
     )
     converters = {name: Converter(kind, tuple(markers)) for name, kind in declared.items()}
     return replace(dialect, converters=converters)

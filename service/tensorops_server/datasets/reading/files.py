@@ -14,6 +14,14 @@ from tensorops_server.datasets.locations import Location, Version
 from tensorops_server.datasets.reading.columns import Place
 
 
+class Delimiter(NamedTuple):
+    """What separates the fields of a CSV or TSV."""
+
+    text: str = ","
+    is_padded: bool = False
+    """Whether spaces follow it, which are no part of the next field."""
+
+
 @dataclass(eq=False, slots=True)
 class Layout:
     """What the files of one format and schema share. Thousands of files usually have one."""
@@ -22,6 +30,7 @@ class Layout:
     schema: pa.Schema
     found: dict[str, Place]
     """Where they have the columns that are wanted."""
+    delimiter: Delimiter
     header: tuple[str, ...] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -38,6 +47,7 @@ class Contents(NamedTuple):
     """What reading it takes, however small the batches are."""
     open_bytes: int = 0
     """What it takes beside that to read all wanted columns at once."""
+    delimiter: Delimiter = Delimiter()
 
 
 class File(NamedTuple):

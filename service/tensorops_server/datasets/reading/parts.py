@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tensorops.core.conversion import arrays, arrow_types
 from tensorops.core.conversion.converter import Converter
@@ -75,7 +76,9 @@ class _Completer:
         self._only_nulls = {
             name for name, place in layout.found.items() if arrow_types.is_open(place.type)
         }
-        implied = (name for name in self._types if name in part.dialect.logged)
+        in_folders = {name for piece in part.pieces for name in piece.file.partitions}
+        self._overruled = set() if part.dialect.verbatim else in_folders & layout.found.keys()
+        implied = self._types.keys() & {*part.dialect.logged, *self._overruled}
         self._converters = {
             name: Converter(self._types[name]) for name in (*self._lacking, *implied)
         }
@@ -86,17 +89,29 @@ class _Completer:
         file, columns = rows.piece.file, rows.columns
         if self._first is None or self._first in columns:  # Once, if columns come one at a time.
             for name in self._lacking:
-                value = file.partitions.get(name)
-                columns[name] = pa.nulls(rows.length, self._types[name])
-                if value is not None:
-                    columns[name] = pa.repeat(arrays.texts([value])[0], rows.length)
+                columns[name] = self._of_partition(name, rows)
         with file.blaming():
             for name, array in columns.items():
                 try:
                     columns[name] = self._converted(name, array)
+                    if name in self._overruled and name in file.partitions:
+                        columns[name] = self._overrule(name, columns[name], rows)
                 except BadValueError as error:
                     raise self._refusal(name, error, rows.piece, first) from None
         return rows
+
+    def _of_partition(self, name: str, rows: Rows) -> pa.Array:
+        if (value := rows.piece.file.partitions.get(name)) is None:
+            return pa.nulls(rows.length, self._types[name])
+        return pa.repeat(arrays.texts([value])[0], rows.length)
+
+    def _overrule(self, name: str, stored: pa.Array, rows: Rows) -> pa.Array:
+        """A partition's value holds for all of its rows, whatever their file has."""
+        values = self._converted(name, self._of_partition(name, rows))
+        differing = pc.is_in(arrays.decoded(stored), arrays.decoded(values[:1])).false_count
+        label = "values that gave way to their partition's (--verbatim keeps them)"
+        tally.count(f"column {quoted(name)}: {label}", differing)
+        return values
 
     def _converted(self, name: str, array: pa.Array) -> pa.Array:
         array, kind = arrays.without(array, self._dialect.null_values), self._types[name]

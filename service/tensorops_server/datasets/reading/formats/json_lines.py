@@ -110,7 +110,7 @@ class JsonLines(Text):
                 raise InvalidArgumentError(f"column {quoted(name)}: an empty key cannot be read")
         return schema
 
-    def _separator(self, width: int) -> str:
+    def _separator(self, layout: Layout) -> str:
         return json.dumps({self._mark: self._mark})
 
     def _parse(self, block: Block, layout: Layout, schema: pa.Schema) -> Parsed:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import codecs
 import posixpath
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,9 +18,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensorops.core.conversion import exact
+from tensorops.core.conversion import arrays
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError
 from tensorops_server import machine
+from tensorops_server.datasets import tally
 from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.reading import sizes
 from tensorops_server.datasets.reading.files import Layout, Piece
@@ -66,6 +67,8 @@ class Parsed(NamedTuple):
     columns: dict[str, pa.Array]
     unfinished: tuple[Block, TensorOpsError] | None = None
     """The lines of a last row that the next block may complete, and the error if it does not."""
+    skipped: Mapping[str, int] = {}
+    """How many rows were left out, by the label under which they are counted."""
 
     def rows(self, start: int, stop: int) -> Parsed:
         own = {name: each.slice(start, stop - start) for name, each in self.columns.items()}
@@ -79,7 +82,7 @@ class Text(Format):
     def _parse(self, block: Block, layout: Layout, schema: pa.Schema) -> Parsed:
         raise NotImplementedError
 
-    def _separator(self, width: int) -> str:
+    def _separator(self, layout: Layout) -> str:
         """A line that has the mark."""
         raise NotImplementedError
 
@@ -103,6 +106,8 @@ class Text(Format):
                         longer = f". Or else its row is longer than {size >> 10} KiB"
                         longer += "; a larger --memory-budget allows more" * (size < LONGEST_LINE)
                         raise InvalidArgumentError(f"{unfinished[1]}{longer * (not block.is_last)}")
+                for label, count in parsed.skipped.items():
+                    tally.count(label, count)
                 if len(parsed.marks):
                     yield Rows(piece, len(parsed.marks), parsed.columns, block.done)
 
@@ -113,7 +118,7 @@ class Text(Format):
 
         None leaves a block to be parsed on its own, which also finds the line of an error.
         """
-        between = f"{self._separator(len(layout.header))}\n".encode()
+        between = f"{self._separator(layout)}\n".encode()
         results: Sequence[Parsed | None] = [None] * len(group)
         try:
             joined = Block(1, between.join(block.saved for _, block in group))
@@ -121,12 +126,13 @@ class Text(Format):
         except TensorOpsError:
             pass
         else:
-            is_separator = pc.is_in(parsed.marks, exact.texts([self._mark]))
+            is_separator = pc.is_in(parsed.marks, arrays.texts([self._mark]))
             stops = [*pc.indices_nonzero(is_separator).to_pylist(), len(parsed.marks)]
             if len(group) == 1:
                 results = [parsed]
             elif len(stops) == len(group) and not parsed.unfinished:  # No quote took one in.
-                results = list(map(parsed.rows, [0, *(stop + 1 for stop in stops)], stops))
+                first, *others = map(parsed.rows, [0, *(stop + 1 for stop in stops)], stops)
+                results = [first._replace(skipped=parsed.skipped), *others]
         return [(*each, result) for each, result in zip(group, results, strict=True)]
 
     def _all_blocks(self, pieces: Sequence[Piece], size: int) -> Iterator[tuple[Piece, Block]]:
