@@ -12,8 +12,13 @@ from tensorops.core.feature_sets import stored
 from tensorops.core.feature_sets.feature_set import FeatureSet
 from tensorops.core.ops import OPS
 from tensorops_server.backends.vocabularies import Vocabularies, Vocabulary
+from tensorops_server.feature_sets import layout
 
 log = logging.getLogger(__name__)
+
+# A piece of shared memory takes two file descriptors, and is freed only as a whole. So a version's
+# largest vocabularies get a piece each, and the others share one.
+_MOST_ALONE = 7
 
 
 class Loaded(NamedTuple):
@@ -22,91 +27,119 @@ class Loaded(NamedTuple):
 
 
 class Folder:
-    """For one thread."""
+    """Loads every version that a scan finds. It is for one thread."""
 
     def __init__(self, path: str | os.PathLike[str], room: int) -> None:
         """`room` is the most bytes that all vocabularies may take."""
         self.path, self.room = Path(path).absolute(), room
-        if not self.path.is_dir():
-            raise InvalidArgumentError(f"feature sets: {path} is not a folder")
+        layout.check_level(Path(path))
         self.versions: Mapping[str, Loaded] = {}
         """By name and version, in order. A scan replaces it."""
-        self._stamps: dict[str, object] = {}
-        self._too_large: set[str] = set()
+        self._seen = layout.Survey({}, {})
+        self._failed: set[str] = set()
 
     @property
     def nbytes(self) -> int:
-        return sum(each.memory.bytes.size for each in _held(self.versions).values())
+        return _nbytes(_held(self.versions))
 
     def scan(self) -> bool:
-        """Whether the versions have changed. One that failed is tried again when its files have."""
-        try:
-            stamps = {name: _stamp(self.path / name) for name in self._references()}
-        except OSError as error:  # A folder that is being removed, or a mount that is away.
-            log.debug("the feature sets cannot be listed", extra={"detail": str(error)})
-            return False
-        before = self.versions
-        versions = {name: each for name, each in before.items() if name in stamps}
-        for name in before.keys() - stamps.keys():
+        """Whether the versions have changed.
+
+        One that failed is tried again when its files change, or when another makes room.
+        """
+        seen, before = layout.survey(self.path), self.versions
+        for name, error in seen.faults.items():
+            if name not in self._seen.faults:
+                self._report(name, f"{self.path / name}: {error.strerror}")
+        versions = {name: each for name, each in before.items() if not seen.lacks(name)}
+        for name in before.keys() - versions.keys():
             log.info("feature set removed", extra={"feature_set": name})
-        for name, stamp in stamps.items():
-            has_room_now = name in self._too_large and len(versions) < len(before)
-            if stamp != self._stamps.get(name) or has_room_now:
-                self._try(name, versions)
-        self._stamps = stamps
-        self.versions = {name: versions[name] for name in stamps if name in versions}
+        retried = self._failed.copy() if len(versions) < len(before) else set()
+        for name, stamp in seen.stamps.items():
+            if stamp != self._seen.stamps.get(name) or name in retried:
+                self._failed.discard(name)
+                try:
+                    self._notice(name, self._describe(name), versions)
+                except (TensorOpsError, MemoryError, OSError) as error:
+                    self._failed.add(name)
+                    self._report(name, str(error))
+        self._seen = seen
+        self.versions = {name: versions[name] for name in sorted(versions, key=layout.order)}
         return list(map(id, self.versions.values())) != list(map(id, before.values()))
 
-    def _references(self) -> list[str]:
-        names = sorted(each.name for each in self.path.iterdir() if each.is_dir())
-        return [
-            f"{name}/{version}"
-            for name in filter(stored.NAME.fullmatch, names)
-            for version in sorted(
-                map(int, filter(stored.VERSION.fullmatch, os.listdir(self.path / name)))
-            )
-            if (self.path / name / str(version) / stored.FILE).exists()
-        ]
-
-    def _try(self, name: str, versions: dict[str, Loaded]) -> None:
-        """A version that is served stays so until its folder goes, or is another whole version."""
-        self._too_large.discard(name)
-        try:
-            fitted = FeatureSet.load(self.path / name)
-            if name not in versions or fitted.digest != versions[name].fitted.digest:
-                versions[name] = self._load(name, fitted, _held(versions))
-                log.info("feature set loaded", extra={"feature_set": name, "digest": fitted.digest})
-        except (TensorOpsError, MemoryError) as error:
-            if isinstance(error, TooLargeError | MemoryError):
-                self._too_large.add(name)
-            log.error("feature set not loaded", extra={"feature_set": name, "detail": str(error)})
-
-    def _load(self, name: str, fitted: FeatureSet, held: dict[str, Vocabulary]) -> Loaded:
-        from tensorops_server.backends.cpu.lookup import loading
-
+    def _describe(self, name: str) -> FeatureSet:
+        fitted = FeatureSet.load(self.path / name)
         if fitted.digest is None:
             raise InvalidArgumentError(f"{stored.FILE} is a description that was not fitted")
         if name.partition("/")[0] in OPS:
             raise InvalidArgumentError("an op has that name")
+        return fitted
+
+    def _notice(self, name: str, fitted: FeatureSet, versions: dict[str, Loaded]) -> None:
+        """A version that is served stays so until its folder goes, or is another whole version."""
+        if name not in versions or fitted.digest != versions[name].fitted.digest:
+            versions[name] = self._load(name, fitted, _held(versions))
+            log.info("feature set loaded", extra={"feature_set": name, "digest": fitted.digest})
+
+    def _report(self, name: str, cause: str) -> None:
+        log.error("feature set not loaded", extra={"feature_set": name, "detail": cause})
+
+    def _load(self, name: str, fitted: FeatureSet, held: dict[str, Vocabulary]) -> Loaded:
+        from tensorops_server.backends.cpu.lookup import loading
+
         paths = {key: self.path / name / f"{key}.parquet" for key in fitted.fitted}
         keys = {key: _key(fitted.fitted[key].digest, path) for key, path in paths.items()}
         new = {keys[key]: path for key, path in paths.items() if keys[key] not in held}
-        size = loading.estimate(new.values()) + sum(
-            each.memory.bytes.size for each in held.values()
-        )
+        sizes = {key: loading.estimate([path]) for key, path in new.items()}
+        size = sum(sizes.values()) + _nbytes(held)
         if size > self.room:
             raise TooLargeError(
                 f"with it the feature sets would take {size >> 20} MiB, "
                 f"but there are {max(self.room, 0) >> 20} MiB beside the memory budget"
             )
+        largest_first = sorted(new, key=sizes.__getitem__, reverse=True)
+        alone, together = largest_first[:_MOST_ALONE], largest_first[_MOST_ALONE:]
+        for piece in [*([key] for key in alone), together]:
+            held.update(zip(piece, loading.build([new[key] for key in piece]), strict=True))
         for key, path in paths.items():
-            if keys[key] in held:  # A damaged copy would fail only at the next start.
-                found = vocabulary_files.digest(path)
-            else:
-                held[keys[key]] = loading.build([path])[0]
-                found = held[keys[key]].digest
+            was_read = new.get(keys[key]) == path  # A damaged copy would fail the next start.
+            found = held[keys[key]].digest if was_read else vocabulary_files.digest(path)
             vocabulary_files.check_digest(path, found, fitted.fitted[key].digest)
-        return Loaded(fitted, Vocabularies(None, {key: held[own] for key, own in keys.items()}))
+        return Loaded(fitted, Vocabularies(None, {name: held[key] for name, key in keys.items()}))
+
+
+class LazyFolder(Folder):
+    """A scan reads only the descriptions. A version is loaded when it is called for."""
+
+    def __init__(self, path: str | os.PathLike[str], room: int) -> None:
+        super().__init__(path, room)
+        self.described: dict[str, FeatureSet] = {}
+        """All versions, loaded or not."""
+
+    def scan(self) -> bool:
+        changed = super().scan()
+        names = sorted(self.described, key=layout.order)
+        self.described = {
+            name: self.described[name] for name in names if not self._seen.lacks(name)
+        }
+        return changed
+
+    def load(self, name: str) -> None:
+        if name in self.versions or name not in self.described:
+            return
+        try:
+            loaded = self._load(name, self.described[name], _held(self.versions))
+        except OSError as error:
+            raise InvalidArgumentError(f"{self.path / name}: {error.strerror}") from None
+        self.versions = {**self.versions, name: loaded}
+
+    def _notice(self, name: str, fitted: FeatureSet, versions: dict[str, Loaded]) -> None:
+        self.described[name] = fitted
+        if name in versions and fitted.digest != versions[name].fitted.digest:
+            del versions[name]
+
+    def _report(self, name: str, cause: str) -> None:
+        log.warning("the feature set %s cannot be used: %s", name, cause)
 
 
 def _key(digest: str, path: Path) -> str:
@@ -123,6 +156,5 @@ def _held(versions: Mapping[str, Loaded]) -> dict[str, Vocabulary]:
     }
 
 
-def _stamp(folder: Path) -> object:
-    found = {each.name: each.stat() for each in os.scandir(folder)}
-    return {name: (each.st_ino, each.st_size, each.st_mtime_ns) for name, each in found.items()}
+def _nbytes(held: Mapping[str, Vocabulary]) -> int:
+    return Vocabularies(None, held).nbytes

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from tensorops import __version__
 from tensorops.core.errors import InvalidArgumentError
+from tensorops.core.feature_sets import stored
 from tensorops_server import backends, machine
 from tensorops_server.admission import tracing
 from tensorops_server.admission.tokens import Tokens
@@ -87,6 +88,9 @@ def _share_out_memory(settings: Settings, vocabularies: int) -> tuple[Settings, 
     if settings.feature_sets:
         sets = Folder(settings.feature_sets, room - (settings.memory_budget or free // 4))
         sets.scan()
+        if not sets.versions:
+            expected = sets.path / "<set>" / "<version>" / stored.FILE
+            log.warning("no feature set is loaded yet", extra={"expected": str(expected)})
     budget = settings.memory_budget or int((free - (sets.nbytes if sets else 0)) * _BUDGET_SHARE)
     if sets:
         sets.room = max(room - budget, sets.nbytes)

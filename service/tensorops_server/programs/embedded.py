@@ -11,10 +11,12 @@ from tensorops.core.calls import FilePath, Info, Request
 from tensorops.core.codecs.reading import Allowance
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, TooLargeError, quoted
 from tensorops.core.feature_sets import calls
+from tensorops.core.feature_sets.calls import Version
+from tensorops.core.ops import Transform
 from tensorops.core.tensor import Outputs
 from tensorops_server import backends, machine
 from tensorops_server.backends.vocabularies import Vocabularies
-from tensorops_server.feature_sets.folder import Folder
+from tensorops_server.feature_sets.folder import LazyFolder
 from tensorops_server.programs.shelf import Shelf
 
 
@@ -25,7 +27,7 @@ class EmbeddedTransport:
         backend: str,
         max_reply_bytes: int,
         vocabularies: Vocabularies | FilePath | None = None,
-        feature_sets: Folder | FilePath | None = None,
+        feature_sets: LazyFolder | FilePath | None = None,
     ) -> None:
         self._arguments = (device, backend, max_reply_bytes)
         self._process = os.getpid()
@@ -35,8 +37,8 @@ class EmbeddedTransport:
             vocabularies = backends.load_vocabularies(vocabularies)
         self._backend = backends.create(backend, device, 0, None, vocabularies)
         self._shelf, self._max_reply_bytes = Shelf(self._backend), max_reply_bytes
-        if not isinstance(feature_sets, Folder | None):
-            feature_sets = Folder(feature_sets, machine.memory())
+        if not isinstance(feature_sets, LazyFolder | None):
+            feature_sets = LazyFolder(feature_sets, machine.memory())
         self._folder, self._scanning = feature_sets, threading.Lock()
         self._scan()
 
@@ -44,6 +46,13 @@ class EmbeddedTransport:
         with self._scanning:
             if self._folder:
                 self._folder.scan()
+                self._shelf.hold(self._folder.versions)
+
+    def _load(self, reference: str) -> None:
+        name = reference.partition("@")[0]
+        if self._folder and name not in self._shelf.edition.ops:
+            with self._scanning:
+                self._folder.load(name)
                 self._shelf.hold(self._folder.versions)
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
@@ -69,8 +78,11 @@ class EmbeddedTransport:
     def call(self, request: Request, timeout: float | None) -> Outputs:
         if self._process != os.getpid():
             self._adopt()
-        op, edition, allowance = request.op, self._shelf.edition, Allowance()
+        op, allowance = request.op, Allowance()
         try:
+            if isinstance(op, Transform) and op.feature_set:
+                self._load(op.feature_set)
+            edition = self._shelf.edition
             own, inputs = calls.read(op, edition.ops, lambda _: request.inputs, allowance)
             programs = edition.plain if own is op else edition.programs(own)
             job = programs.find(own, inputs, allowance).prepare(
@@ -87,7 +99,10 @@ class EmbeddedTransport:
         if self._process != os.getpid():
             self._adopt()
         self._scan()
-        return self._shelf.describe({"max_reply_bytes": self._max_reply_bytes})
+        described = self._folder.described.copy() if self._folder else {}
+        sets = {name: Version.of(name, each).listing(each) for name, each in described.items()}
+        limits = {"max_reply_bytes": self._max_reply_bytes}
+        return self._backend.describe(limits) | {"feature_sets": sets}
 
     def close(self) -> None:
         """Nothing is open."""
