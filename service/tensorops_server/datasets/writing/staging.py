@@ -3,7 +3,9 @@
 import errno
 import fcntl
 import os
+import re
 import secrets
+import shutil
 import tempfile
 import time
 import warnings
@@ -12,8 +14,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeAlias
-
-from pyarrow import fs
 
 from tensorops.core.calls import FilePath
 from tensorops.core.errors import InvalidArgumentError
@@ -25,6 +25,7 @@ from tensorops_server.datasets.threads import in_order
 _MARK = "job"
 _AT_ONCE = 16
 _MOST_COPIED_BY_S3 = 5 << 30
+_PIECE_BYTES = 8 << 20
 
 
 Check: TypeAlias = Callable[[Location, Mapping[str, Location]], None]
@@ -93,16 +94,26 @@ class Staging:
         system = self._output.system
 
         def copy(name: str, staged: Location) -> None:
-            target = (self._output / name).path
+            target = self._output / name
             if system.get_file_info(staged.path).size <= _MOST_COPIED_BY_S3:
-                system.copy_file(staged.path, target)
+                system.copy_file(staged.path, target.path)
             else:
-                fs.copy_files(
-                    staged.path, target, source_filesystem=system, destination_filesystem=system
-                )
+                _upload_again(staged, target)
 
         with ThreadPoolExecutor(_AT_ONCE) as threads:
             list(threads.map(copy, files, files.values()))
+
+
+def _upload_again(staged: Location, target: Location) -> None:
+    """Within one file system, all of pyarrow's copying is a single CopyObject request."""
+    with staged.open() as source:
+        try:
+            with target.create() as sink:
+                shutil.copyfileobj(source, sink, _PIECE_BYTES)
+        except OSError:  # Closing the stream has made an object of what was sent so far.
+            if target.exists and target.version().size != source.size():
+                target.system.delete_file(target.path)
+            raise
 
 
 def _renamed(folder: Location, version: Location) -> bool:
