@@ -103,7 +103,7 @@ def test_the_fit_of_a_feature_set_survives_a_killed_worker(place, cluster, set_a
     cluster.client.run(die_in, *place, workers=[victim])
     fit(set_alone / "in", ranker(), "ranker", cluster=cluster.address, memory_budget=BUDGET)
     assert cluster.workers == [survivor]
-    assert (os.listdir(tmp_path), os.listdir("ranker")) == (["ranker"], ["1"])
+    assert (os.listdir(tmp_path), {*os.listdir("ranker")}) == (["ranker"], {"1", ".claim-1"})
     check_same_version(contents(tmp_path / "ranker/1"), contents(set_alone / "ranker/1"))
 
 

@@ -19,6 +19,7 @@ from pyarrow import fs, parquet
 from tensorops import TensorOpsError
 from tensorops_server import cli, fit, transform
 from tensorops_server.datasets.locations import Location
+from tensorops_server.datasets.writing import staging
 from tests.support.data_sets import (
     BUCKET,
     BUDGET,
@@ -223,7 +224,7 @@ def test_a_feature_set_in_s3(on_dask, set_bucket, set_alone, request):
     transform(url("monday"), url("ranker/1"), url("encoded"), **where)
     for version in ("ranker/1", "ranker/2"):
         check_same_version(version_in(system, version), contents(set_alone / version))
-    assert {name.partition("/")[0] for name in objects(system, "ranker")} == {"1", "2"}
+    assert {name.partition("/")[0] for name in version_in(system, "ranker")} == {"1", "2"}
     assert objects(system, "encoded") == contents(set_alone / "encoded")
 
 
@@ -232,7 +233,7 @@ def test_two_runs_into_one_set_in_s3_get_a_version_each(set_bucket, set_alone, r
     both, claims = threading.Barrier(2), []
 
     def claim_together(head):
-        if head.startswith(b"PUT") and b"/1/.claim-" in head:
+        if head.startswith(b"PUT") and b"/.claim-1-" in head:
             claims.append(head)
             both.wait(120)
 
@@ -249,6 +250,22 @@ def test_two_runs_into_one_set_in_s3_get_a_version_each(set_bucket, set_alone, r
         version = Path(urlsplit(run.result().folder).path).name
         expected = Path(fit(set_alone / source, ranker(), "ranker").folder)
         check_same_version(version_in(system, f"ranker/{version}"), contents(expected))
+
+
+def test_the_number_of_a_version_deleted_from_s3_is_not_given_again(set_bucket):
+    system, url = set_bucket
+    fit(url("tuesday"), ranker(), url("ranker"))
+    system.delete_dir("ranker/1")
+    assert urlsplit(fit(url("tuesday"), ranker(), url("ranker")).folder).path == "/ranker/2"
+
+
+def test_what_is_too_large_for_one_copy_is_uploaded(set_bucket, set_alone, relay, monkeypatch):
+    system, url = set_bucket
+    monkeypatch.setattr(staging, "_MOST_COPIED_BY_S3", 0)
+    monkeypatch.setattr(staging, "_PIECE_BYTES", 1000)
+    relay.before = lambda head: b"x-amz-copy-source" in head.lower()
+    fit(set_alone / "in", ranker(), url("ranker", relay.address))
+    check_same_version(version_in(system, "ranker/1"), contents(set_alone / "ranker/1"))
 
 
 def test_what_fit_returns_finds_its_files_in_s3(set_bucket, set_alone):

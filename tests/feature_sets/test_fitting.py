@@ -227,8 +227,18 @@ def test_two_runs_into_one_set_get_a_version_each():
     with ThreadPoolExecutor(3) as threads:
         fitted = list(threads.map(lambda _: fit(data, ranker(), "sets/r"), range(3)))
     assert sorted(Path(each.folder).name for each in fitted) == ["1", "2", "3"]
-    assert sorted(each.name for each in Path("sets/r").iterdir()) == ["1", "2", "3"]
+    assert sorted(each.name for each in Path("sets/r").glob("[!.]*")) == ["1", "2", "3"]
     assert len({each.digest for each in fitted}) == 1
+
+
+def test_the_number_of_a_deleted_version_is_not_given_again():
+    data = saved(ROWS)
+    for number in ("1", "2", "3"):
+        folder = Path(fit(data, ranker(), "sets/r").folder)
+        assert folder.name == number
+        shutil.rmtree(folder)
+    Path("sets/r/7").mkdir()  # Copied from elsewhere, so it has no mark.
+    assert Path(fit(data, ranker(), "sets/r").folder).name == "8"
 
 
 def test_decode_and_num_embeddings():

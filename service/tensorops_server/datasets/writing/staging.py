@@ -1,6 +1,5 @@
 """Outputs are written under hidden names, and take their own only when all are complete."""
 
-import errno
 import fcntl
 import os
 import re
@@ -13,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import TypeAlias
 
 from tensorops.core.calls import FilePath
@@ -26,6 +26,8 @@ _MARK = "job"
 _AT_ONCE = 16
 _MOST_COPIED_BY_S3 = 5 << 30
 _PIECE_BYTES = 8 << 20
+_TAKEN = re.compile(rf"(?:\.claim-)?({stored.VERSION.pattern})(?:-[0-9a-f]{{16}})?")
+"""A version's folder, or the mark that claimed its number."""
 
 
 Check: TypeAlias = Callable[[Location, Mapping[str, Location]], None]
@@ -62,16 +64,14 @@ class Staging:
                 pass
             _move(files, whole)
             os.makedirs(self._output.path, exist_ok=True)
-        while True:
-            taken = [int(name) for name in self._output.names() if stored.VERSION.fullmatch(name)]
-            version = self._output / str(max(taken, default=0) + 1)
-            if self._output.is_local and _renamed(whole, version):
-                return version
-            if not self._output.is_local and _claimed(version):
-                *others, last = files
-                Staging(version, self.folder)._copy({name: files[name] for name in others}, None)
-                Staging(version, self.folder)._copy({last: files[last]}, None)
-                return version
+            version = self._output / str(_claim_number(self._output))
+            os.rename(whole.path, version.path)
+            return version
+        version = self._output / str(_claim_number(self._output))
+        *others, last = files
+        Staging(version, self.folder)._copy({name: files[name] for name in others}, None)
+        Staging(version, self.folder)._copy({last: files[last]}, None)
+        return version
 
     def _rename(self, files: Mapping[str, Location], check: Check | None) -> None:
         whole = self.folder / "whole"
@@ -116,24 +116,31 @@ def _upload_again(staged: Location, target: Location) -> None:
             raise
 
 
-def _renamed(folder: Location, version: Location) -> bool:
-    """False if another run has just taken the name."""
-    try:
-        os.rename(folder.path, version.path)
-    except OSError as error:
-        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
-            raise
-        return False
-    return True
+def _claim_number(versions: Location) -> int:
+    """A number past all that were ever given. Its mark stays when the version is deleted."""
+    while True:
+        taken = [int(found[1]) for name in versions.names() if (found := _TAKEN.fullmatch(name))]
+        number = max(taken, default=0) + 1
+        if _claimed(versions, number):
+            return number
 
 
-def _claimed(version: Location) -> bool:
-    """Whoever leaves a mark there and then sees no other has it. If two do, both go on."""
-    mark = version / f".claim-{secrets.token_hex(8)}"
-    mark.create().close()
-    if not (is_alone := version.names() == [mark.name]):
-        time.sleep(secrets.randbelow(500) / 1000)
-    return is_alone
+def _claimed(versions: Location, number: int) -> bool:
+    """False if another run wants this number too."""
+    if versions.is_local:
+        try:
+            Path(versions.path, f".claim-{number}").touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        return True
+    # pyarrow cannot create an object exclusively. So whoever leaves a mark and then sees no other
+    # has the number. Two that see each other both try the next one.
+    prefix = f".claim-{number}-"
+    (versions / f"{prefix}{secrets.token_hex(8)}").create().close()
+    if sum(name.startswith(prefix) for name in versions.names()) == 1:
+        return True
+    time.sleep(secrets.randbelow(500) / 1000)
+    return False
 
 
 def _sync(staged: Location) -> None:
