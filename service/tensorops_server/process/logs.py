@@ -18,7 +18,7 @@ class _Formatter(OrjsonFormatter):
     def formatException(self, exc_info: Any) -> str:  # noqa: N802
         """The frames and the class of an exception, without its message."""
         kind, _, frames = exc_info
-        return "".join(traceback.format_tb(frames)) + kind.__name__
+        return "".join([*traceback.format_tb(frames), kind.__name__])
 
 
 def _admit(record: logging.LogRecord) -> bool:
