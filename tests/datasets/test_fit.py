@@ -242,7 +242,7 @@ def files():
         ("in --columns nobody --types x=int64", "a.parquet has no column 'nobody', but 'x'"),
         ("in/a.parquet --columns real", "'real': it holds double"),
         ("in/a.parquet --columns real --types real=int64", "a.parquet: column 'real': .*0.5"),
-        ("huge.jsonl --types x=int64", "too large for a double to hold exactly"),
+        ("huge.jsonl --types x=int64", "line 2: .*only if they have kept their digits"),
         ("in/a.parquet --columns money", "'money': it holds decimal"),
         ("in/a.parquet --columns none", "only nulls"),
         ("missing", "missing: no such file"),
@@ -250,7 +250,7 @@ def files():
         ("cut.parquet", "cut.parquet: .*Parquet"),
         ("notes", "README.md: .*--format"),
         ("semi.csv --delimiter ,", "no column 'x', but 'x;y'.*--delimiter"),
-        ("semi.csv --names x --types x=int64", "semi.csv: column 'x': .*'1;2'"),
+        ("semi.csv --names x --types x=int64", "semi.csv: column 'x': row 0: 'x;y'"),
         ("short.csv", "short.csv: .*line 3 has fewer fields than the 2 of the header"),
         ("open.csv", "open.csv: line 3 has a quote that is not closed.*12 inch.*--no-quoting"),
         ("open.csv --columns y", "line 3 has a quote"),
@@ -316,7 +316,7 @@ def test_an_id_is_spelt_alike_from_a_float_and_from_an_integer():
 )
 def test_a_type_never_changes_a_value(kept, changed, kind, value):
     assert fitted(write({"x": [kept, None]}, Path("a.parquet")), types={"x": kind}) == [(value, 1)]
-    with pytest.raises(TensorOpsError, match="would change"):
+    with pytest.raises(TensorOpsError, match=r"row 1: .* cannot be read as"):
         fitted(write({"x": [kept, changed]}, Path("b.parquet")), types={"x": kind})
 
 
