@@ -19,8 +19,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorops.core.conversion import arrays
-from tensorops.core.errors import InvalidArgumentError, TensorOpsError
-from tensorops_server import machine
+from tensorops.core.errors import InvalidArgumentError, TensorOpsError, UnsupportedFormatError
+from tensorops_server import extras, machine
 from tensorops_server.datasets import tally
 from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.reading import sizes
@@ -219,7 +219,11 @@ def _database() -> DuckDBPyConnection:
 @contextmanager
 def querying(text: bytes) -> Iterator[tuple[DuckDBPyConnection, str]]:
     """A connection of its own, and a path at which it finds the text."""
-    import duckdb
+    try:
+        import duckdb
+    except ModuleNotFoundError as error:
+        advice = extras.advice(error.name, "embedded")
+        raise UnsupportedFormatError(f"it is a text file, and {advice}") from None
 
     with machine.nameless_file("text") as file, _database().cursor() as connection:
         file.write(text)
