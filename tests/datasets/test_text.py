@@ -6,6 +6,7 @@ import datetime as dt
 import io
 import random
 import re
+import sys
 import threading
 from pathlib import Path
 
@@ -65,9 +66,9 @@ def saved(text, name="in.csv"):
         ("C,c\ncap,hat\n", {}, ["hat"]),
         ("ID,C\n1,hat\n", {"types": {"id": "int8"}}, ["hat"]),
         (
-            "id;c\n1;1,5\n2;-1.234,5\n3;1\u00a0234\n4;2,5E3\n5;.\n",
-            {"types": {"c": "float64"}, "decimal": ",", "null_values": "."},
-            [1.5, -1234.5, 1234, 2500, None],
+            "id;c\n1;1,5\n2;-1.234,5\n3;1\u00a0234\n4;2,5E3\n5;.\n6;-9,9\n",
+            {"types": {"c": "float64"}, "decimal": ",", "null_values": [".", "-9,9"]},
+            [1.5, -1234.5, 1234, 2500, None, None],
         ),
         ("id;c\n1;1.000\n2;7,0\n", {"types": {"c": "int32"}, "decimal": ","}, [1000, 7]),
         ("id;c\n1;1.000\n2;1,000\n", {"types": {"c": "int32"}, "decimal": "."}, [1, 1000]),
@@ -189,6 +190,16 @@ def test_a_part_that_lacks_its_header_is_refused(first, second):
         ("id;c\n1;1.5\n", ["--types=c=int64", "--decimal=,"], "'c': '1.5' is no number under"),
         ("id;c\n1;0.125\n", ["--types=c=int64", "--decimal=,"], "'0.125' is no number under"),
         ("id;c\n1;1,5\n", ["--types=c=int64", "--decimal=."], "'1,5' is no number under"),
+        ("id;c\n1;1,5\n", ["--types=c=int64"], "decimal point, give --decimal ,$"),
+        ("id;c\n1;1\u00a0234,5\n", ["--types=c=int64"], "decimal point, give --decimal ,$"),
+        ("id;c\n1;1 234\n", ["--types=c=int64"], "thousands, give --decimal ,$"),
+        ("id;c\n1;1,234.0\n", ["--types=c=int64"], r"thousands, give --decimal \.$"),
+        ("id;c\n1;1,234\n", ["--types=c=int64"], r"--decimal , if .* --decimal \. if"),
+        ("c\n1.5\n", ["--types=c=int64"], "'1.5' .*--null-values$"),
+        ("c\n$5\n", ["--types=c=int64"], "with no unit"),
+        ("c\n5\nTotal\n", ["--types=c=int64"], "'Total'.*remove that row"),
+        ("c\n45356\n", ["--types=c=date32"], "save the column as dates"),
+        ("id,c\n1,hat\nEnd\n", [], "line 3 has fewer.*footer"),
         ("c\n", ["--decimal=;"], "--decimal"),
         ("Sales\n1,hat\n", ["--names=id,c"], "line 1 has fewer .* of --names.*--skip-rows"),
         ("id,C_\n1,hat\n", [], "no column 'c'.* The nearest is 'C_'"),
@@ -210,6 +221,13 @@ def test_it_is_refused(text, flags, says):
     with pytest.raises(SystemExit, match=says):
         cli.main(["fit", saved(text), "--columns=c", "-o=vocab", *flags])
     assert not Path("vocab").exists()
+
+
+@pytest.mark.parametrize(("name", "text"), [("in.csv", "c\n1\n"), ("in.jsonl", '{"c": 1}\n')])
+def test_the_extra_is_named_when_duckdb_is_missing(name, text, monkeypatch):
+    monkeypatch.setitem(sys.modules, "duckdb", None)
+    with pytest.raises(TensorOpsError, match=r"duckdb is missing.*'\.\[embedded\]'"):
+        read_rows(saved(text, name), "c")
 
 
 def test_the_flags_are_the_keywords():

@@ -262,7 +262,9 @@ def _missing(name: str, file: File) -> InvalidArgumentError:
     by_fold = {_folded(column): column for column in header if column != name}
     advice = ""
     if nearest := difflib.get_close_matches(_folded(name), by_fold, 1, 0.75):
-        advice = f". The nearest is {quoted(by_fold[nearest[0]])}"
+        advice = (
+            f". The nearest is {quoted(by_fold[nearest[0]])}; if that is meant, rename one of them"
+        )
     if file.layout.format in formats.DELIMITED:
         advice += (
             ". --delimiter is for another separator, --skip-rows for lines above the header, "

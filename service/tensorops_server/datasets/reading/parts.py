@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -17,11 +16,9 @@ from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops_server.datasets import tally
 from tensorops_server.datasets.reading.dialect import Dialect
 from tensorops_server.datasets.reading.files import Layout, Piece
-from tensorops_server.datasets.reading.formats import DELIMITED, FORMATS
+from tensorops_server.datasets.reading.formats import DELIMITED, FORMATS, csv_numbers
 from tensorops_server.datasets.reading.formats.base import Reading, Rows
 from tensorops_server.datasets.threads import in_order
-
-_DECIMAL_COMMA = re.compile(r"' *[-+]?[\d.]*,\d+(?:[eE][-+]?\d+)? *'")
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,8 +127,8 @@ class _Completer:
         if piece.sections.start:
             place += f" from row group {piece.sections.start} on"
         message = f"column {quoted(name)}: {place}: {error.reason}"
-        if self._is_delimited and _DECIMAL_COMMA.match(error.reason):
-            message += "; if its comma is a decimal point, give --decimal ,"
+        if self._is_delimited:
+            message += csv_numbers.advice(error.reason, self._types[name])
         return InvalidArgumentError(message)
 
 

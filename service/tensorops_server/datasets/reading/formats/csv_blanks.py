@@ -49,9 +49,9 @@ class Blanks:
 
     def _may_have_empty_rows(self, lines: bytes) -> bool:
         """Following the quotes is slow, and most files have no line that even starts like one."""
-        codes = np.frombuffer(b"\n" + lines, np.uint8)
-        line_ends = np.flatnonzero((codes[:-1] == ord("\n")) | (codes[:-1] == ord("\r")))
-        starts = codes[line_ends + 1].tobytes()
+        codes = np.frombuffer(lines, np.uint8)
+        ends = [end for end in b"\n\r" if end in lines]
+        starts = lines[:1] + b"".join(codes[1:][codes[:-1] == end].tobytes() for end in ends)
         if self._delimiter[0] not in starts and b" " not in starts:
             return False
         return bool(self._later_empty_row.search(b"\n" + lines.replace(b"\r", b"\n")))

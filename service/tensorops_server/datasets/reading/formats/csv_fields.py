@@ -105,7 +105,7 @@ class Splitter:
         others = "--skip-rows leaves out a title, and --delimiter sets the separator"
         fault, advice = {
             BROKEN_QUOTE: ("has a quote that is not closed where a field ends", quotes),
-            "MISSING COLUMNS": (f"has fewer {count}", others),
+            "MISSING COLUMNS": (f"has fewer {count}", f"{others}; a footer must be removed"),
             "TOO MANY COLUMNS": (f"has more {count}", quotes if b'\\"' in line else others),
             "INVALID ENCODING": ("is not UTF-8", "give --encoding"),
         }.get(kind, ("cannot be read", kind.lower()))

@@ -40,11 +40,8 @@ class Csv(Text):
 
     def inspect(self, location: Location, names: Sequence[str]) -> Contents:
         start, schema = self.dialect.skip_rows + 1, self._named
-        lines = (
-            each
-            for block in self._blocks(location, start, text.FIRST_BYTES)
-            for each in enumerate(io.BytesIO(block.text), block.line)
-        )
+        blocks = self._blocks(location, start, text.FIRST_BYTES)
+        lines = chain.from_iterable(enumerate(io.BytesIO(each.text), each.line) for each in blocks)
         from_first = dropwhile(lambda each: not each[1].strip(self._blank), lines)
         if not (top := list(islice(from_first, _TOP_LINES))):
             return Contents(schema or pa.schema([]), [])
@@ -74,10 +71,13 @@ class Csv(Text):
         in_header = {name: at for at, name in enumerate(layout.header)}
         positions = {name: in_header[place.path[0]] for name, place in layout.found.items()}
         parsed = self._splitter(layout.delimiter).rows(block, layout.header, positions)
-        for name, texts in parsed.columns.items():
+        for name in filter(self.dialect.converters.get, positions):
             try:
                 parsed.columns[name] = csv_numbers.respelled(
-                    texts, schema.field(name).type, self.dialect.decimal, layout.delimiter.text
+                    parsed.columns[name],
+                    self.dialect.converters[name],
+                    self.dialect.decimal,
+                    layout.delimiter.text,
                 )
             except InvalidArgumentError as error:
                 raise error.within(f"column {quoted(name)}") from None
