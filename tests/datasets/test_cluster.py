@@ -109,7 +109,7 @@ def test_the_fit_of_a_feature_set_survives_a_killed_worker(place, cluster, set_a
 
 def test_a_transform_survives_a_killed_worker(cluster, alone, tmp_path, capsys):
     victim, survivor = cluster.workers
-    cluster.client.run(die_in, "transforming.encoding", "fresh", workers=[victim])
+    cluster.client.run(die_in, "transforming.task", "fresh", workers=[victim])
     where = {"cluster": cluster.address, "vocabularies": alone / "vocab"}
     transform(alone / "in", FEATURES, tmp_path, progress=True, **where)
     assert cluster.workers == [survivor]

@@ -15,7 +15,7 @@ from tensorops import Feature, Lookup, TensorOpsError
 from tensorops.core import vocabulary_files
 from tensorops_server import cli, embedded, fit, transform
 from tensorops_server.datasets.fitting import counted
-from tensorops_server.datasets.transforming import encoding
+from tensorops_server.datasets.transforming import task
 from tensorops_server.datasets.writing import staging
 from tests.support.data_sets import contents, rows, write
 from tests.support.server import Server
@@ -80,13 +80,13 @@ def test_transform_keeps_the_vocabulary_of_its_start_and_records_it(days, monkey
     digest = embedded(vocabularies="vocab").info()["vocabularies"]["x"]["digest"]
     for at in range(8):
         write({"x": ["hat"]}, Path(f"in/{at}.csv"))
-    fresh = encoding.fresh
+    fresh = task.fresh
 
     def refit(folder):
         write({"value": ["cap", "hat"]}, Path("vocab/x.parquet"))
         return fresh(folder)
 
-    monkeypatch.setattr(encoding, "fresh", refit)
+    monkeypatch.setattr(task, "fresh", refit)
     transform("in", FEATURES, "out", vocabularies="vocab", memory_budget="65MiB")
     assert parquet.read_table("out")["id"].to_pylist() == [2] * 8
     about = parquet.read_metadata("out/7.parquet").metadata

@@ -20,10 +20,10 @@ from tensorops_server.datasets.reading.dialect import Dialect
 from tensorops_server.datasets.reading.files import File, blaming
 from tensorops_server.datasets.reading.listing import Listing
 from tensorops_server.datasets.running.runners import LEAST_SHARE, Phase, Starter
-from tensorops_server.datasets.transforming import encoding, executors, lookups, unstated_types
-from tensorops_server.datasets.transforming.encoding import Encoder, Target
+from tensorops_server.datasets.transforming import executors, lookups, task, unstated_types
 from tensorops_server.datasets.transforming.executors import Executor
 from tensorops_server.datasets.transforming.lookups import Lookups
+from tensorops_server.datasets.transforming.task import OutputFile, Transformer
 from tensorops_server.datasets.writing import feature_files, guards, staging
 
 _SUFFIX = ".parquet"
@@ -64,9 +64,9 @@ def transform(
     if check_alone:
         check_alone(folder, names)
 
-    inputs = encoding.read_inputs(op, data.schema, encoding.no_rows(data.schema))
+    inputs = task.read_inputs(op, data.schema, task.no_rows(data.schema))
     _check_row_per_row(op, inputs)
-    written = encoding.column_names(plan(op, inputs))
+    written = task.column_names(plan(op, inputs))
     targets = [_target(data, name, file, [*written.values()], keep) for name, file in names.items()]
     held = data.held_bytes(together=True) + folder.writing_bytes
     least = _least_share(data, len(written) + len(keep), held)
@@ -80,13 +80,13 @@ def transform(
         share = runner.share - held
         watched, watches = lookups.watched(op, executor.digests)
         pinned = executors.pinned(watched, executor.digests)
-        encoder = Encoder(pinned, written, watches, executor, stage.folder, share, about)
-        unstated_types.check(op.features, data, encoder.reading(1))
+        transformer = Transformer(pinned, written, watches, executor, stage.folder, share, about)
+        unstated_types.check(op.features, data, transformer.reading(1))
         count = min(len(targets), _TASKS_A_SLOT * runner.slots)
         targets.sort(key=lambda target: -target.part.size)
         groups = [targets[i::count] for i in range(count)]
         cores = runner.cores_for([sum(each.part.size for each in group) for group in groups])
-        tasks = [partial(encoder, *each) for each in zip(groups, cores, strict=True)]
+        tasks = [partial(transformer, *each) for each in zip(groups, cores, strict=True)]
         results = runner.run(Phase("transform", data.size, "B"), tasks, cores)
         staged = {name: each for files, _ in results for name, each in files.items()}
         stage.publish({name: location for name, (location, _) in staged.items()}, check_alone)
@@ -143,7 +143,7 @@ def _check_row_per_row(op: Transform, inputs: Inputs) -> None:
 
 def _target(
     data: DataSet, name: str, file: File, written: Sequence[str], keep: Sequence[str]
-) -> Target:
+) -> OutputFile:
     """The output has the folders of the input, such as `day=1/`, and they are columns too."""
     found = file.layout.found if file.layout else {}
     in_path = [key for key in file.partitions if f"/{key}=" in f"/{name}"]
@@ -153,4 +153,4 @@ def _target(
         raise InvalidArgumentError(
             f"the output would have two columns {quoted(twice[0])}; rename the feature"
         )
-    return Target(name, data.whole(file), kept)
+    return OutputFile(name, data.whole(file), kept)

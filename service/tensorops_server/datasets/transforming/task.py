@@ -33,7 +33,7 @@ from tensorops_server.datasets.writing.staging import fresh
 _Encoded: TypeAlias = tuple[pa.RecordBatch, list[tuple[str, Lookups]]]
 
 
-class Target(NamedTuple):
+class OutputFile(NamedTuple):
     name: str
     """The output's path, from the output folder."""
     part: Part
@@ -49,7 +49,7 @@ class _Call(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Encoder:
+class Transformer:
     op: Transform
     names: Mapping[str, str]
     """By output of the call, its column."""
@@ -60,7 +60,7 @@ class Encoder:
     metadata: Mapping[str, bytes]
 
     def __call__(
-        self, targets: Sequence[Target], cores: int, advance: Advance
+        self, targets: Sequence[OutputFile], cores: int, advance: Advance
     ) -> tuple[dict[str, tuple[Location, int]], dict[str, Lookups]]:
         """By name, the file that was written and its rows; and what came of the lookups."""
         counts: dict[str, Lookups] = {}
@@ -94,7 +94,7 @@ class Encoder:
     def _batch_bytes(self) -> int:
         return min(self.share // 64, self.executor.most_batch_bytes)
 
-    def _calls(self, target: Target, reading: Reading, advance: Advance) -> Iterator[_Call]:
+    def _calls(self, target: OutputFile, reading: Reading, advance: Advance) -> Iterator[_Call]:
         """At least one."""
         batches = (rows.columns for rows in target.part.batches(reading, advance))
         done = 0
@@ -104,7 +104,7 @@ class Encoder:
                     yield _Call(done, own, Request(self.op, inputs))
                     done += len(next(iter(own.values())))
 
-    def _encoded(self, transport: Transport, target: Target, call: _Call) -> _Encoded:
+    def _encoded(self, transport: Transport, target: OutputFile, call: _Call) -> _Encoded:
         with _blaming(target, call.start):
             outputs = Patience(self.executor.timeout, None).run(
                 partial(transport.call, call.request)
@@ -139,7 +139,7 @@ class Encoder:
 
 
 @contextmanager
-def _blaming(target: Target, row: int) -> Iterator[None]:
+def _blaming(target: OutputFile, row: int) -> Iterator[None]:
     try:
         yield
     except TensorOpsError as error:
