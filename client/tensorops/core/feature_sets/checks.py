@@ -19,7 +19,7 @@ from tensorops.core.tensor import Spec
 _ROWS = 1 << 12
 
 
-class Place(NamedTuple):
+class StepPlace(NamedTuple):
     """Of a step in a feature set."""
 
     feature: str
@@ -120,13 +120,13 @@ def check(
     return outputs
 
 
-def lookups(features: Mapping[str, Feature]) -> dict[str, list[Place]]:
+def lookups(features: Mapping[str, Feature]) -> dict[str, list[StepPlace]]:
     """By vocabulary."""
-    found: dict[str, list[Place]] = {}
+    found: dict[str, list[StepPlace]] = {}
     for name, feature in features.items():
         for position, step in enumerate(feature.steps):
             if isinstance(step, Lookup):
-                found.setdefault(step.vocabulary, []).append(Place(name, position))
+                found.setdefault(step.vocabulary, []).append(StepPlace(name, position))
     return found
 
 
@@ -158,20 +158,20 @@ def common_dtype(first: str, second: str) -> str:
 
 def passes(
     features: Mapping[str, Feature],
-) -> Iterator[tuple[dict[str, list[Place]], list[Place]]]:
+) -> Iterator[tuple[dict[str, list[StepPlace]], list[StepPlace]]]:
     """For each pass over the data: the vocabularies, and the other steps, that it fits.
 
     A step is fitted in the first pass in which all steps before it have been.
     """
     vocabularies = lookups(features)
     left = {
-        Place(name, position)
+        StepPlace(name, position)
         for name, feature in features.items()
         for position, step in enumerate(feature.steps)
         if isinstance(step, Lookup) or lacks_statistics(step)
     }
     while left:
-        ready = {Place(*each) for each in dict(sorted(left, reverse=True)).items()}
+        ready = {StepPlace(*each) for each in dict(sorted(left, reverse=True)).items()}
         counted = {name: own for name, own in vocabularies.items() if ready.issuperset(own)}
         measured = sorted(ready.difference(*vocabularies.values()))
         if not (counted or measured):

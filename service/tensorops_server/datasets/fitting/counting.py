@@ -22,7 +22,7 @@ from tensorops_server.backends.base import Backend
 from tensorops_server.datasets.fitting import counted, ordering, spills
 from tensorops_server.datasets.fitting.counted import Keys
 from tensorops_server.datasets.fitting.hash_tables import ONCE, Counter, counter_for
-from tensorops_server.datasets.fitting.job import Job, Target
+from tensorops_server.datasets.fitting.job import FitJob, Target
 from tensorops_server.datasets.fitting.ordering import Run
 from tensorops_server.datasets.fitting.spills import Span, Spill
 from tensorops_server.datasets.fitting.statistics import Moments
@@ -60,7 +60,7 @@ class Counted(NamedTuple):
 class _Tally:
     """Counters by column, within a limit on all of them together."""
 
-    def __init__(self, job: Job, salt: int) -> None:
+    def __init__(self, job: FitJob, salt: int) -> None:
         self._job, self._salt = job, salt
         self._held = 0
         self.counters: dict[str, Counter] = {}
@@ -120,7 +120,7 @@ def _slice(keys: Keys, start: int, stop: int) -> Keys:
     return Strings.from_arrow(own, (len(own),))
 
 
-def count_part(job: Job, salt: int, part: Part, cores: int, advance: Advance) -> Counted:
+def count_part(job: FitJob, salt: int, part: Part, cores: int, advance: Advance) -> Counted:
     backend = job.feeds.backend()
     tallies = [_Tally(job, salt) for _ in range(cores)]
     idle: SimpleQueue[_Tally] = SimpleQueue()
@@ -141,7 +141,7 @@ def count_part(job: Job, salt: int, part: Part, cores: int, advance: Advance) ->
     return Counted(spilt, [each for tally in tallies for each in tally.moments.items()])
 
 
-def count_known(job: Job, salt: int, name: str, advance: Advance) -> Counted:
+def count_known(job: FitJob, salt: int, name: str, advance: Advance) -> Counted:
     """The values of the vocabulary that is extended, with a count that no data can have."""
     tally, target = _Tally(job, salt), job.targets[name]
     assert target.known
@@ -175,7 +175,7 @@ def _grouped(batches: Iterable[Rows], most_bytes: int) -> Iterator[list[Rows]]:
         yield group
 
 
-def _look_at(job: Job, backend: Backend, tally: _Tally, group: Sequence[Rows]) -> None:
+def _look_at(job: FitJob, backend: Backend, tally: _Tally, group: Sequence[Rows]) -> None:
     columns = group[0].columns
     if len(group) > 1:
         columns = {
@@ -190,7 +190,7 @@ def _look_at(job: Job, backend: Backend, tally: _Tally, group: Sequence[Rows]) -
         raise error.within(str(group[-1].piece.file.location)) from None
 
 
-def split(job: Job, own: Sequence[Spill], least: int) -> Iterator[Bins]:
+def split(job: FitJob, own: Sequence[Spill], least: int) -> Iterator[Bins]:
     """One column's spills as at least so many ranges, each of which should fit a counter."""
     # Beside its key and count, an entry takes up to 32 bytes of free slots, and as much to sort.
     needed = sum(spill.nbytes + 32 * int(spill.starts[-1]) for spill in own)
@@ -200,7 +200,7 @@ def split(job: Job, own: Sequence[Spill], least: int) -> Iterator[Bins]:
             yield Bins(own[0].column, spans)
 
 
-def count_bins(job: Job, salt: int, own: Bins, advance: Advance) -> Run | list[Spill]:
+def count_bins(job: FitJob, salt: int, own: Bins, advance: Advance) -> Run | list[Spill]:
     """The final counts in order or, if they do not fit after all, spills in finer bins."""
     tally, schema = _Tally(job, salt), counted.schema(job.targets[own.column].kind)
     for span in own.spans:

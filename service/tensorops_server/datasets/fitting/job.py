@@ -26,7 +26,7 @@ class Target(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class FitJob:
     scratch: Location
     targets: Mapping[str, Target]
     feeds: Feeds

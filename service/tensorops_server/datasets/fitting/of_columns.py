@@ -15,7 +15,7 @@ from tensorops.core.feature_sets.feature_set import Limits
 from tensorops.core.ops.base import Chain
 from tensorops_server.datasets.fitting import counted, phases
 from tensorops_server.datasets.fitting.feeds import Feed, Feeds
-from tensorops_server.datasets.fitting.job import Job, Target
+from tensorops_server.datasets.fitting.job import FitJob, Target
 from tensorops_server.datasets.locations import Location, on_disk
 from tensorops_server.datasets.reading.data_set import DataSet
 from tensorops_server.datasets.reading.dialect import Dialect
@@ -59,7 +59,7 @@ def fit(
         staging.stage(output, runner) as stage,
         staging.scratch(scratch, stage, runner) as folder,
     ):
-        job = Job(
+        job = FitJob(
             folder, targets, feeds, runner.share - held - folder.writing_bytes, runner.threads
         )
         runs, _ = phases.count(job, runner, data)

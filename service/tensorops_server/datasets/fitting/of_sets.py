@@ -13,14 +13,14 @@ from tensorops.core.calls import FilePath
 from tensorops.core.conversion import arrow_types
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, TooLargeError, quoted
 from tensorops.core.feature_sets import checks, stored
-from tensorops.core.feature_sets.checks import Place
+from tensorops.core.feature_sets.checks import StepPlace
 from tensorops.core.feature_sets.feature_set import FeatureSet, Limits, written
 from tensorops.core.ops import OPS, Bucketize, Feature, Lookup, Standardize, Step
 from tensorops.core.ops.base import Chain
 from tensorops_server.datasets import set_files
 from tensorops_server.datasets.fitting import phases, statistics
 from tensorops_server.datasets.fitting.feeds import Feed, Feeds
-from tensorops_server.datasets.fitting.job import Job, Target
+from tensorops_server.datasets.fitting.job import FitJob, Target
 from tensorops_server.datasets.fitting.ordering import Run
 from tensorops_server.datasets.fitting.statistics import Moments
 from tensorops_server.datasets.locations import Location, on_disk
@@ -70,7 +70,7 @@ def fit(
         staging.stage(output, runner) as stage,
         staging.scratch(scratch, stage, runner) as folder,
     ):
-        blank = Job(
+        blank = FitJob(
             folder, {}, Feeds([]), runner.share - held - folder.writing_bytes, runner.threads
         )
         unstated_types.check(typed.features, data, blank.reading(1)._replace(together=True))
@@ -109,7 +109,7 @@ def _changed(described: FeatureSet, **changes: Any) -> FeatureSet:
     return FeatureSet(**described.description() | changes)
 
 
-def _target_name(place: Place) -> str:
+def _target_name(place: StepPlace) -> str:
     return f"{place.feature}/{place.position}"  # No vocabulary's name has a slash.
 
 
@@ -124,8 +124,11 @@ class _Fitting:
     remarks: list[str] = field(default_factory=list)
 
     def job(
-        self, blank: Job, counted: Mapping[str, Sequence[Place]], measured: Sequence[Place]
-    ) -> Job:
+        self,
+        blank: FitJob,
+        counted: Mapping[str, Sequence[StepPlace]],
+        measured: Sequence[StepPlace],
+    ) -> FitJob:
         types = self.typed.types
         planned = {
             name: checks.stages(name, each, types) or [] for name, each in self.features.items()
@@ -154,16 +157,18 @@ class _Fitting:
             )
         return replace(blank, targets=targets, feeds=Feeds(feeds, earlier), share=share)
 
-    def _step(self, place: Place) -> Step:
+    def _step(self, place: StepPlace) -> Step:
         return self.features[place.feature].steps[place.position]
 
-    def _feed(self, target: str, place: Place) -> Feed:
+    def _feed(self, target: str, place: StepPlace) -> Feed:
         feature, step = self.features[place.feature], self._step(place)
         steps = feature.steps[: place.position]
         chain = Chain(steps, feature.columns, True, place.feature, self.typed.null_values)
         return Feed(target, chain, step.mask_value if isinstance(step, Lookup) else None)
 
-    def run(self, job: Job, runner: Runner, data: DataSet, measured: Sequence[Place]) -> None:
+    def run(
+        self, job: FitJob, runner: Runner, data: DataSet, measured: Sequence[StepPlace]
+    ) -> None:
         runs, moments = phases.count(job, runner, data)
         from_text = {
             feed.target
@@ -208,7 +213,9 @@ def _named(staged: Location, name: str, advance: Advance) -> str:
     return digest
 
 
-def _fitted(job: Job, step: Step, moments: Moments, runs: Sequence[Run], advance: Advance) -> Step:
+def _fitted(
+    job: FitJob, step: Step, moments: Moments, runs: Sequence[Run], advance: Advance
+) -> Step:
     if isinstance(step, Standardize):
         mean = moments.mean if step.mean is None else step.mean
         return Standardize(mean=mean, std=moments.std if step.std is None else step.std)

@@ -12,7 +12,7 @@ from tensorops.core.codecs.arrow import elements
 from tensorops.core.strings import Strings
 from tensorops_server.backends.cpu.grouping import records, sorting
 from tensorops_server.datasets.fitting import counted
-from tensorops_server.datasets.fitting.job import Job
+from tensorops_server.datasets.fitting.job import FitJob
 from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.reading import sizes
 from tensorops_server.datasets.running.runners import Advance
@@ -41,7 +41,7 @@ def ordered(
     return counted.take(batch, by_value.take(order[::-1][:most]))
 
 
-def write_run(job: Job, column: str, batches: Iterable[pa.RecordBatch]) -> Run:
+def write_run(job: FitJob, column: str, batches: Iterable[pa.RecordBatch]) -> Run:
     location, rows = fresh(job.scratch), 0
 
     def blocks() -> Iterator[pa.RecordBatch]:
@@ -68,11 +68,11 @@ def rows_within(batch: pa.RecordBatch, nbytes: int) -> int:
     return max(int(totals.searchsorted(nbytes, "right")) - 1, 1)
 
 
-def merge_runs(job: Job, runs: Sequence[Run], advance: Advance) -> Run:
+def merge_runs(job: FitJob, runs: Sequence[Run], advance: Advance) -> Run:
     return write_run(job, runs[0].column, merged(job, runs, advance))
 
 
-def merged(job: Job, runs: Sequence[Run], advance: Advance) -> Iterator[pa.RecordBatch]:
+def merged(job: FitJob, runs: Sequence[Run], advance: Advance) -> Iterator[pa.RecordBatch]:
     if not runs:
         return
     left = job.top_k(runs[0].column) or sum(run.rows for run in runs)

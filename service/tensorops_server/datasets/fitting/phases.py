@@ -7,7 +7,7 @@ from functools import partial
 
 from tensorops_server.datasets.fitting import counting, ordering, vocabulary
 from tensorops_server.datasets.fitting.counting import Counted
-from tensorops_server.datasets.fitting.job import Job
+from tensorops_server.datasets.fitting.job import FitJob
 from tensorops_server.datasets.fitting.ordering import Run
 from tensorops_server.datasets.fitting.remarks import Remarks
 from tensorops_server.datasets.fitting.spills import Spill
@@ -26,7 +26,7 @@ _TINY_FILE_BYTES = 8 << 10
 
 
 def count(
-    job: Job, runner: Runner, data: DataSet
+    job: FitJob, runner: Runner, data: DataSet
 ) -> tuple[dict[str, list[Run]], dict[str, Moments]]:
     """One pass over the data: by target, a few files of its counts in order, and its moments."""
     found = _counted(job, runner, data)
@@ -41,7 +41,7 @@ def count(
 
 
 def write(
-    job: Job,
+    job: FitJob,
     runner: Runner,
     runs: Mapping[str, Sequence[Run]],
     folder: Location,
@@ -74,7 +74,7 @@ def least_share(held: int) -> int:
     return runners.LEAST_SHARE + max(held - runners.LEAST_SHARE // 8, 0)
 
 
-def _counted(job: Job, runner: Runner, data: DataSet) -> list[Counted]:
+def _counted(job: FitJob, runner: Runner, data: DataSet) -> list[Counted]:
     rounds = max(-(-data.size // (runner.slots * _PART_BYTES)), 1)
     salt = secrets.randbits(64)
     parts = data.split(rounds * runner.slots)
@@ -89,7 +89,7 @@ def _counted(job: Job, runner: Runner, data: DataSet) -> list[Counted]:
     return runner.run(Phase("count", data.size, "B"), tasks + known, cores + [1] * len(known))
 
 
-def _sorted_runs(job: Job, runner: Runner, groups: list[list[Spill]]) -> list[Run]:
+def _sorted_runs(job: FitJob, runner: Runner, groups: list[list[Spill]]) -> list[Run]:
     """The spills of one group share their bins. A range that does not fit gives a new group."""
     runs = []
     while groups:
@@ -108,7 +108,7 @@ def _sorted_runs(job: Job, runner: Runner, groups: list[list[Spill]]) -> list[Ru
     return runs
 
 
-def _few_runs(job: Job, runner: Runner, runs: list[Run]) -> dict[str, list[Run]]:
+def _few_runs(job: FitJob, runner: Runner, runs: list[Run]) -> dict[str, list[Run]]:
     """By column. They are merged until each column's can all be open at once."""
     while True:
         by_column: dict[str, list[Run]] = {name: [] for name in job.targets}
@@ -128,7 +128,7 @@ def _few_runs(job: Job, runner: Runner, runs: list[Run]) -> dict[str, list[Run]]
         _delete({run.location for group in groups for run in group})
 
 
-def _merged_rows(job: Job, runs: Sequence[Run]) -> int:
+def _merged_rows(job: FitJob, runs: Sequence[Run]) -> int:
     rows = sum(run.rows for run in runs)
     return min(rows, job.top_k(runs[0].column) or rows) if runs else 0
 

@@ -12,7 +12,7 @@ from tensorops.core.errors import InvalidArgumentError
 from tensorops.core.strings import arrow_numbers
 from tensorops.core.tensor import Tensor
 from tensorops_server.datasets.fitting import counted, ordering
-from tensorops_server.datasets.fitting.job import Job
+from tensorops_server.datasets.fitting.job import FitJob
 from tensorops_server.datasets.fitting.ordering import Run
 from tensorops_server.datasets.running.runners import Advance
 
@@ -54,7 +54,7 @@ class Moments(NamedTuple):
 
 
 def quantiles(
-    job: Job, runs: Sequence[Run], size: int, parts: int, advance: Advance
+    job: FitJob, runs: Sequence[Run], size: int, parts: int, advance: Advance
 ) -> list[int | float]:
     """Of `size` values, by NumPy's method inverted_cdf. Repeats and infinities are left out."""
     places = np.ceil(size * (np.arange(1, parts) / parts) - 1).astype(np.int64).clip(0)

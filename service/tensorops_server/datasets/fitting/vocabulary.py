@@ -16,7 +16,7 @@ from tensorops.core.vocabulary_files import (
     VALUE_COLUMN,
 )
 from tensorops_server.datasets.fitting import counted, ordering
-from tensorops_server.datasets.fitting.job import Job
+from tensorops_server.datasets.fitting.job import FitJob
 from tensorops_server.datasets.fitting.ordering import Run
 from tensorops_server.datasets.fitting.remarks import Remarks
 from tensorops_server.datasets.locations import Location, on_disk
@@ -34,7 +34,7 @@ class Written(NamedTuple):
 
 
 def write(
-    job: Job,
+    job: FitJob,
     column: str,
     runs: Sequence[Run],
     folder: Location,
@@ -68,7 +68,7 @@ def write(
 
 
 def _entries(
-    job: Job, name: str, runs: Sequence[Run], advance: Advance
+    job: FitJob, name: str, runs: Sequence[Run], advance: Advance
 ) -> Iterator[pa.RecordBatch]:
     """Those of the vocabulary that is extended, and then as many new ones as `top_k` leaves."""
     target, left = job.targets[name], job.top_k(name) or sys.maxsize
