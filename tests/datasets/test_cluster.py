@@ -158,6 +158,6 @@ def test_a_worker_refuses_a_vocabulary_that_was_replaced(cluster, alone, monkeyp
         check(*arguments)
 
     monkeypatch.setattr(unstated_types, "check", refit)
-    with pytest.raises(TensorOpsError, match="the vocabulary 'item_id' is here in version"):
+    with pytest.raises(TensorOpsError, match=r"item_id\.parquet: it is damaged or was replaced"):
         transform(alone / "in", FEATURES, "out", vocabularies="vocab", cluster=cluster.address)
     assert not os.path.exists("out")

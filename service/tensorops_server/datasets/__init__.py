@@ -19,7 +19,8 @@ from tensorops_server.datasets.reading.dialect import Keywords, read_dialect
 
 if TYPE_CHECKING:
     from tensorops_server.datasets.running.runners import Starter
-    from tensorops_server.datasets.transforming.lookups import Lookups
+    from tensorops_server.datasets.transforming.planning import Lookups
+    from tensorops_server.datasets.transforming.task import Executor
 
 Source: TypeAlias = FilePath | Sequence[FilePath]
 
@@ -145,13 +146,13 @@ def transform(
     from tensorops_server.datasets import set_files
     from tensorops_server.datasets.locations import Location
     from tensorops_server.datasets.reading.listing import list_files
-    from tensorops_server.datasets.transforming import executors, planning
+    from tensorops_server.datasets.transforming import planning, remote
 
     dialect, start = read_dialect(**written_as), _starter(cluster, memory_budget, progress)
-    folder, fitted = None if vocabularies is None else Location.of(vocabularies), None
-    others: list[Location]
+    folder = None if vocabularies is None else Location.of(vocabularies)
+    digests, other_inputs = dict[str, str](), list[Location]()
     if isinstance(features, Mapping):
-        op, others = planning.read_features(features), []
+        op = planning.read_features(features)
     elif isinstance(features, FeatureSet) or Location.of(features).is_folder:
         if url or folder:
             raise InvalidArgumentError(
@@ -159,14 +160,20 @@ def transform(
                 "--vocabularies nor --url"
             )
         fitted, folder = set_files.fitted(features)
-        op, others, dialect = Version.of("", fitted, grouped=False), [], dialect.for_inputs(fitted)
+        op, dialect = Version.of("", fitted, grouped=False), dialect.for_inputs(fitted)
+        digests = {name: each.digest for name, each in fitted.fitted.items()}
     else:
-        op, others = planning.read_features(features), [Location.of(features)]
+        op, other_inputs = planning.read_features(features), [Location.of(features)]
     listing = list_files(source)
-    with _advising():
-        endpoint = Endpoint(url, token, ca_file, cert_file, key_file) if url else None
-        known = {name: each.digest for name, each in fitted.fitted.items()} if fitted else {}
-        executor = executors.choose(op, endpoint, timeout, device, folder, known)
+    executor: Executor
+    if url and folder:
+        raise InvalidArgumentError("--vocabularies does not go with --url: a server has its own")
+    if url:
+        executor = remote.Remote(op, Endpoint(url, token, ca_file, cert_file, key_file), timeout)
+    else:
+        with _advising():
+            from tensorops_server.datasets.engine import Engine
+        executor = Engine(device, planning.vocabularies_in(folder, op) if folder else {}, digests)
     rows, lookups = planning.transform(
         listing,
         dialect,
@@ -175,7 +182,7 @@ def transform(
         start,
         executor,
         keep=[keep] if isinstance(keep, str) else keep,
-        other_inputs=[*others, *executor.inputs],
+        other_inputs=[*other_inputs, *executor.files.values()],
     )
     if on_lookups:
         on_lookups(lookups)

@@ -5,14 +5,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import PurePosixPath
-from typing import cast
+from typing import NamedTuple, cast
 
+from tensorops.core import vocabulary_files
 from tensorops.core.calls import FilePath
 from tensorops.core.codecs import json
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
 from tensorops.core.ops import Feature, Transform
 from tensorops.core.ops.plan import plan
 from tensorops.core.tensor import Inputs
+from tensorops_server.datasets import batches
 from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.reading import formats
 from tensorops_server.datasets.reading.data_set import DataSet
@@ -20,10 +22,8 @@ from tensorops_server.datasets.reading.dialect import Dialect
 from tensorops_server.datasets.reading.files import File, blaming
 from tensorops_server.datasets.reading.listing import Listing
 from tensorops_server.datasets.running.runners import LEAST_SHARE, Phase, Starter
-from tensorops_server.datasets.transforming import executors, lookups, task, unstated_types
-from tensorops_server.datasets.transforming.executors import Executor
-from tensorops_server.datasets.transforming.lookups import Lookups
-from tensorops_server.datasets.transforming.task import OutputFile, Transformer
+from tensorops_server.datasets.transforming import remote, unstated_types
+from tensorops_server.datasets.transforming.task import Executor, OutputFile, Transformer
 from tensorops_server.datasets.writing import feature_files, guards, staging
 
 _SUFFIX = ".parquet"
@@ -33,12 +33,37 @@ _COLUMN_BYTES = 128 << 10
 _GROWTH = 4  # From a file's size to that of its features in memory, as a rule.
 
 
+class Lookups(NamedTuple):
+    """How a vocabulary's lookups went. A high share of unknown values calls for a new fit."""
+
+    known: int
+    unknown: int
+    null: int
+
+
 def read_features(features: Mapping[str, object] | FilePath) -> Transform:
     if isinstance(features, Mapping):
         return Transform(features=cast("Mapping[str, Feature]", features))  # It checks them.
     location = Location.of(features)
     with blaming(location), location.system.open_input_stream(location.path) as file:
         return Transform(features=json.parse(file.read()))
+
+
+def vocabularies_in(folder: Location, op: Transform) -> dict[str, Location]:
+    """By name, the files of the vocabularies that the op looks up."""
+    if not folder.is_folder:
+        raise InvalidArgumentError(f"--vocabularies {folder} is not a folder")
+    files: dict[str, list[str]] = {}
+    for file in folder.names():
+        if name := vocabulary_files.name_of(file):
+            files.setdefault(name, []).append(file)
+    found = {}
+    for name in remote.vocabulary_names(op, files, str(folder)):
+        first, *twins = files[name]
+        if twins:
+            raise InvalidArgumentError(f"{folder / twins[0]}: {first} has the same name")
+        found[name] = folder / first
+    return found
 
 
 def transform(
@@ -64,23 +89,21 @@ def transform(
     if check_alone:
         check_alone(folder, names)
 
-    inputs = task.read_inputs(op, data.schema, task.no_rows(data.schema))
+    inputs = batches.as_inputs(op, data.schema, batches.no_rows(data.schema))
     _check_row_per_row(op, inputs)
-    written = task.column_names(plan(op, inputs))
-    targets = [_target(data, name, file, [*written.values()], keep) for name, file in names.items()]
+    written = _column_names(op, inputs)
+    targets = [
+        _output_file(data, name, file, [*written.values()], keep) for name, file in names.items()
+    ]
     held = data.held_bytes(together=True) + folder.writing_bytes
     least = _least_share(data, len(written) + len(keep), held)
     with (
         start(least, executor.nbytes) as runner,
         staging.stage(folder, runner) as stage,
         # Held open, so that the tasks of this process need not each load the vocabularies.
-        nullcontext() if runner.is_remote else closing(executor.open()),
+        nullcontext() if runner.is_remote else closing(executor.open(op)),
     ):
-        about = feature_files.metadata(op, executor.digests)
-        share = runner.share - held
-        watched, watches = lookups.watched(op, executor.digests)
-        pinned = executors.pinned(watched, executor.digests)
-        transformer = Transformer(pinned, written, watches, executor, stage.folder, share, about)
+        transformer = Transformer(op, written, executor, stage.folder, runner.share - held)
         unstated_types.check(op.features, data, transformer.reading(1))
         count = min(len(targets), _TASKS_A_SLOT * runner.slots)
         targets.sort(key=lambda target: -target.part.size)
@@ -90,16 +113,30 @@ def transform(
         results = runner.run(Phase("transform", data.size, "B"), tasks, cores)
         staged = {name: each for files, _ in results for name, each in files.items()}
         stage.publish({name: location for name, (location, _) in staged.items()}, check_alone)
-    return sum(rows for _, rows in staged.values()), lookups.total([own for _, own in results])
+    counts = sum((counts for _, counts in results), batches.LookupCounts())
+    lookups = {
+        name: Lookups(*(counts[name, result] for result in Lookups._fields))
+        for name in executor.digests
+    }
+    return sum(rows for _, rows in staged.values()), lookups
+
+
+def _column_names(op: Transform, inputs: Inputs) -> dict[str, str]:
+    """By output of the call, its column: a feature's first output takes the feature's name."""
+    return {
+        chain.prefix + output: chain.prefix + output if position else str(chain.feature)
+        for chain, stages in plan(op, inputs).chains
+        for position, output in enumerate(stages[-1].outputs)
+    }
 
 
 def _least_share(data: DataSet, columns: int, held: int) -> int:
     """Beside what open files hold, it has room for batches, and for the output's footer."""
     output_bytes = _GROWTH * max(file.size for file in data.files)
-    own = max(
+    left = max(
         _LEAST_LEFT + columns * _COLUMN_BYTES, feature_files.least_share(columns, output_bytes)
     )
-    return max(LEAST_SHARE, own + held)
+    return max(LEAST_SHARE, left + held)
 
 
 def _names_a_file(output: Location) -> bool:
@@ -141,7 +178,7 @@ def _check_row_per_row(op: Transform, inputs: Inputs) -> None:
                 break
 
 
-def _target(
+def _output_file(
     data: DataSet, name: str, file: File, written: Sequence[str], keep: Sequence[str]
 ) -> OutputFile:
     """The output has the folders of the input, such as `day=1/`, and they are columns too."""

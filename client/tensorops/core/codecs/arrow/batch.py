@@ -14,7 +14,7 @@ from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.errors import TensorOpsError
 from tensorops.core.ops import Op
 from tensorops.core.tables import selection, untyped
-from tensorops.core.tensor import Spec, Tensor
+from tensorops.core.tensor import Tensor
 
 _LIST_WIDTHS = {pa.ListType: 4, pa.LargeListType: 8}
 ELEMENTS = {
@@ -125,14 +125,6 @@ class Batch(Mapping[str, Tensor]):
             except TensorOpsError as error:
                 raise selection.blamed(error, self._op, self, name) from None
         return self.tensors[name]
-
-    def size_of(self, name: str) -> Spec:
-        """Enough to bound a step's outputs, without a pass over a plain column's values."""
-        own = self.layout.plain.get(name)
-        if own is None or own.list_width or name in self.tensors:
-            return self[name].spec
-        column = self.table.column(own.position)
-        return Spec(own.dtype, (len(column),), (), column.nbytes * dtypes.is_strings(own.dtype))
 
     def __reduce__(self) -> tuple[type["Batch"], tuple[object, ...], dict[str, object]]:
         """An allowance stays in its process."""
