@@ -158,7 +158,7 @@ def test_a_set_with_a_vocabulary_and_quantiles_of_four_times_the_budget():
     assert grown < BUDGET
     version = max(Path("set").glob("[0-9]"))
     assert parquet.read_table(version / "x.parquet").columns == sorted_counts(column)
-    expected = np.quantile(numbers, [0.25, 0.5, 0.75], method="inverted_cdf")
+    expected = np.sort(numbers)[[(k * numbers.size + 1) // 4 for k in (1, 2, 3)]]  # All differ.
     assert list(FeatureSet.load(version).features["q"].steps[0].boundaries) == list(expected)
 
 

@@ -30,8 +30,9 @@ from tensorops import (
 )
 from tensorops_server import cli, fit, transform
 from tensorops_server.datasets.fitting import phases
-from tests.support.ranker import ByHand, by_frequency, items_in, of_result, ranker, rows_of
+from tests.support.ranker import ByHand, items_in, of_result, ranker, rows_of
 from tests.support.server import ROOT
+from tests.support.set_oracle import by_frequency
 
 ROWS = rows_of(400)
 ITEM = Feature("item", Lookup(vocabulary="item"))
@@ -155,10 +156,11 @@ def test_statistics_are_exact_however_the_data_is_split(files, budget):
     )
     for name in table.schema.names:
         values = table[name].to_numpy()
-        expected = np.quantile(
-            values[values == values], np.arange(1, 10) / 10, method="inverted_cdf"
-        )
-        assert list(fitted.features[name].steps[0].boundaries) == np.unique(expected).tolist()
+        distinct, times = np.unique(values[values == values], return_counts=True)
+        below = times.cumsum()[:-1]
+        gaps = {abs(10 * below - k * times.sum()).argmin() for k in range(1, 10) if below.size}
+        expected = [distinct[gap + 1].item() for gap in sorted(gaps)]
+        assert list(fitted.features[name].steps[0].boundaries) == expected
     (scaled,), (constant,) = fitted.features["wide z"].steps, fitted.features["same z"].steps
     assert (scaled.mean, scaled.std) == pytest.approx(
         (wide.mean(), (wide - 1.7e9).std()), rel=1e-12

@@ -4,7 +4,6 @@ import bisect
 import json
 import math
 import random
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -22,6 +21,7 @@ from tensorops import (
     Split,
     Standardize,
 )
+from tests.support.set_oracle import by_frequency, quantile_boundaries
 
 INPUTS = {"price": "float32", "item": "int64", "history": "list<int64>", "genres": "string"}
 
@@ -63,12 +63,6 @@ def rows_of(count, seed=0, items=60):
     ]
 
 
-def by_frequency(values, min_count=1):
-    counts = Counter(value for value in values if value is not None)
-    kept = [value for value, count in counts.items() if count >= min_count]
-    return sorted(kept, key=lambda value: (counts[value], value), reverse=True)
-
-
 def items_in(rows):
     return [item for row in rows for item in [row["item"], *(row["history"] or ())]]
 
@@ -84,7 +78,7 @@ class ByHand:
         logs = np.array([self._log(row) for row in rows], np.float64)
         self.mean, self.std = logs.mean(), logs.std()
         prices = [row["price"] for row in rows if row["price"] is not None]
-        self.boundaries = np.unique(np.quantile(prices, [0.25, 0.5, 0.75], method="inverted_cdf"))
+        self.boundaries = quantile_boundaries(prices, 4)
 
     def _log(self, row):
         return float(np.float32(math.log(max(row["price"] or 0, 0) + 1)))

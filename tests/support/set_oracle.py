@@ -10,14 +10,14 @@ import math
 import statistics
 import string
 import struct
+from collections import Counter
+from fractions import Fraction
 from functools import partial
 
 import farmhash
-import numpy as np
 import pyarrow as pa
 
 from tests.support import hash_oracles
-from tests.support.ranker import by_frequency
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _LOWER_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
@@ -66,9 +66,18 @@ def _logarithm(x):
     return _rounded(e * 0.6931471805599453 + s * series, "float32")
 
 
+def by_frequency(values, min_count=1):
+    counts = Counter(value for value in values if value is not None)
+    kept = [value for value, count in counts.items() if count >= min_count]
+    return sorted(kept, key=lambda value: (counts[value], value), reverse=True)
+
+
 def quantile_boundaries(values, parts):
-    found = np.quantile(values, np.arange(1, parts) / parts, method="inverted_cdf")
-    return np.unique(found).tolist()
+    """For each k, the value above the gap that has the nearest to k / parts of all below it."""
+    ordered = sorted(values)
+    gaps = [n for n in range(1, len(ordered)) if ordered[n - 1] < ordered[n] < math.inf]
+    goals = [Fraction(k * len(ordered), parts) for k in range(1, parts) if gaps]
+    return sorted({ordered[min(gaps, key=lambda gap: abs(gap - goal))] for goal in goals})
 
 
 class Oracle:

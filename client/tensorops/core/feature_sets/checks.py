@@ -1,6 +1,6 @@
 """What can be known of a feature set from its description, before any data is read."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -10,8 +10,9 @@ import pyarrow as pa
 from tensorops.core import dtypes
 from tensorops.core.conversion import arrow_types
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
+from tensorops.core.feature_sets import statistics
 from tensorops.core.feature_sets.groups import Group
-from tensorops.core.ops import Bucketize, Feature, Lookup, Standardize, Step
+from tensorops.core.ops import Feature, Step
 from tensorops.core.ops.base import Chain, Stage
 from tensorops.core.ops.plan import stages_of
 from tensorops.core.tensor import Spec
@@ -20,7 +21,7 @@ _ROWS = 1 << 12
 
 
 class StepPlace(NamedTuple):
-    """Of a step in a feature set."""
+    """Where a step is in a feature set."""
 
     feature: str
     position: int
@@ -33,20 +34,9 @@ def probe(kind: pa.DataType) -> Spec:
     return Spec(empty.dtype, (_ROWS, *empty.shape[1:]), lod, _ROWS * dtypes.is_strings(empty.dtype))
 
 
-def lacks_statistics(step: Step) -> bool:
-    if isinstance(step, Standardize):
-        return step.mean is None or step.std is None
-    return isinstance(step, Bucketize) and step.boundaries is None
-
-
 def _runnable(step: Step) -> Step:
-    if not lacks_statistics(step):
-        return step
-    return (
-        Bucketize(boundaries=(), mask=step.mask)
-        if isinstance(step, Bucketize)
-        else Standardize(mean=0, std=1)
-    )
+    statistic = statistics.lacked_by(step)
+    return statistic.stand_in() if statistic else step
 
 
 def stages(name: str, feature: Feature, types: Mapping[str, pa.DataType]) -> list[Stage] | None:
@@ -74,8 +64,8 @@ def _try_any_type(chain: Chain, types: Mapping[str, pa.DataType]) -> None:
     return attempt(pa.int64())
 
 
-def check_rows(name: str, own: list[Stage], why: str) -> None:
-    for stage in own:
+def check_rows(name: str, planned: list[Stage], why: str) -> None:
+    for stage in planned:
         if not stage.step.keeps_rows(stage.x):
             raise InvalidArgumentError(
                 f"features[{quoted(name)}]: {stage.step.name} does not give a row for each row, "
@@ -83,23 +73,29 @@ def check_rows(name: str, own: list[Stage], why: str) -> None:
             )
 
 
+def plans(
+    features: Mapping[str, Feature], types: Mapping[str, pa.DataType]
+) -> dict[str, list[Stage]]:
+    """The stages of each feature whose columns all have a type."""
+    return {name: found for name, each in features.items() if (found := stages(name, each, types))}
+
+
 def check(
     features: Mapping[str, Feature], types: Mapping[str, pa.DataType], groups: Mapping[str, Group]
 ) -> dict[str, Spec]:
     """Returns what a call gives, as far as the types tell."""
-    planned = {name: own for name, each in features.items() if (own := stages(name, each, types))}
-    for name, own in planned.items():
-        steps = enumerate(features[name].steps)
-        fitted = [at for at, step in steps if isinstance(step, Lookup) or lacks_statistics(step)]
-        check_rows(name, own[: max(fitted, default=0)], "a later step that is fitted")
+    planned = plans(features, types)
+    for name, feature_stages in planned.items():
+        fitted = [at for at, step in enumerate(features[name].steps) if statistics.lacked_by(step)]
+        check_rows(name, feature_stages[: max(fitted, default=0)], "a later step that is fitted")
     vocabulary_dtypes(features, planned)
     list(passes(features))
     grouped = {name for group in groups.values() for name in group.features}
     outputs = {
         f"{name}.{key}": spec
-        for name, own in planned.items()
+        for name in planned
         if name not in grouped
-        for key, spec in own[-1].outputs.items()
+        for key, spec in planned[name][-1].outputs.items()
     }
     for name, group in groups.items():
         try:
@@ -120,14 +116,28 @@ def check(
     return outputs
 
 
+def vocabularies_of(steps: Iterable[Step]) -> list[str]:
+    """The names of those that these steps look values up in."""
+    lacked = filter(None, map(statistics.lacked_by, steps))
+    return [statistic.vocabulary for statistic in lacked if statistic.vocabulary]
+
+
 def lookups(features: Mapping[str, Feature]) -> dict[str, list[StepPlace]]:
-    """By vocabulary."""
+    """By vocabulary, the steps that use it."""
     found: dict[str, list[StepPlace]] = {}
     for name, feature in features.items():
         for position, step in enumerate(feature.steps):
-            if isinstance(step, Lookup):
-                found.setdefault(step.vocabulary, []).append(StepPlace(name, position))
+            for vocabulary in vocabularies_of([step]):
+                found.setdefault(vocabulary, []).append(StepPlace(name, position))
     return found
+
+
+def refuses_nulls(feature: Feature) -> bool:
+    """Whether a null in its column reaches its output, or a step that takes none."""
+    for step in feature.steps:
+        if step.null_advice or not step.passes_nulls:
+            return bool(step.null_advice)
+    return True
 
 
 def vocabulary_dtypes(
@@ -137,8 +147,8 @@ def vocabulary_dtypes(
     for name, places in lookups(features).items():
         for feature, position in (each for each in places if each.feature in planned):
             try:
-                own = planned[feature][position].x.dtype
-                found[name] = common_dtype(found.get(name, own), own)
+                dtype = planned[feature][position].x.dtype
+                found[name] = common_dtype(found.get(name, dtype), dtype)
             except TensorOpsError as error:
                 raise error.within(f"vocabulary {quoted(name)}") from None
     return found
@@ -156,26 +166,24 @@ def common_dtype(first: str, second: str) -> str:
     raise InvalidTypeError(f"it would hold both {first} and {second}; give them one type")
 
 
-def passes(
-    features: Mapping[str, Feature],
-) -> Iterator[tuple[dict[str, list[StepPlace]], list[StepPlace]]]:
-    """For each pass over the data: the vocabularies, and the other steps, that it fits.
+def passes(features: Mapping[str, Feature]) -> Iterator[dict[str, list[StepPlace]]]:
+    """For each pass over the data, what it fits: by a name for each statistic, its steps.
 
     A step is fitted in the first pass in which all steps before it have been.
     """
-    vocabularies = lookups(features)
-    left = {
-        StepPlace(name, position)
-        for name, feature in features.items()
-        for position, step in enumerate(feature.steps)
-        if isinstance(step, Lookup) or lacks_statistics(step)
-    }
-    while left:
-        ready = {StepPlace(*each) for each in dict(sorted(left, reverse=True)).items()}
-        counted = {name: own for name, own in vocabularies.items() if ready.issuperset(own)}
-        measured = sorted(ready.difference(*vocabularies.values()))
-        if not (counted or measured):
-            name = next(name for name, own in vocabularies.items() if ready & {*own})
+    waiting: dict[str, list[StepPlace]] = {}
+    for feature, each in features.items():
+        for position, step in enumerate(each.steps):
+            if statistic := statistics.lacked_by(step):
+                # No vocabulary's name has a slash.
+                name = statistic.vocabulary or f"{feature}/{position}"
+                waiting.setdefault(name, []).append(StepPlace(feature, position))
+    while waiting:
+        unfitted = sorted(place for places in waiting.values() for place in places)
+        first = set({place.feature: place for place in reversed(unfitted)}.values())
+        ready = {name: places for name, places in waiting.items() if first.issuperset(places)}
+        if not ready:
+            name = next(name for name, places in waiting.items() if first.intersection(places))
             raise InvalidArgumentError(f"vocabulary {quoted(name)} would be fitted on its own ids")
-        yield counted, measured
-        left = left.difference(measured, *counted.values())
+        yield ready
+        waiting = {name: places for name, places in waiting.items() if name not in ready}

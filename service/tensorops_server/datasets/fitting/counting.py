@@ -15,17 +15,18 @@ import pyarrow as pa
 from tensorops.core import vocabulary_files
 from tensorops.core.conversion import arrow_types
 from tensorops.core.dtypes import Array
-from tensorops.core.errors import TensorOpsError
+from tensorops.core.errors import TensorOpsError, quoted
+from tensorops.core.feature_sets.statistics import Moments
 from tensorops.core.strings import Strings
 from tensorops.core.tensor import Tensor
-from tensorops_server.backends.base import Backend
 from tensorops_server.datasets.fitting import counted, ordering, spills
 from tensorops_server.datasets.fitting.counted import Keys
+from tensorops_server.datasets.fitting.feeds import Feed, Feeder
 from tensorops_server.datasets.fitting.hash_tables import ONCE, Counter, counter_for
 from tensorops_server.datasets.fitting.job import FitJob, Target
 from tensorops_server.datasets.fitting.ordering import Run
+from tensorops_server.datasets.fitting.profiles import Profile
 from tensorops_server.datasets.fitting.spills import Span, Spill
-from tensorops_server.datasets.fitting.statistics import Moments
 from tensorops_server.datasets.locations import on_disk
 from tensorops_server.datasets.reading import sizes
 from tensorops_server.datasets.reading.formats.base import Rows
@@ -55,6 +56,7 @@ class Bins(NamedTuple):
 class Counted(NamedTuple):
     spills: list[Spill]
     moments: list[tuple[str, Moments]]
+    profiles: list[tuple[str, Profile]]
 
 
 class _Tally:
@@ -66,14 +68,19 @@ class _Tally:
         self.counters: dict[str, Counter] = {}
         self.spills: list[Spill] = []
         self.moments: dict[str, Moments] = {}
-        """For a target that is counted, just its size."""
+        self.profiles = dict(job.profiles)
 
-    def look_at(self, name: str, x: Tensor) -> None:
-        if target := self._job.targets.get(name):
-            self.add(name, keys := counted.keys_of(x, target.kind))
-        own = Moments(keys.size) if target else Moments.of(x)
-        before = self.moments.get(name, Moments())
-        self.moments[name] = before.plus(own) if not target else Moments(before.size + own.size)
+    def look_at(self, feed: Feed, x: Tensor) -> None:
+        if target := self._job.targets.get(feed.target):
+            self.add(feed.target, counted.keys_of(x, target.kind))
+        if feed.statistic.vocabulary or not (numbers := counted.present(x)).size:
+            return
+        try:
+            moments = feed.statistic.measure(numbers)
+        except TensorOpsError as error:
+            error.within(f"column {quoted(feed.chain.inputs[0])}")
+            raise feed.chain.blame_feature(error) from None
+        self.moments[feed.target] = self.moments.get(feed.target, Moments()).plus(moments)
 
     def add(self, column: str, keys: Keys, times: Array = ONCE) -> None:
         for start in range(0, keys.size, _KEYS_AT_ONCE):
@@ -116,12 +123,12 @@ def _slice(keys: Keys, start: int, stop: int) -> Keys:
         return keys
     if not isinstance(keys, Strings):
         return keys[start:stop]
-    own = keys.to_arrow()[start:stop]
-    return Strings.from_arrow(own, (len(own),))
+    texts = keys.to_arrow()[start:stop]
+    return Strings.from_arrow(texts, (len(texts),))
 
 
 def count_part(job: FitJob, salt: int, part: Part, cores: int, advance: Advance) -> Counted:
-    backend = job.feeds.backend()
+    feeder = Feeder(job.feeds, job.engine, job.batch_bytes)
     tallies = [_Tally(job, salt) for _ in range(cores)]
     idle: SimpleQueue[_Tally] = SimpleQueue()
     for each in tallies:
@@ -130,27 +137,36 @@ def count_part(job: FitJob, salt: int, part: Part, cores: int, advance: Advance)
     def count(group: Sequence[Rows]) -> None:
         tally = idle.get()
         try:
-            _look_at(job, backend, tally, group)
+            _look_at(feeder, tally, group)
         finally:
             idle.put(tally)
 
     batches = part.batches(job.reading(cores), advance)
     for _ in in_order(count, _grouped(batches, job.batch_bytes), cores):
         pass
-    spilt = [spill for own in in_order(_Tally.spill_all, tallies, cores) for spill in own]
-    return Counted(spilt, [each for tally in tallies for each in tally.moments.items()])
+    return Counted(
+        [spill for spilt in in_order(_Tally.spill_all, tallies, cores) for spill in spilt],
+        [each for tally in tallies for each in tally.moments.items()],
+        [each for tally in tallies for each in tally.profiles.items()],
+    )
 
 
 def count_known(job: FitJob, salt: int, name: str, advance: Advance) -> Counted:
     """The values of the vocabulary that is extended, with a count that no data can have."""
     tally, target = _Tally(job, salt), job.targets[name]
     assert target.known
+    profile = Profile()
     with on_disk([target.known]) as (path,), vocabulary_files.blaming(path):
         for batch in vocabulary_files.read(path).batches:
             keys = counted.keys_of(batch, target.kind)
             tally.add(name, keys, np.full(keys.size, _KNOWN))
+            if isinstance(keys, Strings) and target.kind == pa.string():
+                profile = profile.after(keys.to_arrow())
             advance(0)
-    return Counted(tally.spill_all(), [])
+    # An earlier release did not record that an input must come as text, but its vocabulary tells.
+    odd = Profile(has_odd_numerals=profile.has_odd_numerals)
+    fed = [feed for feed in job.feeds if feed.target == name and feed.place.position == 0]
+    return Counted(tally.spill_all(), [], [(feed.chain.inputs[0], odd) for feed in fed])
 
 
 def _grouped(batches: Iterable[Rows], most_bytes: int) -> Iterator[list[Rows]]:
@@ -159,11 +175,11 @@ def _grouped(batches: Iterable[Rows], most_bytes: int) -> Iterator[list[Rows]]:
     types: dict[str, pa.DataType] = {}
     size, can_join = 0, False
     for rows in batches:
-        if (own := {name: array.type for name, array in rows.columns.items()}) != types:
+        if (kinds := {name: array.type for name, array in rows.columns.items()}) != types:
             if group:
                 yield group
-            group, types, size = [], own, 0
-            can_join = all(kind == arrow_types.plain(kind) for kind in own.values())
+            group, types, size = [], kinds, 0
+            can_join = all(kind == arrow_types.plain(kind) for kind in kinds.values())
         group.append(rows)
         if can_join and rows.length < _FEW_ROWS:
             size += sum(sizes.decoded_bytes(array) + 512 for array in rows.columns.values())
@@ -175,42 +191,44 @@ def _grouped(batches: Iterable[Rows], most_bytes: int) -> Iterator[list[Rows]]:
         yield group
 
 
-def _look_at(job: FitJob, backend: Backend, tally: _Tally, group: Sequence[Rows]) -> None:
+def _look_at(feeder: Feeder, tally: _Tally, group: Sequence[Rows]) -> None:
     columns = group[0].columns
     if len(group) > 1:
         columns = {
             name: pa.concat_arrays([rows.columns[name] for rows in group]) for name in columns
         }
     try:
-        for name, x in job.feeds.values(backend, columns):
-            tally.look_at(name, x)
+        for name in columns.keys() & tally.profiles.keys():
+            tally.profiles[name] = tally.profiles[name].after(columns[name])
+        for feed, x in feeder.values(columns):
+            tally.look_at(feed, x)
     except TensorOpsError as error:
         for rows in group[:-1]:  # The first that fails names its own file.
-            _look_at(job, backend, tally, [rows])
+            _look_at(feeder, tally, [rows])
         raise error.within(str(group[-1].piece.file.location)) from None
 
 
-def split(job: FitJob, own: Sequence[Spill], least: int) -> Iterator[Bins]:
+def split(job: FitJob, group: Sequence[Spill], least: int) -> Iterator[Bins]:
     """One column's spills as at least so many ranges, each of which should fit a counter."""
     # Beside its key and count, an entry takes up to 32 bytes of free slots, and as much to sort.
-    needed = sum(spill.nbytes + 32 * int(spill.starts[-1]) for spill in own)
+    needed = sum(spill.nbytes + 32 * int(spill.starts[-1]) for spill in group)
     count = min(max(-(-needed // job.counter_bytes), least), BINS)
     for start, stop in pairwise(BINS * i // count for i in range(count + 1)):
-        if spans := [span for spill in own if (span := spill.span(range(start, stop))).rows]:
-            yield Bins(own[0].column, spans)
+        if spans := [span for spill in group if (span := spill.span(range(start, stop))).rows]:
+            yield Bins(group[0].column, spans)
 
 
-def count_bins(job: FitJob, salt: int, own: Bins, advance: Advance) -> Run | list[Spill]:
+def count_bins(job: FitJob, salt: int, bins: Bins, advance: Advance) -> Run | list[Spill]:
     """The final counts in order or, if they do not fit after all, spills in finer bins."""
-    tally, schema = _Tally(job, salt), counted.schema(job.targets[own.column].kind)
-    for span in own.spans:
+    tally, schema = _Tally(job, salt), counted.schema(job.targets[bins.column].kind)
+    for span in bins.spans:
         for batch in span.read(schema):
-            tally.add(own.column, *counted.unpack(batch))
+            tally.add(bins.column, *counted.unpack(batch))
             advance(len(batch))
     if tally.spills:
         return tally.spill_all()
     return ordering.write_run(
-        job, own.column, [_kept(job.targets[own.column], tally.counters.pop(own.column))]
+        job, bins.column, [_kept(job.targets[bins.column], tally.counters.pop(bins.column))]
     )
 
 

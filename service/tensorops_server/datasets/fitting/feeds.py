@@ -1,89 +1,79 @@
-"""What a fit looks at: columns as they are, or what a feature's earlier steps make of them."""
+"""What a pass of fit looks at: the values that a feature's earlier steps give to a fitted one."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import InstanceOf
 
-from tensorops.core.codecs.arrow import read_column
-from tensorops.core.codecs.reading import Allowance, ReadOptions
-from tensorops.core.errors import TensorOpsError, quoted
+from tensorops.core.conversion import arrays
+from tensorops.core.feature_sets.checks import StepPlace
+from tensorops.core.feature_sets.statistics import Statistic
+from tensorops.core.ops import Op
 from tensorops.core.ops.base import Chain
-from tensorops.core.ops.plan import stage_of
+from tensorops.core.strings import Strings
 from tensorops.core.tensor import Tensor
-from tensorops_server.backends.base import Backend
-from tensorops_server.backends.cpu import CpuBackend
-from tensorops_server.datasets.transforming.executors import Embedded
-from tensorops_server.programs import stepwise
+from tensorops_server.datasets import batches
+from tensorops_server.datasets.batches import Columns, Session
+from tensorops_server.datasets.engine import Engine
 
 
 class Feed(NamedTuple):
     target: str
+    """The name of what is fitted. Several feeds may share a vocabulary."""
+    place: StepPlace
+    """Where the step is that is fitted."""
     chain: Chain
-    """The steps before the one that is fitted. There may be none."""
-    left_out: int | str | None = None
-    """A lookup's mask value."""
+    """The steps before it. There may be none."""
+    statistic: Statistic[Any]
 
 
-@dataclass(frozen=True)
-class Feeds:
-    feeds: Sequence[Feed]
-    earlier: Embedded | None = None
-    """Has the vocabularies that were fitted in earlier passes, if a step needs one."""
-    by_column: dict[str, list[Feed]] = field(init=False, default_factory=dict)
+class _EarlierSteps(Op):
+    """The chains of some feeds, as an op that the engine can run."""
 
-    def __post_init__(self) -> None:
-        for feed in self.feeds:
-            self.by_column.setdefault(feed.chain.inputs[0], []).append(feed)
+    name = "fit"
+    takes_table = True
+
+    parts: Sequence[InstanceOf[Chain]]
 
     @property
-    def columns(self) -> list[str]:
-        return list({name: None for feed in self.feeds for name in feed.chain.inputs})
+    def columns(self) -> Sequence[str]:
+        return list({name: None for chain in self.parts for name in chain.inputs})
 
-    @property
-    def has_cross(self) -> bool:
-        return any(len(feed.chain.inputs) > 1 for feed in self.feeds)
-
-    @property
-    def has_steps(self) -> bool:
-        """Of those that can make a column many times larger."""
-        return any(
-            not step.passes_nulls and step.name != "fill_null"
-            for feed in self.feeds
-            for step in feed.chain.steps
-        )
-
-    def backend(self) -> Backend:
-        return CpuBackend(self.earlier.vocabularies()) if self.earlier else CpuBackend()
-
-    def values(
-        self, backend: Backend, columns: Mapping[str, pa.Array]
-    ) -> Iterator[tuple[str, Tensor]]:
-        """By target, for the feeds of these columns. They keep their nulls."""
-        for feed in [feed for name in columns for feed in self.by_column.get(name, ())]:
-            chain = feed.chain
-            inputs = [_read(name, columns[name], chain) for name in chain.inputs]
-            for position, step in enumerate(chain.steps):
-                try:
-                    stage = stage_of(step, [x.spec for x in inputs])
-                    stage = backend.counted(stage, inputs[0]) if step.counts_first else stage
-                    inputs = list(backend.apply(stage, *inputs).values())
-                except TensorOpsError as error:
-                    raise chain.blame(error, position) from None
-            yield feed.target, _without(inputs[0], feed.left_out)
+    def chains(self, inputs: Iterable[str]) -> Sequence[Chain]:
+        return self.parts
 
 
-def _read(name: str, column: pa.Array, chain: Chain) -> Tensor:
-    try:
-        x = read_column(column, ReadOptions(in_table=True), Allowance())
-    except TensorOpsError as error:
-        raise error.within(f"column {quoted(name)}") from None
-    return stepwise.blanked(x, chain.null_values, Allowance())
+class Feeder:
+    """Runs the feeds for one task. A batch may have only some of the columns."""
+
+    def __init__(self, feeds: Sequence[Feed], engine: Engine, batch_bytes: int) -> None:
+        self._feeds, self._engine, self._batch_bytes = feeds, engine, batch_bytes
+        self._sessions: dict[tuple[str, ...], tuple[Session, list[Feed]]] = {}
+
+    def values(self, columns: Columns) -> Iterator[tuple[Feed, Tensor]]:
+        """Those of each feed that reads these columns, with their nulls."""
+        if (names := tuple(columns)) not in self._sessions:
+            feeds = [feed for feed in self._feeds if feed.chain.inputs[0] in columns]
+            op = _EarlierSteps(parts=[feed.chain for feed in feeds])
+            self._sessions[names] = self._engine.open(op), feeds
+        session, feeds = self._sessions[names]
+        if not feeds:
+            return
+        schema = pa.schema([(name, column.type) for name, column in columns.items()])
+        for _, call in batches.in_slices(session, schema, columns, self._batch_bytes):
+            outputs = call.run()
+            for feed in feeds:
+                x = outputs[f"{feed.chain.prefix}values"]
+                yield feed, _without(x, feed.statistic.ignored_value)
 
 
 def _without(x: Tensor, value: int | str | None) -> Tensor:
-    if isinstance(value, str):
-        return stepwise.blanked(x, [value], Allowance())
-    return x if value is None else x.with_nulls(np.asarray(x.data == value))
+    if value is None:
+        return x
+    if isinstance(x.data, Strings):
+        is_ignored = pc.is_in(x.data.to_arrow(), arrays.texts([str(value)]))
+        return x.with_nulls(arrays.numbers(is_ignored)[0].reshape(x.shape))
+    return x.with_nulls(np.asarray(x.data == value))

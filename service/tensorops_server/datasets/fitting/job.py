@@ -1,13 +1,15 @@
-"""What every task of a fit knows, and how it divides its memory."""
+"""What every task of one pass of a fit knows, and how it divides its memory."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from tensorops.core.feature_sets.feature_set import Limits
-from tensorops_server.datasets.fitting.feeds import Feeds
+from tensorops_server.datasets.engine import Engine
+from tensorops_server.datasets.fitting.feeds import Feed
+from tensorops_server.datasets.fitting.profiles import Profile
 from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.reading.formats.base import Reading
 
@@ -28,12 +30,20 @@ class Target(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class FitJob:
     scratch: Location
-    targets: Mapping[str, Target]
-    feeds: Feeds
     share: int
     """What is left of a thread's memory once its file is open."""
     threads: int
     """How many tasks a process runs at once."""
+    engine: Engine
+    """It has the vocabularies of earlier passes that the feeds look values up in."""
+    feeds: Sequence[Feed] = ()
+    targets: Mapping[str, Target] = field(default_factory=dict)
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
+
+    @property
+    def columns(self) -> list[str]:
+        fed = [name for feed in self.feeds for name in feed.chain.inputs]
+        return list(dict.fromkeys([*fed, *self.profiles]))
 
     def top_k(self, target: str) -> int | None:
         limits = self.targets[target].limits
@@ -46,13 +56,12 @@ class FitJob:
 
     @property
     def batch_bytes(self) -> int:
-        return self.share // (256 if self.feeds.has_steps else 32)
+        return self.share // 32
 
     def reading(self, cores: int) -> Reading:
         scratch = self.scratch.path if self.scratch.is_local else None
-        return Reading(
-            self.share, self.batch_bytes, cores, together=self.feeds.has_cross, scratch=scratch
-        )
+        has_cross = any(len(feed.chain.inputs) > 1 for feed in self.feeds)
+        return Reading(self.share, self.batch_bytes, cores, together=has_cross, scratch=scratch)
 
     @property
     def fan_in(self) -> int:

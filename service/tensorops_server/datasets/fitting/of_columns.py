@@ -1,6 +1,5 @@
-"""fit of plain vocabularies: one for each column, as it is."""
+"""fit of plain vocabularies, which are a feature set with no name and a lookup for each column."""
 
-import warnings
 from collections.abc import Sequence
 from functools import partial
 
@@ -12,16 +11,16 @@ from tensorops.core.conversion import arrow_types
 from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
 from tensorops.core.feature_sets import checks
 from tensorops.core.feature_sets.feature_set import Limits
-from tensorops.core.ops.base import Chain
-from tensorops_server.datasets.fitting import counted, phases
-from tensorops_server.datasets.fitting.feeds import Feed, Feeds
-from tensorops_server.datasets.fitting.job import FitJob, Target
+from tensorops.core.ops import Feature, Lookup
+from tensorops_server.datasets.fitting import counted
+from tensorops_server.datasets.fitting.job import Target
+from tensorops_server.datasets.fitting.passes import Fitting
 from tensorops_server.datasets.locations import Location, on_disk
 from tensorops_server.datasets.reading.data_set import DataSet
 from tensorops_server.datasets.reading.dialect import Dialect
 from tensorops_server.datasets.reading.listing import Listing
 from tensorops_server.datasets.running.runners import Starter
-from tensorops_server.datasets.writing import guards, staging
+from tensorops_server.datasets.writing import guards
 
 
 def fit(
@@ -52,30 +51,16 @@ def fit(
     for name in files if extend else ():
         assert extend
         targets[name], extended[files[name]] = _extending(name, targets[name], extend)
-    feeds = Feeds([Feed(name, Chain((), (name,))) for name in files])
-    held = data.held_bytes(together=False)
-    with (
-        start(phases.least_share(held), 0) as runner,
-        staging.stage(output, runner) as stage,
-        staging.scratch(scratch, stage, runner) as folder,
-    ):
-        job = FitJob(
-            folder, targets, feeds, runner.share - held - folder.writing_bytes, runner.threads
-        )
-        runs, _ = phases.count(job, runner, data)
-        from_text = filter(data.is_delimited, files)
-        written = phases.write(job, runner, runs, stage.folder, {*from_text})
+    features = {name: Feature(name, Lookup(vocabulary=name)) for name in files}
+    fitting = Fitting(data, features, targets)
+    with fitting.run(start, output, scratch) as (_, stage):
         for name, target in targets.items():
-            if target.known and _digest(target.known)[0] != extended[files[name]]:
+            if target.known and _digest_and_dtype(target.known)[0] != extended[files[name]]:
                 raise InvalidArgumentError(f"{target.known} was changed during the run")
-        staged = {files[name]: each.location for name, each in written.items()}
-        stage.publish(
-            staged, None if overwrite else partial(guards.check_keeps_ids, extended=extended)
-        )
-    for each in written.values():
-        for remark in each.remarks:
-            warnings.warn(remark, stacklevel=3)
-    return {name: each.size for name, each in written.items()}
+        staged = {files[name]: each.location for name, each in fitting.written.items()}
+        check = None if overwrite else partial(guards.check_keeps_ids, extended=extended)
+        stage.publish(staged, check)
+    return {name: each.size for name, each in fitting.written.items()}
 
 
 def _extending(name: str, target: Target, folder: Location) -> tuple[Target, str]:
@@ -83,7 +68,7 @@ def _extending(name: str, target: Target, folder: Location) -> tuple[Target, str
     found = [each for each in folder.names() if vocabulary_files.name_of(each) == name]
     if len(found) != 1:
         raise InvalidArgumentError(f"--extend {folder} must have one vocabulary {quoted(name)}")
-    digest, dtype = _digest(known := folder / found[0])
+    digest, dtype = _digest_and_dtype(known := folder / found[0])
     try:
         dtype = checks.common_dtype(dtype, arrow_types.type_name(target.kind))
     except TensorOpsError as error:
@@ -91,8 +76,7 @@ def _extending(name: str, target: Target, folder: Location) -> tuple[Target, str
     return Target(arrow_types.read_type(name, dtype), target.limits, known), digest
 
 
-def _digest(known: Location) -> tuple[str, str]:
-    """And the dtype."""
+def _digest_and_dtype(known: Location) -> tuple[str, str]:
     with on_disk([known]) as (path,):
         return vocabulary_files.digest(path), vocabulary_files.stored_dtype(path)
 

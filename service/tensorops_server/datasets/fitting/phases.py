@@ -1,17 +1,18 @@
 """fit: count parts of the data set, add up the counts by hash bin, and merge the sorted results."""
 
 import secrets
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
+from tensorops.core.feature_sets.statistics import Moments
 from tensorops_server.datasets.fitting import counting, ordering, vocabulary
 from tensorops_server.datasets.fitting.counting import Counted
 from tensorops_server.datasets.fitting.job import FitJob
 from tensorops_server.datasets.fitting.ordering import Run
+from tensorops_server.datasets.fitting.profiles import Profile
 from tensorops_server.datasets.fitting.remarks import Remarks
 from tensorops_server.datasets.fitting.spills import Spill
-from tensorops_server.datasets.fitting.statistics import Moments
 from tensorops_server.datasets.fitting.vocabulary import Written
 from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.reading.data_set import DataSet
@@ -27,17 +28,21 @@ _TINY_FILE_BYTES = 8 << 10
 
 def count(
     job: FitJob, runner: Runner, data: DataSet
-) -> tuple[dict[str, list[Run]], dict[str, Moments]]:
-    """One pass over the data: by target, a few files of its counts in order, and its moments."""
-    found = _counted(job, runner, data)
+) -> tuple[dict[str, list[Run]], dict[str, Moments], dict[str, Profile]]:
+    """One pass: each target's sorted counts in a few files, its moments, and the profiles."""
     spills: dict[str, list[Spill]] = {}
     moments: dict[str, Moments] = {}
-    for each in found:
+    profiles = dict(job.profiles)
+    for each in _counted(job, runner, data):
         for spill in each.spills:
             spills.setdefault(spill.column, []).append(spill)
-        for name, own in each.moments:
-            moments[name] = moments.get(name, Moments()).plus(own)
-    return _few_runs(job, runner, _sorted_runs(job, runner, list(spills.values()))), moments
+        for name, more_moments in each.moments:
+            moments[name] = moments.get(name, Moments()).plus(more_moments)
+        for name, profile in each.profiles:
+            if name in profiles:
+                profiles[name] = profiles[name].plus(profile)
+    runs = _few_runs(job, runner, _sorted_runs(job, runner, list(spills.values())))
+    return runs, moments, profiles
 
 
 def write(
@@ -45,27 +50,16 @@ def write(
     runner: Runner,
     runs: Mapping[str, Sequence[Run]],
     folder: Location,
-    from_text: Container[str],
-    *,
-    in_set: bool = False,
+    remarks: Mapping[str, Remarks],
 ) -> dict[str, Written]:
     """The vocabularies among the targets. The largest start first."""
-    rows = {name: _merged_rows(job, own) for name, own in runs.items() if job.targets[name].limits}
+    rows = {name: _merged_rows(job, runs[name]) for name in runs if job.targets[name].limits}
     names = sorted(rows, key=lambda name: -rows[name])
     tasks = [
-        partial(
-            vocabulary.write,
-            job,
-            name,
-            runs[name],
-            folder,
-            Remarks(name, in_set) if name in from_text else None,
-        )
-        for name in names
+        partial(vocabulary.write, job, name, runs[name], folder, remarks[name]) for name in names
     ]
-    written = dict(
-        zip(names, runner.run(Phase("write", sum(rows.values()), " values"), tasks), strict=True)
-    )
+    results = runner.run(Phase("write", sum(rows.values()), " values"), tasks)
+    written = dict(zip(names, results, strict=True))
     return {name: written[name] for name in rows}
 
 
@@ -115,12 +109,12 @@ def _few_runs(job: FitJob, runner: Runner, runs: list[Run]) -> dict[str, list[Ru
         for run in runs:
             by_column[run.column].append(run)
         groups, runs = [], []
-        for own in by_column.values():
-            if (count := -(-len(own) // job.fan_in)) <= 1:
-                runs += own
+        for column_runs in by_column.values():
+            if (count := -(-len(column_runs) // job.fan_in)) <= 1:
+                runs += column_runs
             else:
                 count = max(count, min(runner.slots, job.fan_in // 2))
-                groups += [own[i::count] for i in range(count)]
+                groups += [column_runs[i::count] for i in range(count)]
         if not groups:
             return by_column
         phase = Phase("merge", sum(_merged_rows(job, group) for group in groups), " values")

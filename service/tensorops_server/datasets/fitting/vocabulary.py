@@ -38,7 +38,7 @@ def write(
     column: str,
     runs: Sequence[Run],
     folder: Location,
-    remarks: Remarks | None,
+    remarks: Remarks,
     advance: Advance,
 ) -> Written:
     location, rows, kind = fresh(folder), 0, job.targets[column].kind
@@ -61,10 +61,10 @@ def write(
             keys, times = group.columns
             values = counted.values_of(keys, kind)
             writer.write_batch(pa.record_batch([values, times], schema=schema))
-            if remarks and kind == pa.string():
+            if kind == pa.string():
                 remarks.look_at(values, times)
             rows += len(group)
-    return Written(location, rows, remarks.said() if remarks else ())
+    return Written(location, rows, remarks.said())
 
 
 def _entries(

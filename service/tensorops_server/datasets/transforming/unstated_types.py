@@ -10,7 +10,7 @@ from contextlib import closing
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensorops.core.conversion import exact
+from tensorops.core.conversion import arrays
 from tensorops.core.errors import InvalidTypeError, quoted
 from tensorops.core.ops import (
     Cross,
@@ -25,6 +25,10 @@ from tensorops.core.ops import (
 from tensorops.core.ops.base import Step
 from tensorops_server.datasets.reading.data_set import DataSet
 from tensorops_server.datasets.reading.formats.base import Reading
+
+NULL_MARKERS = ("\\N", "NULL", "null", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "None")
+"""What databases, R, spreadsheets and Python write for a missing value."""
+WHOLE_FLOAT = r"^-?\d+\.0$"
 
 _SAMPLED_VALUES = 10_000
 # Not 007, which no writer of numbers makes in a file.
@@ -58,7 +62,7 @@ def _typed_text(steps: Sequence[Step]) -> str | None:
         if isinstance(step, Cross) and step.scheme == "tensorflow":
             return _NUMBER
         if isinstance(step, HashBucket) and step.scheme == "tensorflow":
-            return exact.WHOLE_FLOAT  # It hashes an integer as its digits.
+            return WHOLE_FLOAT  # It hashes an integer as its digits.
         if isinstance(step, HashBucket | Cross):
             only_strings = step.scheme in ("sklearn", "spark_hashing_tf")
             return None if only_strings else f"{_NUMBER}|{_DATE_OR_FLAG}"
@@ -78,7 +82,7 @@ def _matching(
         for rows in batches:
             for column, pattern in list(seen):
                 texts = rows.columns[column].cast(pa.string())
-                values = exact.without(texts, exact.NULL_MARKERS).drop_null()
+                values = arrays.without(texts, NULL_MARKERS).drop_null()
                 if column in in_folders:  # Spark takes month=01 for a number.
                     values = pc.replace_substring_regex(values, r"^0+(\d+)$", r"\1")
                 if pc.match_substring_regex(values, pattern).false_count:
