@@ -251,7 +251,7 @@ def test_fields_of_objects_and_features_with_no_steps(clients, post):
         ("ranker/2", '{"rows": []}', "no feature set"),
         ("../ranker/1", '{"rows": []}', "no feature set"),
         ("ranker/1@00", '{"rows": []}', "has the digest"),
-        ("ranker/1", '{"rows": [{}, {"itme": 7}]}', "row 1 lacks 'price' and has 'itme'"),
+        ("ranker/1", '{"rows": [{}, {"itme": 7}]}', "row 1 lacks 'item' and has 'itme'"),
         ("ranker/1", '{"rows": [{"item": 7, "item": 8}]}', "given twice"),
         ("ranker/1", '{"rows": [{"item" : 7, "item": 8}]}', "given twice"),
         ("ranker/1", '{"rows": [{"history": 7}]}', "column 'history': row 0"),

@@ -53,7 +53,7 @@ class KnownVersion:
         typed, allowance = self._typed, Allowance()
         if isinstance(table, list | tuple):
             rows = [dict(row) if isinstance(row, Mapping) else row for row in table]
-            return typed.of_rows(rows, context, allowance)
+            return typed.batch(typed.convert_rows(rows, context, typed.types, allowance), allowance)
         columns = table_inputs.given_columns(wanted := typed.wanted(context), table)
         if not columns or not any(map(_is_cells, columns.values())):
             given = columns or table

@@ -19,18 +19,12 @@ from time import perf_counter
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
-from tensorops.core.codecs import json
 from tensorops.core.codecs.body import CHUNK_BYTES, Body, Chunk
 from tensorops.core.codecs.inbox import Inbox
-from tensorops.core.codecs.reading import Allowance, Share
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import TooLargeError, UnavailableError
-from tensorops.core.feature_sets import json_calls
-from tensorops.core.feature_sets.calls import Version
-from tensorops.core.ops import Op
-from tensorops.core.tensor import Inputs
-from tensorops_server.admission import json_helpers
 from tensorops_server.admission.engine import Engine
+from tensorops_server.admission.json_bodies import JsonBody
 from tensorops_server.admission.ledger import overloaded
 from tensorops_server.admission.report import Report
 from tensorops_server.admission.tiers import Tier
@@ -239,30 +233,11 @@ class Call:
             self.engine.ledger.keep(self._account, meter.base)
             await self._hold(wanted)
 
-    def parse_json(
-        self, allowance: Allowance, parse: Callable[..., T], text: Bytes, *arguments: object
-    ) -> T:
-        """For a decoder: `parse(text, *arguments)`, within the limits that JSON has."""
+    def json_body(self, text: Bytes) -> JsonBody:
+        """For a decoder, which may take one."""
+        assert self._work
         self.check_size(text.size, is_json=True)
-        in_helper, tier = text.size >= json_helpers.FROM_BYTES, self.engine.tiers.json
-        if in_helper and self._work and self._work.meter.tier is not tier:
-            raise WrongTier(tier)
-        if self._work:
-            self._work.meter.in_python = 2 * json.EXPANSION * text.size
-        allowance.spend(json.EXPANSION * text.size)
-        if in_helper:
-            return self.engine.json.run(parse, text.tobytes(), *arguments)
-        return parse(text.tobytes(), *arguments)
-
-    def parse_table(self, allowance: Allowance, text: Bytes, *arguments: Any) -> tuple[Op, Inputs]:
-        """For a decoder: `json_calls.decode`."""
-        own = allowance
-        if text.size >= json_helpers.FROM_BYTES:  # A helper cannot ask, so it gets a fixed share.
-            own = Share(self.engine.settings.max_request_bytes, 0, json.EXPANSION * text.size)
-        op, inputs = self.parse_json(
-            allowance, json_calls.decode, text, *arguments, self.edition.ops, own
-        )
-        return (self.edition.ops[op.reference] if isinstance(op, Version) else op), inputs
+        return JsonBody(text, self.engine, self._work.meter, self.edition.ops)
 
     # Send
 

@@ -9,41 +9,52 @@ from tensorops.core.codecs.arrow import Batch
 from tensorops.core.errors import quoted
 from tensorops.core.ops.base import Chain
 from tensorops.core.tensor import Shape, Tensor
+from tensorops_server.programs.bound import Bound
 
 _MOST = 8
 _PLAIN_NAME = re.compile(r"[\w.-]{1,60}")
 
 
+Form = tuple[str, bool] | tuple[str, Shape, int | None]
+"""A column's dtype and whether it holds lists, or a tensor's dtype, shape and sequences."""
+
+
 class Outline(NamedTuple):
     """It keeps none of the tensors' memory, and is spelt out only if it is logged."""
 
-    first: Sequence[tuple[str, str, Shape, int | None]]
-    """A name, a dtype, a shape and the number of sequences."""
+    first_names: Sequence[str]
+    forms: Mapping[str, Form]
+    rows: int
     total: int
 
     def lines(self) -> list[str]:
         """A list, since a log's index would make a field of each name that a caller thinks up."""
-        lines = [
-            f"{_name(name)}: {dtype} {list(shape)}" + f" in {count} sequences" * (count is not None)
-            for name, dtype, shape, count in self.first
-        ]
+        lines = [f"{_name(name)}: {self._spelt(self.forms[name])}" for name in self.first_names]
         return lines + _rest(self.total)
+
+    def _spelt(self, form: Form) -> str:
+        if len(form) == 2:
+            dtype, is_list = form
+            return f"list<{dtype}> [{self.rows}]" if is_list else f"{dtype} [{self.rows}]"
+        dtype, shape, sequences = form
+        return f"{dtype} {list(shape)}" + f" in {sequences} sequences" * (sequences is not None)
 
 
 def of_tensors(tensors: Mapping[str, Tensor]) -> Outline:
+    names = list(islice(tensors, _MOST))
+    if type(tensors) is Bound:
+        return Outline(names, tensors.forms, tensors.rows, len(tensors))
+    forms: dict[str, Form] = {}
     plain, rows = (
         (tensors.layout.plain, tensors.table.num_rows) if type(tensors) is Batch else ({}, 0)
     )
-    first: list[tuple[str, str, Shape, int | None]] = []
-    for name in islice(tensors, _MOST):
-        if own := plain.get(name):
-            first.append(
-                (name, f"list<{own.dtype}>" if own.list_width else own.dtype, (rows,), None)
-            )
+    for name in names:
+        if column := plain.get(name):
+            forms[name] = column.dtype, bool(column.list_width)
         else:
             x = tensors[name]
-            first.append((name, x.dtype, x.data.shape, len(x.lod[0]) if x.lod else None))
-    return Outline(first, len(tensors))
+            forms[name] = x.dtype, x.data.shape, len(x.lod[0]) if x.lod else None
+    return Outline(names, forms, rows, len(tensors))
 
 
 def of_chains(chains: Sequence[Chain]) -> list[str]:

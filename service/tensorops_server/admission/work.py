@@ -24,6 +24,7 @@ from tensorops_server.admission.report import Report
 from tensorops_server.admission.tiers import Tier
 from tensorops_server.admission.upload import Upload
 from tensorops_server.admission.waiting import Waiting
+from tensorops_server.programs.bound import Bound
 from tensorops_server.programs.program import Job
 from tensorops_server.programs.shelf import Edition
 
@@ -183,6 +184,8 @@ class Work:
 def _held_bytes(inputs: Inputs) -> int:
     if isinstance(inputs, Batch):  # Its batches may have been joined, too.
         return 2 * int(inputs.table.get_total_buffer_size()) + _held_bytes(inputs.tensors)
+    if isinstance(inputs, Bound):
+        return inputs.held.size + 2 * _held_bytes(inputs.tensors)
     return sum([x.spec.nbytes for x in inputs.values()])
 
 

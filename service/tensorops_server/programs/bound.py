@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tensorops.core import dtypes
-from tensorops.core.dtypes import Array
+from tensorops.core.dtypes import Array, Bytes
 from tensorops.core.strings import Strings
 from tensorops.core.tensor import Tensor
 
@@ -18,7 +18,7 @@ class Bound(Mapping[str, Tensor]):
         self,
         forms: Mapping[str, tuple[str, bool]],
         registers: Array,
-        held: object,
+        held: Bytes,
         rows: int,
         tensors: Mapping[str, Tensor] | None = None,
     ) -> None:
@@ -28,7 +28,9 @@ class Bound(Mapping[str, Tensor]):
         `tensors` take the place of the registers of those names.
         """
         self.forms, self.registers, self.held, self.rows = forms, registers, held, rows
-        self.tensors = tensors or {}
+        self.tensors = dict(tensors or ())
+        self.invalid: dict[str, int] = {}
+        """By input, how many values `invalid="null"` turned into nulls."""
 
     def __getitem__(self, name: str) -> Tensor:
         if name in self.tensors:

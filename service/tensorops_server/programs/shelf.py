@@ -14,6 +14,7 @@ from tensorops.core.feature_sets.feature_set import FeatureSet
 from tensorops.core.ops import Op
 from tensorops_server.backends.base import Backend
 from tensorops_server.feature_sets.folder import Loaded
+from tensorops_server.programs.binding import Binder
 from tensorops_server.programs.program import Programs
 
 
@@ -72,7 +73,9 @@ class Shelf:
             Version.of(name, loaded.fitted),
             Programs(self._backend.having(loaded.vocabularies)),
         )
-        rows = op.typed.of_rows([dict.fromkeys(loaded.fitted.inputs)], None, Allowance())
+        rows = op.typed.of_columns(
+            {name: [None] for name in loaded.fitted.inputs}, None, Allowance()
+        )
         assert isinstance(rows, Batch)
         pa.array([""], pa.string())  # Its first use imports pandas, wherever that is installed.
         for trusted in (True, False):
@@ -80,6 +83,7 @@ class Shelf:
                 op.typed.wanted(None), rows.table, replace(IN_PROCESS, trusted=trusted), Allowance()
             )
             programs.find(op, batch, Allowance())
+        programs.find(op, op.derived(Binder).no_rows(), Allowance())
         return Served(loaded.fitted, op, programs)
 
     def describe(self, limits: dict[str, int]) -> Info:

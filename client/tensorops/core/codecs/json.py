@@ -3,6 +3,8 @@
 import json
 import math
 import re
+from collections import Counter
+from collections.abc import Callable
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -24,7 +26,7 @@ EXPANSION = 32
 _MAX_PARAMETERS = 1 << 15
 _MAX_PARAMETER_DEPTH = 8
 _FIELDS = ("dtype", "shape", "data", "lod")
-MINUS_ZERO = re.compile(rb"-0(?![.0-9eE])")
+_MINUS_ZERO = re.compile(rb"-0(?![.0-9eE])")
 
 
 class _MinusZero(int):
@@ -34,16 +36,16 @@ class _MinusZero(int):
         return -0.0
 
 
-def parse(text: bytes | str) -> Any:
+def parse(text: bytes | str, parse_float: Callable[[str], object] | None = None) -> Any:
     """`json.loads`, refusing what it would let through or guess at."""
-    signed = isinstance(text, bytes) and MINUS_ZERO.search(text)
+    signed = isinstance(text, bytes) and _MINUS_ZERO.search(text)
     try:
         return json.loads(
             text,
             parse_int=(lambda word: _MinusZero() if word == "-0" else int(word))
             if signed
             else None,
-            parse_float=_finite,
+            parse_float=parse_float or _finite,
             parse_constant=_refuse_constant,
             object_pairs_hook=_without_repeats,
         )
@@ -71,11 +73,9 @@ def _refuse_constant(word: str) -> None:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in members:
-            raise InvalidArgumentError(f"the JSON key {quoted(key)} is given twice")
-        members[key] = value
+    if len(members := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise InvalidArgumentError(f"the JSON key {quoted(key)} is given twice")
     return members
 
 

@@ -1,17 +1,15 @@
 """A JSON body whose input is a table: as columns or, for a feature set, as rows."""
 
-from collections.abc import Mapping
-from typing import Any
-
-import numpy as np
-import orjson
+from collections.abc import Collection, Mapping
 
 from tensorops.core.codecs import json, json_tables, parameters
 from tensorops.core.codecs.reading import Allowance, ReadOptions
+from tensorops.core.conversion.cells import Numeral
+from tensorops.core.conversion.converter import Converted
 from tensorops.core.errors import InvalidArgumentError
 from tensorops.core.feature_sets import calls
 from tensorops.core.feature_sets.calls import Version, Versions
-from tensorops.core.feature_sets.typed_inputs import Column
+from tensorops.core.feature_sets.typed_inputs import Column, Context, TypedInputs
 from tensorops.core.ops import Op, Transform
 from tensorops.core.tables import selection
 from tensorops.core.tensor import Inputs
@@ -25,13 +23,16 @@ def decode(
     versions: Versions,
     allowance: Allowance,
 ) -> tuple[Op, Inputs]:
+    """Read a body cell by cell, or name what is wrong with it."""
     names_a_set = "feature_set" in in_query or b'"feature_set"' in text
-    document = (names_a_set and _parsed_rows(text)) or json.parse(text)
+    document = json.parse(text, Numeral if names_a_set else None)
     if not isinstance(document, dict) or len(document.keys() & {"input", "rows"}) != 1:
         raise InvalidArgumentError(
             'the JSON must be an object with the table under "input", '
             'or for a feature set a list of objects under "rows"'
         )
+    if names_a_set and ("features" in in_query or _has_more_than_cells(document)):
+        document = json.parse(text)
     has_rows = "rows" in document
     table = document.pop("rows" if has_rows else "input")
     op = parameters.merged(kind, in_query, document)
@@ -41,7 +42,8 @@ def decode(
         return op, json_tables.to_table(op, table, options)
     version: Version = calls.find(versions, op.feature_set)
     if has_rows:
-        return version, version.typed.of_rows(table, op.context, allowance)
+        rows = version.typed.convert_rows(table, op.context, version.typed.types, allowance)
+        return version, version.typed.batch(rows, allowance)
     columns = json_tables.columns_of(table)
 
     def read(name: str) -> Column:
@@ -53,16 +55,16 @@ def decode(
     return version, version.typed.of_columns(found, op.context, allowance)
 
 
-def _parsed_rows(text: bytes) -> Any:
-    """A body of rows, three times as fast as `json.parse`; or None where only that will do.
+def convert_rows(
+    text: bytes, typed: TypedInputs, context: Context, names: Collection[str], allowance: Allowance
+) -> dict[str, Converted]:
+    """For a body that is known to have rows: check its keys, and convert only these inputs."""
+    document = json.parse(text, Numeral)
+    return typed.convert_rows(document["rows"], document.get("context", context), names, allowance)
 
-    orjson takes the last of a repeated key and drops the sign of -0, so neither may occur.
-    """
-    try:
-        document = orjson.loads(text)
-        keys = len(document) + sum(map(len, document["rows"])) + len(document.get("context") or ())
-    except (ValueError, TypeError, LookupError, AttributeError):
-        return None
-    data = np.frombuffer(text, np.uint8)  # A key's colon follows its quote, or white space.
-    most_keys = np.count_nonzero((data[1:] == ord(":")) & (data[:-1] <= ord('"')))
-    return None if most_keys != keys or json.MINUS_ZERO.search(text) else document
+
+def _has_more_than_cells(document: Mapping[str, object]) -> bool:
+    """Parameters, and columns in the form of a tensor, need their numbers as floats."""
+    table = document.get("input")
+    has_tensors = isinstance(table, dict) and dict in map(type, table.values())
+    return has_tensors or not document.keys() <= {"input", "rows", "context", "feature_set"}

@@ -5,7 +5,7 @@ that a row lacks is null, unless the row has a key that looks like a misspelling
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tensorops.core.errors import InvalidArgumentError, quoted
@@ -30,6 +30,10 @@ def cell(row: Any, name: str) -> Any:
         return row[name]
     found = (cell(row[root], rest) for root, rest in _splits(name, row))
     return next((each for each in found if each is not None), None)
+
+
+def column(rows: Sequence[Mapping[str, Any]], name: str) -> list[Any]:
+    return [cell(row, name) for row in rows] if "." in name else [row.get(name) for row in rows]
 
 
 class Spelling:
@@ -66,6 +70,10 @@ class Spelling:
                             f"{place} lacks {quoted(name)} and has {quoted(path)}, which is no "
                             "input; if that is no misspelling, give the input as null"
                         )
+
+    def is_doubtful(self, key: object) -> bool:
+        """Whether `check` could refuse a row for having this key."""
+        return key not in self._inputs and bool(self._inputs_near(str(key)))
 
     def _inputs_near(self, key: str) -> list[str]:
         found = (self._inputs_by_variant.get(variant, ()) for variant in self._variants(key))

@@ -1,6 +1,6 @@
 """A feature set's inputs, from a table of any types or from rows, as one typed Arrow table."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,9 +13,9 @@ from tensorops.core.codecs.reading import IN_PROCESS, Allowance, ReadOptions
 from tensorops.core.conversion import arrow_types
 from tensorops.core.conversion.converter import Converted, Converter
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
+from tensorops.core.feature_sets import row_keys
 from tensorops.core.ops import Op
 from tensorops.core.strings import arrow_numbers
-from tensorops.core.tables import paths
 from tensorops.core.tables.wanted import Wanted
 from tensorops.core.tensor import Inputs, Tensor
 
@@ -37,7 +37,8 @@ class TypedInputs:
             if converters[name].keeps_declared
         }
         """The form in which a column needs no conversion, for the inputs that have one."""
-        self._keys = {*inputs, *(root for name in inputs for root in _roots(name))}
+        self._keys = {*inputs, *(root for name in inputs for root in row_keys.roots(name))}
+        self._spelling = row_keys.Spelling(inputs)
         self._fitting = ""
         """The key of the last layout whose columns all had their types."""
 
@@ -49,6 +50,7 @@ class TypedInputs:
             raise InvalidArgumentError(
                 f"context has {quoted(name)}, but the inputs are {quoted(list(self.types))}"
             )
+        self._spelling.check(context, "context")
         names = [name for name in self.types if not _is_in(name, context)]
         return Wanted(names=names)
 
@@ -62,80 +64,48 @@ class TypedInputs:
             return self.of_columns(given, context, allowance)
         if not context and given.layout.key == self._fitting:
             return given
-        plain, arrays = given.layout.plain, {}
-        for name, own in plain.items():
-            if (own.dtype, bool(own.list_width), ()) == self._forms.get(name):
-                arrays[name] = given.table.column(own.position)
-        if not context and len(arrays) == len(self.types):
+        as_declared = {
+            name: Converted(given.table.column(column.position), 0)
+            for name, column in given.layout.plain.items()
+            if (column.dtype, bool(column.list_width), ()) == self._forms.get(name)
+        }
+        if not context and len(as_declared) == len(self.types):
             self._fitting = given.layout.key
             return given
-        rows = given.table.num_rows if plain else None
-        others = {name: given[name] for name in given if name not in arrays}
-        return self._batch(arrays, others, context, allowance, rows, given.trusted)
+        columns = {
+            name: as_declared.get(name) or self.convert(name, given[name], allowance)
+            for name in given
+        }
+        return self.batch(self._with_context(columns, context, allowance), allowance, given.trusted)
 
     def of_columns(
         self, given: Mapping[str, Column], context: Context, allowance: Allowance
     ) -> Inputs:
-        return self._batch({}, given, context, allowance, None, True)
+        columns = {name: self.convert(name, column, allowance) for name, column in given.items()}
+        return self.batch(self._with_context(columns, context, allowance), allowance)
 
-    def of_rows(self, rows: object, context: Context, allowance: Allowance) -> Inputs:
+    def convert_rows(
+        self, rows: object, context: Context, names: Collection[str], allowance: Allowance
+    ) -> dict[str, Converted]:
+        """Check all keys of the rows, and convert these inputs from their cells."""
         if not isinstance(rows, list) or not set(map(type, rows)) <= {dict}:
             raise InvalidTypeError('rows must be a list of objects, such as [{"item": 7}]')
-        keys, count = set().union(*rows), len(rows)
-        names = self.wanted(context).columns or ()
-        for name in (name for name in self.types if _is_in(name, keys)) if context else ():
-            if name not in names:
+        keys, row_inputs = set().union(*rows), set(self.wanted(context).columns or ())
+        for name in self.types:
+            if name not in row_inputs and _is_in(name, keys):
                 raise InvalidArgumentError(f"{quoted(name)} is both in the context and in a row")
-        if not keys <= self._keys:
-            self._check_spelling(rows, names)
-        allowance.spend(_BYTES_AN_ELEMENT * count * len(names) // 2)  # Rows may leave keys out.
-        columns = {name: _cells(rows, name) for name in names}
-        return self._batch({}, columns, context, allowance, count, True)
+        if any(map(self._spelling.is_doubtful, keys)):
+            for number, row in enumerate(rows):
+                self._spelling.check({**context, **row} if context else row, f"row {number}")
+        allowance.spend(_BYTES_AN_ELEMENT * len(rows) * len(names) // 2)  # Rows may leave keys out.
+        return {
+            name: self.convert(name, row_keys.column(rows, name), allowance)
+            if name in row_inputs
+            else self._in_every_row(name, context, len(rows), allowance)
+            for name in names
+        }
 
-    def _check_spelling(self, rows: list[dict[str, Any]], names: Sequence[str]) -> None:
-        needed = {*names}
-        for number, row in enumerate(rows):
-            if row.keys() >= needed or row.keys() <= self._keys:
-                continue
-            if lacking := [name for name in names if not _is_in(name, row)]:
-                strange = next(key for key in row if key not in self._keys)
-                raise InvalidArgumentError(
-                    f"row {number} lacks {quoted(lacking[0])} and has {quoted(strange)}, which is "
-                    "no input; if that is no misspelling, give the input as null"
-                )
-
-    def _batch(
-        self,
-        arrays: dict[str, pa.Array],
-        others: Mapping[str, Column],
-        context: Context,
-        allowance: Allowance,
-        rows: int | None,
-        trusted: bool,
-    ) -> Batch:
-        invalid = {}
-        for name, column in others.items():
-            arrays[name], invalid[name] = self._converted(name, column, allowance)
-            if (rows := len(arrays[name]) if rows is None else rows) != len(arrays[name]):
-                raise InvalidArgumentError(
-                    f"column {quoted(name)} has {len(arrays[name])} rows, but another has {rows}"
-                )
-        for name in [name for name in self.types if name not in arrays] if context else ():
-            try:
-                one, invalid[name] = self._converted(name, _cells([context], name), allowance)
-            except TensorOpsError as error:
-                raise error.within("context") from None
-            allowance.expand((rows or 0) * (one.nbytes + 8), "the context in every row")
-            arrays[name] = one.take(arrow_numbers(np.zeros(rows or 0, np.int32)))
-        columns = [arrays[name] for name in self.types]
-        options = IN_PROCESS if trusted else ReadOptions()
-        with refusing_malformed():
-            table = pa.Table.from_arrays(columns, names=[*self.types])
-        batch = Batch(self._all, table, options, allowance)
-        batch.invalid = {name: count for name, count in invalid.items() if count}
-        return batch
-
-    def _converted(self, name: str, column: Column, allowance: Allowance) -> Converted:
+    def convert(self, name: str, column: Column, allowance: Allowance) -> Converted:
         converter = self.converters[name]
         try:
             if isinstance(column, list):
@@ -146,6 +116,38 @@ class TypedInputs:
             return converter.from_arrow(_to_arrow(column, converter.type))
         except TensorOpsError as error:
             raise error.within(f"column {quoted(name)}") from None
+
+    def batch(
+        self, columns: Mapping[str, Converted], allowance: Allowance, trusted: bool = True
+    ) -> Batch:
+        """The table of all inputs. Unless it is `trusted`, its columns are yet to be validated."""
+        with refusing_malformed():
+            table = pa.Table.from_arrays([columns[n].values for n in self.types], [*self.types])
+        batch = Batch(self._all, table, IN_PROCESS if trusted else ReadOptions(), allowance)
+        batch.invalid = {name: each.invalid for name, each in columns.items() if each.invalid}
+        return batch
+
+    def _with_context(
+        self, columns: dict[str, Converted], context: Context, allowance: Allowance
+    ) -> dict[str, Converted]:
+        rows = next((len(each.values) for each in columns.values()), 0)
+        for name, (values, _) in columns.items():
+            if len(values) != rows:
+                raise InvalidArgumentError(
+                    f"column {quoted(name)} has {len(values)} rows, but another has {rows}"
+                )
+        others = [name for name in self.types if name not in columns]
+        return columns | {n: self._in_every_row(n, context, rows, allowance) for n in others}
+
+    def _in_every_row(
+        self, name: str, context: Context, rows: int, allowance: Allowance
+    ) -> Converted:
+        try:
+            one, invalid = self.convert(name, [row_keys.cell(context, name)], allowance)
+        except TensorOpsError as error:
+            raise error.within("context") from None
+        allowance.expand(rows * (one.nbytes + 8), "the context in every row")
+        return Converted(one.take(arrow_numbers(np.zeros(rows, np.int32))), invalid)
 
 
 def _form(x: Tensor) -> tuple[str, int, tuple[int, ...]]:
@@ -165,26 +167,5 @@ def _to_arrow(x: Tensor, kind: pa.DataType) -> pa.Array:
     return writing.to_array(x)
 
 
-def _roots(name: str) -> list[str]:
-    """The keys under which `a.b.c` could lie as a field."""
-    parts = name.split(".")
-    return [".".join(parts[:count]) for count in range(1, len(parts))]
-
-
-def _is_in(name: str, keys: Any) -> bool:
-    return name in keys or ("." in name and any(root in keys for root in _roots(name)))
-
-
-def _cells(rows: Sequence[Any], name: str) -> list[Any]:
-    return [_field(row, name) for row in rows]
-
-
-def _field(value: Any, name: str) -> Any:
-    """Where an object should be and is not, it gives what no input takes."""
-    if isinstance(value, list):
-        return [_field(each, name) for each in value]
-    if not isinstance(value, Mapping):
-        return None if value is None else {}
-    if name in value:
-        return value[name]
-    return next((_field(value[root], rest) for root, rest in paths.splits(name, value)), None)
+def _is_in(name: str, keys: Collection[str]) -> bool:
+    return name in keys or any(root in keys for root in row_keys.roots(name))

@@ -74,7 +74,7 @@ async def _unary(name: str, exchange: Exchange) -> None:
         if not request.HasField("input"):
             raise InvalidArgumentError("input is required")
         if op.takes_table and request.input.rows:
-            return _decode_rows(exchange.call, op, request.input, allowance)
+            return _decode_rows(exchange.call, op, request.input)
         if op.takes_table:
             read = partial(proto_tables.read_table, message=request.input, allowance=allowance)
             return calls.read(op, exchange.call.edition.ops, read, allowance)
@@ -91,11 +91,11 @@ async def _unary(name: str, exchange: Exchange) -> None:
     await exchange.answer_unary(decode, build)
 
 
-def _decode_rows(call: Call, op: Op, table: pb.Table, allowance: Allowance) -> tuple[Op, Inputs]:
+def _decode_rows(call: Call, op: Op, table: pb.Table) -> tuple[Op, Inputs]:
     if table.columns or table.arrow:
         raise InvalidArgumentError("the table has rows and columns too; give one")
     text = np.frombuffer(b'{"rows":%b}' % table.rows, np.uint8)
-    return call.parse_table(allowance, text, ReadOptions(), type(op), op.given())
+    return call.json_body(text).table(ReadOptions(), type(op), op.given())
 
 
 def _read_header(report: Report, message: bytes) -> tuple[Op, Sequence[pb.TensorHeader]]:

@@ -100,7 +100,7 @@ async def _infer(name: str, version: str, exchange: Exchange) -> tuple[problems.
     def decode(body: Bytes, allowance: Allowance) -> tuple[Op, Inputs]:
         nonlocal request
         split = _json_length(declared, body)
-        whole = call.parse_json(allowance, document.read, body[:split])
+        whole = call.json_body(body[:split]).parse(document.read)
         request = replace(whole, inputs={})  # It outlives the inputs.
         parameters = models.with_header(request.parameters, exchange.headers)
         call.limit_time(models.timeout_of(parameters))

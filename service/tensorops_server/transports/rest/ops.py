@@ -61,9 +61,9 @@ async def handle(kind: type[Op], exchange: Exchange) -> tuple[Headers, Body]:
         nonlocal request_format
         request_format = _request_format(named, body)
         if request_format == codecs.JSON and kind.takes_table:
-            return call.parse_table(allowance, body, options, kind, params)
+            return call.json_body(body).table(options, kind, params)
         if request_format == codecs.JSON:
-            x, beside = call.parse_json(allowance, json.decode, body, options)
+            x, beside = call.json_body(body).parse(json.decode, options)
             return parameters.merged(kind, params, beside), {INPUT: x}
         try:
             return _decode_binary(kind, query, request_format, body, allowance, call.edition.ops)
