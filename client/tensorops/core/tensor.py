@@ -277,8 +277,8 @@ def is_level(name: str) -> bool:
 
 def rows_of(lengths: Array, chosen: Array) -> Array:
     """The rows of the chosen sequences, end to end."""
-    own = lengths[chosen]
-    rows = np.repeat(offsets_of(lengths)[chosen] - offsets_of(own)[:-1], own)
+    chosen_lengths = lengths[chosen]
+    rows = np.repeat(offsets_of(lengths)[chosen] - offsets_of(chosen_lengths)[:-1], chosen_lengths)
     rows += np.arange(rows.size)
     return rows
 

@@ -37,11 +37,11 @@ def parser() -> argparse.ArgumentParser:
     for name, kind in OPS.items():
         if kind is Transform:  # Its command reads whole data sets.
             continue
-        own = command(name, inspect.getdoc(kind) or "")
-        own.set_defaults(kind=kind)
-        _add_files(own, kind)
-        _add_parameters(own, kind)
-        _add_connection(own)
+        op_parser = command(name, inspect.getdoc(kind) or "")
+        op_parser.set_defaults(kind=kind)
+        _add_files(op_parser, kind)
+        _add_parameters(op_parser, kind)
+        _add_connection(op_parser)
     data_sets.add_fit(
         command("fit", "Fit a feature set, or a vocabulary per column, on a data set.")
     )
@@ -62,7 +62,7 @@ def _add_parameters(command: argparse.ArgumentParser, kind: type[Op]) -> None:
     for name, field in kind.model_fields.items():
         action = argparse.BooleanOptionalAction if field.annotation is bool else "store"
         group.add_argument(flag(name), action=action, default=argparse.SUPPRESS, help=_help(field))
-        for other in (other for other, own in SPELLINGS.items() if own == name):
+        for other in (other for other, usual in SPELLINGS.items() if usual == name):
             group.add_argument(flag(other), default=argparse.SUPPRESS, help=argparse.SUPPRESS)
 
 

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _UPKEEP_SECONDS = 5
-_OWN_DESCRIPTORS = 64
+_RESERVED_DESCRIPTORS = 64
 
 
 def run(
@@ -70,7 +70,7 @@ async def _serve(
     ready: Callable[[], None],
 ) -> bool:
     # Each port gets its own share, so that a flood on one leaves the other, and files, their own.
-    connections = max((descriptors - _OWN_DESCRIPTORS) * 2 // 5, 16)
+    connections = max((descriptors - _RESERVED_DESCRIPTORS) * 2 // 5, 16)
     stop = asyncio.Event()
     for number in STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

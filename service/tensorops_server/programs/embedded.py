@@ -83,9 +83,9 @@ class EmbeddedTransport:
             if isinstance(op, Transform) and op.feature_set:
                 self._load(op.feature_set)
             edition = self._shelf.edition
-            own, inputs = calls.read(op, edition.ops, lambda _: request.inputs, allowance)
-            programs = edition.plain if own is op else edition.programs(own)
-            job = programs.find(own, inputs, allowance).prepare(
+            resolved, inputs = calls.read(op, edition.ops, lambda _: request.inputs, allowance)
+            programs = edition.plain if resolved is op else edition.programs(resolved)
+            job = programs.find(resolved, inputs, allowance).prepare(
                 inputs, self._max_reply_bytes, allowance
             )
             return job.run(detached=True)

@@ -93,10 +93,10 @@ def _read_op(field: str, params: Any) -> dict[str, Any]:
     given = _read_params(params)
     if field != NAMED:
         return {"op": field, **given}
-    own = json.parse(params.parameters or "{}")
-    if not isinstance(own, dict) or "op" in own:
+    parsed = json.parse(params.parameters or "{}")
+    if not isinstance(parsed, dict) or "op" in parsed:
         raise InvalidArgumentError('a step\'s parameters must be a JSON object such as {"min": 0}')
-    return {"op": params.name, **own}
+    return {"op": params.name, **parsed}
 
 
 def _read_params(message: Message) -> dict[str, Any]:
@@ -167,7 +167,8 @@ class _Conversion(NamedTuple):
 _CONVERSIONS = {
     "Feature": _Conversion(_write_features, _read_features),
     "Json": _Conversion(
-        lambda value: {"text": orjson.dumps(value)}, lambda own: json.parse(own.text.encode())
+        lambda value: {"text": orjson.dumps(value)},
+        lambda message: json.parse(message.text.encode()),
     ),
     "Number": _Conversion(_write_number, _read_number),
     "Op": _Conversion(_write_steps, _read_steps),

@@ -33,8 +33,8 @@ def encode(outputs: Mapping[str, Tensor]) -> Body:
         header[name] = {"dtype": _CODES[tensor.dtype], "shape": array.shape, "data_offsets": span}
         by_width[array.itemsize].append((span, array))
     size, arrays = 0, []
-    for own in by_width.values():
-        for span, array in own:
+    for of_one_width in by_width.values():
+        for span, array in of_one_width:
             span[:] = size, (size := size + array.nbytes)
             arrays.append(array)
     text = orjson.dumps(header)

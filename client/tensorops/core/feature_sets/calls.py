@@ -87,16 +87,18 @@ def find(versions: Mapping[str, Any], reference: str) -> Any:
     """By `name/version`, or `name/version@digest` to refuse a folder that was fitted anew."""
     name, _, digest = reference.partition("@")
     if (found := versions.get(name)) is None:
-        if own := [each for each in versions if each.partition("/")[0] == name]:
-            raise InvalidArgumentError(f"a call must name the version, as in {quoted(own[-1])}")
+        if of_that_set := [each for each in versions if each.partition("/")[0] == name]:
+            raise InvalidArgumentError(
+                f"a call must name the version, as in {quoted(of_that_set[-1])}"
+            )
         known = f"there are {quoted(list(versions))}"
         raise InvalidArgumentError(
             f"there is no feature set {quoted(name)}; "
             + (known if versions else "none is loaded (see --feature-sets)")
         )
-    if digest and digest != (own_digest := found.digest):
+    if digest and digest != (served_digest := found.digest):
         raise InvalidArgumentError(
-            f"the feature set {quoted(name)} has the digest {own_digest}, not {quoted(digest)}"
+            f"the feature set {quoted(name)} has the digest {served_digest}, not {quoted(digest)}"
         )
     return found
 

@@ -52,7 +52,7 @@ def read_flat(op: Op, parts: Mapping[str, T], read: Callable[[str, T], Tensor]) 
 
     def read_column(name: str) -> Tensor:
         if INPUT not in columns.get(name, ()):
-            raise absent([each for each, own in columns.items() if INPUT in own])
+            raise absent([each for each, column_parts in columns.items() if INPUT in column_parts])
         return join_lod({key: read(key, part) for key, part in columns[name].items()})[INPUT]
 
     return each_column(op, columns, read_column)

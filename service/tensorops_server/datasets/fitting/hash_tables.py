@@ -224,9 +224,9 @@ def _gather_numbers(slots: Array, salt: np.uint64, sizes: Array) -> None:
 @kernel((read(U64), U64, write(I64), write(U64), write(I64)))
 def _deal_numbers(slots: Array, salt: np.uint64, cursors: Array, keys: Array, times: Array) -> None:
     for i in range(keys.size):
-        own = multiply_high(_mix(slots[2 * i], salt), u64(cursors.size))
-        at = u64(cursors[own])
-        cursors[own] += 1
+        partition = multiply_high(_mix(slots[2 * i], salt), u64(cursors.size))
+        at = u64(cursors[partition])
+        cursors[partition] += 1
         prefetch(keys, at + u64(8))
         prefetch(times, at + u64(8))
         keys[at], times[at] = slots[2 * i], slots[2 * i + 1]
@@ -306,10 +306,10 @@ def _bin_texts(records: Array, text: Array, salt: np.uint64, sizes: Array, lengt
     at = u64(0)
     while at < u64(records.size):
         length, start = records[at + u64(1)], u64(8) * (at + u64(2))
-        own = multiply_high(_digest(text, start, start + length, salt), u64(sizes.size))
-        sizes[own] += 1
-        lengths[own] += np.int64(length)
-        records[at + u64(1)] = own << u64(48) | length
+        partition = multiply_high(_digest(text, start, start + length, salt), u64(sizes.size))
+        sizes[partition] += 1
+        lengths[partition] += np.int64(length)
+        records[at + u64(1)] = partition << u64(48) | length
         at += u64(2) + (length + u64(7) >> u64(3))
 
 
@@ -325,10 +325,10 @@ def _deal_texts(
 ) -> None:
     at = u64(0)
     while at < u64(records.size):
-        own, length = records[at + u64(1)] >> u64(48), records[at + u64(1)] & _LENGTH
-        row, start = u64(cursors[own]), u64(text_cursors[own])
-        cursors[own] += 1
-        text_cursors[own] += np.int64(length)
+        partition, length = records[at + u64(1)] >> u64(48), records[at + u64(1)] & _LENGTH
+        row, start = u64(cursors[partition]), u64(text_cursors[partition])
+        cursors[partition] += 1
+        text_cursors[partition] += np.int64(length)
         prefetch(times, row + u64(8))
         prefetch(offsets, row + u64(8))
         prefetch(text, start + u64(64))

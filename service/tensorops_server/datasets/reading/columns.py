@@ -95,8 +95,8 @@ def agreed(name: str, by_file: Mapping[str, pa.DataType]) -> pa.DataType:
     if all(other == first for other in others):
         return first
     source, found = "", pa.null()
-    for file, own in by_file.items():
-        kind = plain(own)
+    for file, stored_type in by_file.items():
+        kind = plain(stored_type)
         if _covers(kind, found):
             source, found = (source if kind == found else file), kind
         elif not _covers(found, kind):

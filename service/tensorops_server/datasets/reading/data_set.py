@@ -243,10 +243,10 @@ class _Survey:
         having = [layout for layout in self._examples if name in layout.found]
         usual = {path for layout in having for path, _ in columns.paths(layout.schema) if path}
         for layout in lacking:
-            own = dict(columns.paths(layout.schema))
-            is_foreign = usual.isdisjoint(own) and layout.format != "jsonl"
-            is_misspelt = _folded(name) in map(_folded, own.keys() - usual)
-            is_no_struct = any(own.get(root) for root in columns.roots(name))
+            in_file = dict(columns.paths(layout.schema))
+            is_foreign = usual.isdisjoint(in_file) and layout.format != "jsonl"
+            is_misspelt = _folded(name) in map(_folded, in_file.keys() - usual)
+            is_no_struct = any(in_file.get(root) for root in columns.roots(name))
             if is_foreign or is_misspelt or is_no_struct:
                 raise _missing(name, self._examples[layout])
 

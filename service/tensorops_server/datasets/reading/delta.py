@@ -50,8 +50,8 @@ def read_log(folder: Location) -> tuple[pa.Schema, list[tuple[Location, dict[str
     keys = table.metadata().partition_columns
     values = [added[f"partition.{key}"].cast(pa.string()).to_pylist() for key in keys]
     files = [
-        (_located(folder, unquote(path)), dict(zip(keys, own, strict=True)))
-        for path, *own in zip(added["path"].to_pylist(), *values, strict=True)
+        (_located(folder, unquote(path)), dict(zip(keys, file_values, strict=True)))
+        for path, *file_values in zip(added["path"].to_pylist(), *values, strict=True)
     ]
     return schema, sorted(files, key=lambda each: each[0].path)
 

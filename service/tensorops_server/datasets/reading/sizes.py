@@ -49,36 +49,36 @@ def concatenated(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
 
 def decoded_bytes(array: pa.Array) -> int:
     """With 8 bytes more for each element, since most become an id."""
-    kind, own = array.type, 8 * len(array)
-    if not own or isinstance(array, pa.NumericArray):
-        return 2 * own
+    kind, row_bytes = array.type, 8 * len(array)
+    if not row_bytes or isinstance(array, pa.NumericArray):
+        return 2 * row_bytes
     if kind.id in _TEXTS:
         offsets = elements.view(array, _TEXTS[kind.id], more=1)
-        return 2 * own + int(offsets[-1] - offsets[0])
+        return 2 * row_bytes + int(offsets[-1] - offsets[0])
     if isinstance(array, pa.ExtensionArray):
         return decoded_bytes(array.storage)
     if isinstance(array, pa.StructArray):
-        return own + sum(decoded_bytes(array.field(i)) for i in range(kind.num_fields))
+        return row_bytes + sum(decoded_bytes(array.field(i)) for i in range(kind.num_fields))
     if isinstance(array, pa.ListArray | pa.LargeListArray):
         start, stop = array.offsets[0].as_py(), array.offsets[-1].as_py()
-        return own + decoded_bytes(array.values[start:stop])
+        return row_bytes + decoded_bytes(array.values[start:stop])
     if isinstance(array, pa.FixedSizeListArray):
         return decoded_bytes(
-            array.values.slice(array.offset * kind.list_size, own // 8 * kind.list_size)
+            array.values.slice(array.offset * kind.list_size, row_bytes // 8 * kind.list_size)
         )
     if isinstance(array, pa.StringViewArray | pa.BinaryViewArray):
-        return 2 * own + int(elements.view(array, "uint32", width=4)[::4].sum())
+        return 2 * row_bytes + int(elements.view(array, "uint32", width=4)[::4].sum())
     if isinstance(array, pa.DictionaryArray):
         if kind.value_type.id in _TEXTS:
             lengths = pc.binary_length(array.dictionary).take(array.indices)
-            return own + int(pc.sum(lengths, min_count=0).as_py())
+            return row_bytes + int(pc.sum(lengths, min_count=0).as_py())
         return len(array) * _mean_bytes(array.dictionary)
     if isinstance(array, pa.RunEndEncodedArray):
         runs = array.values.slice(array.find_physical_offset(), array.find_physical_length())
         return len(array) * _mean_bytes(runs)
     if isinstance(array, pa.ListViewArray | pa.LargeListViewArray):
-        return own + int(pc.sum(array.sizes).as_py()) * _mean_bytes(array.values)
-    return own + int(array.nbytes)
+        return row_bytes + int(pc.sum(array.sizes).as_py()) * _mean_bytes(array.values)
+    return row_bytes + int(array.nbytes)
 
 
 def _mean_bytes(array: pa.Array) -> int:

@@ -24,8 +24,8 @@ async def start(
     engine: Engine, address: str, further: Callable[[Port], Services], connections: int
 ) -> grpc.aio.Server:
     server, port = grpc.aio.server(options=_options(engine, connections)), Port(engine)
-    own = {proto.SERVICE: ops.handlers(port), health.SERVICE_NAME: await _health(port)}
-    services = {**own, **_reflection(port), **further(port)}
+    built_in = {proto.SERVICE: ops.handlers(port), health.SERVICE_NAME: await _health(port)}
+    services = {**built_in, **_reflection(port), **further(port)}
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(*service) for service in services.items()]
     )

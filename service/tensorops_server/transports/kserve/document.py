@@ -42,8 +42,8 @@ class Document:
 
     def is_binary(self, output: str) -> bool:
         """A level of a lod goes as its tensor does, unless it is asked for itself."""
-        own = self.binary_outputs.get(column_of(output), self.binary_by_default)
-        return self.binary_outputs.get(output, own)
+        of_column = self.binary_outputs.get(column_of(output), self.binary_by_default)
+        return self.binary_outputs.get(output, of_column)
 
 
 def read(text: bytes) -> Document:

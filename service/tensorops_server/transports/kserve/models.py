@@ -76,11 +76,11 @@ def find(edition: Edition, name: str, version: str = "", *, to_run: bool = False
     """With no version, a feature set is described by its latest, but does not run."""
     if name in OPS and version in ("", VERSION):
         return Model(name, VERSION, OPS[name])
-    own = [key.partition("/")[2] for key in edition.served if key.partition("/")[0] == name]
-    if own and not version and to_run:
-        raise InvalidArgumentError(f"a call must name the model's version, such as {own[-1]}")
-    if own and (version := version or own[-1]) in own:
-        return Model(name, version, Transform, edition.served[f"{name}/{version}"].fitted, own)
+    numbers = [key.partition("/")[2] for key in edition.served if key.partition("/")[0] == name]
+    if numbers and not version and to_run:
+        raise InvalidArgumentError(f"a call must name the model's version, such as {numbers[-1]}")
+    if numbers and (version := version or numbers[-1]) in numbers:
+        return Model(name, version, Transform, edition.served[f"{name}/{version}"].fitted, numbers)
     raise NotFoundError(
         f"there is no model {quoted(name)} of version {quoted(version or VERSION)}; "
         f"there are {', '.join(OPS)}, of version {VERSION}"
@@ -155,8 +155,8 @@ def read_inputs(
 ) -> tuple[Op, Inputs]:
     """An op that takes a table has an input for each column, and reads only those it names."""
     if op.takes_table:
-        own = partial(selection.read_flat, parts=given, read=lambda _, part: read(part))
-        return calls.read(op, edition.ops, own, allowance)
+        read_table = partial(selection.read_flat, parts=given, read=lambda _, part: read(part))
+        return calls.read(op, edition.ops, read_table, allowance)
     if INPUT not in given or set(map(selection.column_of, given)) != {INPUT}:
         raise InvalidArgumentError(
             f"the inputs are {quoted(list(given))}, but must be input, "

@@ -98,8 +98,8 @@ class App:
 
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":
-                own = [("x-request-id", request_id(headers)), *tags.echoed(headers)]
-                message["headers"] = [*message["headers"], *encoded(own)]
+                call_headers = [("x-request-id", request_id(headers)), *tags.echoed(headers)]
+                message["headers"] = [*message["headers"], *encoded(call_headers)]
             await send(message)
 
         respond: Any = self.api

@@ -75,7 +75,9 @@ class Exchange:
             status, headers, whole = render(error)
         finally:
             connection.on_lost = None
-        if status != 200 or not one_write.answered(self._send, self._with_own(headers), whole):
+        if status != 200 or not one_write.answered(
+            self._send, self._with_call_headers(headers), whole
+        ):
             await self._start(status, headers, len(whole))
             await self._send({"type": "http.response.body", "body": whole})
 
@@ -122,12 +124,12 @@ class Exchange:
             pass
         raise InvalidArgumentError(f"Tensorops-Timeout: {quoted(text)} must be a number of seconds")
 
-    def _with_own(self, headers: Headers) -> Headers:
+    def _with_call_headers(self, headers: Headers) -> Headers:
         return headers + self.call.report.headers() + tags.echoed(self.headers)
 
     async def _start(self, status: int, headers: Headers, length: int | None) -> None:
         self._started = True
-        raw = encoded(self._with_own(headers))
+        raw = encoded(self._with_call_headers(headers))
         if length is not None:
             raw.append((b"content-length", b"%d" % length))
         await self._send({"type": "http.response.start", "status": status, "headers": raw})

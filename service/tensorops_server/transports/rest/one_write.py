@@ -16,8 +16,8 @@ def answered(send: Send, headers: Headers, body: bytes) -> bool:
     lines = list(map(": ".join, headers))
     if not "".join(lines).isprintable():
         return False
-    own = "\r\n".join([*lines, f"content-length: {len(body)}", "", ""]).encode()
-    head = b"\r\n".join([b"HTTP/1.1 200 OK", *map(b": ".join, cycle.default_headers), own])
+    call_headers = "\r\n".join([*lines, f"content-length: {len(body)}", "", ""]).encode()
+    head = b"\r\n".join([b"HTTP/1.1 200 OK", *map(b": ".join, cycle.default_headers), call_headers])
     cycle.response_started = cycle.response_complete = True
     cycle.transport.write(head + body)
     cycle.on_response()

@@ -54,7 +54,9 @@ def _closed(properties: Schema, *required: str) -> Schema:
 
 def problem_response(status: int) -> Schema:
     codes = [
-        code for code, own in problems.STATUS.items() if own == (415 if status == 406 else status)
+        code
+        for code, its_status in problems.STATUS.items()
+        if its_status == (415 if status == 406 else status)
     ]
     example = {
         "title": HTTPStatus(status).phrase,
@@ -132,7 +134,7 @@ def parameters(kind: type[Op]) -> Schema:
         default = str(schema.pop("default", None))
         notes = [] if default == "None" else [f"Default: `{default.lower()}`."]
         notes += ["Required."] * (name in _required(kind))
-        notes += [f"Also spelled `{other}`." for other, own in SPELLINGS.items() if own == name]
+        notes += [f"Also spelled `{other}`." for other, usual in SPELLINGS.items() if usual == name]
         schema["description"] = " ".join([schema["description"], *notes])
     return schemas
 
@@ -147,12 +149,12 @@ def _in_query(name: str, schema: Schema) -> Schema:
 
 
 def _operation(name: str, kind: type[Op]) -> Schema:
-    own = parameters(kind)
+    op_parameters = parameters(kind)
     options = {key: {"type": "string", **schema} for key, schema in _FORMAT_OPTIONS.items()}
     if kind.takes_table:
         del options["column"]
     given = reference("InputTable" if kind.takes_table else "InputTensor")
-    request = {"schema": _closed({"input": given, **own}, "input")}
+    request = {"schema": _closed({"input": given, **op_parameters}, "input")}
     outputs = dict.fromkeys(kind.outputs, reference("Tensor"))
     reply = _closed(outputs, *kind.outputs[: name in STEPS])
     if not outputs:  # The parameters name them.
@@ -178,7 +180,7 @@ def _operation(name: str, kind: type[Op]) -> Schema:
         "tags": ["ops"],
         "operationId": name,
         "summary": (inspect.getdoc(kind) or "").replace("`", ""),
-        "parameters": [*(_in_query(*each) for each in (own | options).items()), timeout],
+        "parameters": [*(_in_query(*each) for each in (op_parameters | options).items()), timeout],
         "requestBody": {
             "required": True,
             "content": {codecs.JSON: request | {"example": kind.example}, **_BINARY_CONTENT},

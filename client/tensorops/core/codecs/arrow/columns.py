@@ -184,20 +184,20 @@ class _Layouts:
         missing = elements.nulls(chunks, self.allowance)
         values, row, base = [], 0, 0
         for chunk in chunks:
-            own = slice(row, row := row + len(chunk))
+            in_chunk = slice(row, row := row + len(chunk))
             if isinstance(kind, pa.ListType | pa.LargeListType):
                 offsets = elements.view(chunk, width, more=1).astype(np.int64)
-                starts[own], lengths[own] = offsets[:-1], offsets[1:] - offsets[:-1]
+                starts[in_chunk], lengths[in_chunk] = offsets[:-1], offsets[1:] - offsets[:-1]
             else:
-                starts[own], lengths[own] = (
+                starts[in_chunk], lengths[in_chunk] = (
                     elements.view(chunk, width),
                     elements.view(chunk, width, 2),
                 )
             if missing is not None:
-                lengths[own] *= ~missing[own]
-            used = _span(starts[own], lengths[own], len(chunk.values))
+                lengths[in_chunk] *= ~missing[in_chunk]
+            used = _span(starts[in_chunk], lengths[in_chunk], len(chunk.values))
             values.append(chunk.values.slice(used.start, len(used)))
-            starts[own] += base - used.start
+            starts[in_chunk] += base - used.start
             base += len(used)
         x = self.read(values, kind.value_type)
         if not _end_to_end(starts, lengths):
@@ -215,18 +215,18 @@ class _Layouts:
         dictionaries: list[pa.Array] = []
         row, base, last = 0, 0, None
         for chunk in chunks:
-            own, stored = slice(row, row := row + len(chunk)), chunk.dictionary
-            positions[own] = elements.view(chunk.indices, elements.NUMBERS[kind.index_type.id])
+            in_chunk, stored = slice(row, row := row + len(chunk)), chunk.dictionary
+            positions[in_chunk] = elements.view(chunk.indices, elements.NUMBERS[kind.index_type.id])
             # Seen unsigned, a negative index is a large one.
-            wrong = positions[own].view(np.uint64) >= len(stored)
-            if wrong.any(where=True if missing is None else ~missing[own]):
+            wrong = positions[in_chunk].view(np.uint64) >= len(stored)
+            if wrong.any(where=True if missing is None else ~missing[in_chunk]):
                 raise _malformed("an index lies outside its dictionary")
             identity = _identity(stored)
             if identity is None or identity != last:
                 base += len(dictionaries[-1]) if dictionaries else 0
                 dictionaries.append(stored)
                 last = identity
-            positions[own] += base
+            positions[in_chunk] += base
         values = self.read(dictionaries, kind.value_type)
         return rows.take(values, positions, missing, self.allowance)
 

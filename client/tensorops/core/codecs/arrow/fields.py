@@ -62,13 +62,15 @@ def field_of(array: pa.Array, position: int, allowance: Allowance) -> pa.Array:
         allowance.spend(len(array) * kind.num_fields // 8)
         return array.flatten()[position]
     values = field_of(array.values, position, allowance)
-    own = (
+    list_type = (
         _LISTS[type(kind)](values.type)
         if type(kind) in _LISTS
         else pa.list_(values.type, kind.list_size)
     )
     buffers = array.buffers()[: kind.num_buffers]
-    return pa.Array.from_buffers(own, len(array), buffers, offset=array.offset, children=[values])
+    return pa.Array.from_buffers(
+        list_type, len(array), buffers, offset=array.offset, children=[values]
+    )
 
 
 def field_at(schema: pa.Schema, path: Sequence[int]) -> pa.Field:

@@ -71,8 +71,8 @@ class Parsed(NamedTuple):
     """How many rows were left out, by the label under which they are counted."""
 
     def rows(self, start: int, stop: int) -> Parsed:
-        own = {name: each.slice(start, stop - start) for name, each in self.columns.items()}
-        return Parsed(self.marks.slice(start, stop - start), own)
+        sliced = {name: each.slice(start, stop - start) for name, each in self.columns.items()}
+        return Parsed(self.marks.slice(start, stop - start), sliced)
 
 
 class Text(Format):
