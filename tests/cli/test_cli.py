@@ -111,6 +111,7 @@ def test_a_server_is_called_if_one_is_named(server, transport, monkeypatch, caps
         ("unfold ids.npy --axis 0", "size is required"),
         ("hash ids.npy --mod-by 1.5", "mod_by=1.5"),
         ("hash ids.npy --url localhost", "url="),
+        ("hash ids.npy --url ann:secret@localhost", "url='...@localhost'"),
         ("hash ids.npy --modby 3", "--modby"),
         ("sort ids.npy", "sort"),
     ],

@@ -103,7 +103,7 @@ def test_transform_refuses_a_replica_with_another_vocabulary(days, monkeypatch):
         assert json.loads(recorded) == {"x": vocabulary_files.digest(Path("newer/x.parquet"))}
 
         older = embedded(vocabularies="vocab").info()  # As the replica that was asked first has.
-        monkeypatch.setattr("tensorops.sdk.transports.http.HttpTransport.info", lambda *_: older)
+        monkeypatch.setattr("tensorops.sdk.transports.BlockingTransport.info", lambda *_: older)
         with pytest.raises(TensorOpsError, match="the vocabulary 'x' is here in version"):
             transform("monday.csv", FEATURES, "out.parquet", url=server.http)
 

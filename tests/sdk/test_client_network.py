@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import uvloop
 
 from tensorops import (
     AsyncClient,
@@ -49,16 +50,28 @@ def relaying(server, **changes):
 
 @KINDS
 def test_calls_share_a_connection_and_replace_one_that_was_closed(server, url_of, kind):
-    with relaying(server) as peer:
+    with relaying(server) as peer, asyncio.Runner() as loop:
         ops = kind(url_of(peer), retries=0)
         for n, size in enumerate((50, 600_000, 50)):
-            check(ops, n, size)
+            check(ops, n, size, loop.run)
         assert len(peer.accepted) == 1
         peer.hang_up()
         eventually(lambda: not peer.open)
-        check(ops, 4)
+        check(ops, 4, run=loop.run)
         done(ops.close() if kind is Client else ops.aclose())
         eventually(lambda: not peer.open)
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+def test_loops_in_turn_leave_no_connection_behind(server, url_of, run):
+    with relaying(server) as peer:
+        ops = AsyncClient(url := url_of(peer), retries=0)
+        for n in range(3):
+            check(ops, n, run=run)
+        # A direct connection belongs to no loop. One of httpx ends with its loop.
+        direct = url == f"http://{peer.address}"
+        assert len(peer.accepted) == (1 if direct else 3)
+        eventually(lambda: len(peer.open) == direct)
 
 
 def test_a_reply_with_another_tag_is_never_taken(server, url_of):

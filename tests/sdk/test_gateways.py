@@ -2,7 +2,12 @@
 
 import gzip
 import re
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate
 
+import grpc
 import numpy as np
 import pytest
 
@@ -10,6 +15,7 @@ from tensorops import (
     Client,
     InternalError,
     InvalidArgumentError,
+    TensorOpsError,
     TooLargeError,
     UnavailableError,
     UnsupportedFormatError,
@@ -65,7 +71,7 @@ CALLS = {
 EACH_FORMAT = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 
 
-def rewriting(http, change, framing="length", headers=""):
+def rewriting(http, change, framing="length", headers="", retype=str):
     """A gateway that passes one request on to the server, and the reply's body through `change`."""
 
     def talk(connection):
@@ -74,7 +80,8 @@ def rewriting(http, change, framing="length", headers=""):
         content = connection.makefile("rb").read(int(asked.get("content-length", 0)))
         reply = http.request(*start.split()[:2], headers=asked, content=content)
         body = change(reply.content)
-        head = f"HTTP/1.1 {reply.status_code} \r\ncontent-type: {reply.headers['content-type']}\r\n"
+        media_type = retype(reply.headers["content-type"])
+        head = f"HTTP/1.1 {reply.status_code} \r\ncontent-type: {media_type}\r\n"
         if framing == "length":
             head += f"content-length: {len(body)}\r\n"
         elif framing == "chunks":
@@ -145,3 +152,86 @@ def test_another_coding_is_refused_by_name(http, framing):
         with pytest.raises(UnsupportedFormatError, match="Content-Encoding 'br'"):
             Client(f"http://{peer.address}").unique([1])
         assert len(peer.accepted) == 1
+
+
+@EACH_FORMAT
+@pytest.mark.parametrize("retype", [str.upper, "{}; charset=utf-8".format, '{} ;a="b;c"'.format])
+def test_a_media_type_may_have_parameters_and_any_case(http, call, retype):
+    with rewriting(http, bytes, retype=retype) as peer:
+        assert call(Client(f"http://{peer.address}"))
+
+
+def retry_after_of(headers):
+    reply = f"HTTP/1.1 503 \r\n{headers}\r\ncontent-length: 0\r\n\r\n"
+    with answering(reply.encode()) as peer, pytest.raises(UnavailableError) as failure:
+        Client(f"http://{peer.address}", retries=0).info()
+    return failure.value.retry_after
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("7", 7),
+        ("Sun, 06 Nov 1994 08:49:37 GMT", 37),
+        ("Sunday, 06-Nov-94 08:49:37 GMT", 37),
+        ("Sun Nov  6 08:49:37 1994", 37),
+        ("Sun, 06 Nov 1994 08:00:00 GMT", 0),
+        ("Sun, 06 Nov 99999999999 08:00:00 GMT", 0),
+        ("9" * 400, 1e8),
+        *[(malformed, 0) for malformed in ("-1", "1.5", "1_0", "nan", "soon", "")],
+    ],
+    ids=lambda each: str(each)[:30],
+)
+def test_each_form_of_retry_after(text, seconds):
+    assert retry_after_of(f"Date: Sun, 06 Nov 1994 08:49:00 GMT\r\nRetry-After: {text}") == seconds
+
+
+def test_a_date_to_retry_goes_by_our_clock_if_the_reply_has_none():
+    assert (
+        3000 < retry_after_of(f"Retry-After: {formatdate(time.time() + 3600, usegmt=True)}") <= 3600
+    )
+
+
+USER = "ann:s%40cret"
+BASIC = "Basic YW5uOnNAY3JldA=="
+
+
+def test_credentials_in_a_rest_url_are_sent(url_of):
+    def talk(connection):
+        heads.append(read_head(connection).decode())
+        connection.sendall(b"HTTP/1.1 200 OK\r\ncontent-length: 6\r\n\r\n<html>")
+
+    heads = []
+    with Peer(talk) as peer, pytest.raises(InternalError) as failure:
+        Client(url_of(peer).replace("://", f"://{USER}@")).info()
+    assert f"\r\nauthorization: {BASIC}\r\n" in heads[0]
+    assert "cret" not in heads[0] + str(failure.value)
+
+
+def test_credentials_in_a_grpc_url_are_sent():
+    class Gateway(grpc.GenericRpcHandler):
+        def service(self, call):
+            seen.update(call.invocation_metadata)
+
+    seen, gateway = {}, grpc.server(ThreadPoolExecutor(1), [Gateway()])
+    port = gateway.add_insecure_port("127.0.0.1:0")
+    gateway.start()
+    with pytest.raises(InternalError, match=f"^grpc://127.0.0.1:{port}: "):
+        Client(f"grpc://{USER}@127.0.0.1:{port}").info()
+    gateway.stop(0).wait()
+    assert seen["authorization"] == BASIC
+
+
+@pytest.mark.parametrize("token", [None, "a-token"])
+@pytest.mark.parametrize(
+    "start",
+    [
+        *(f"{scheme}://{USER}@" for scheme in ("http", "https", "grpc", "grpcs", "htp")),
+        *("ann:secret@", "http://ann:se/cret@", "http://ann:s@cret@", "http://ann:[cret@"),
+    ],
+)
+def test_no_error_shows_the_credentials(start, token):
+    with Peer(lambda connection: None) as peer, pytest.raises(TensorOpsError) as failure:
+        Client(start + peer.address, token, retries=0).info()
+    assert not re.search("ann:|cret", "".join(traceback.format_exception(failure.value)))
+    assert not (token and peer.accepted)

@@ -308,7 +308,7 @@ def test_the_sdk_leaves_the_heavy_libraries_alone(server):
 import sys, tensorops
 for url in {[server.http, server.grpc]}:
     assert tensorops.Client(url).unique([2, 1, 2]).values.tolist() == [1, 2]
-assert not {{"torch", "numba", "fastapi", "tensorops_server"}} & sys.modules.keys()
+assert not {{"torch", "numba", "fastapi", "httpx", "tensorops_server"}} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", program], check=True)
 

@@ -1,12 +1,12 @@
-"""What the REST transport does by itself for TLS and for forward proxies."""
+"""REST over TLS and through forward proxies, both of which httpx carries."""
 
 import pickle
-import select
+import socket
 import ssl
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -14,15 +14,14 @@ import pytest
 from tensorops import (
     AsyncClient,
     Client,
+    DeadlineExceededError,
     InvalidArgumentError,
+    TensorOpsError,
     TooLargeError,
     UnauthenticatedError,
     UnavailableError,
 )
-from tensorops.sdk.transports import certificates, connections
-from tensorops.sdk.transports.base import Endpoint
-from tensorops.sdk.transports.routes import Route
-from tensorops.sdk.transports.waits import block, deadline_after
+from tensorops.sdk.transports import certificates, httpx_connections
 from tests.support.forks import check
 from tests.support.peers import (
     FAR,
@@ -33,12 +32,12 @@ from tests.support.peers import (
     read_head,
     relay,
     server_context,
+    socks_to,
 )
 from tests.support.programs import output
 from tests.support.server import eventually
 
 KINDS = pytest.mark.parametrize("kind", [Client, AsyncClient])
-INFO = b'HTTP/1.1 200 OK\r\ncontent-length: 7\r\n\r\n{"a":1}'
 
 
 @pytest.fixture
@@ -75,25 +74,28 @@ def test_bodies_of_any_size_come_back_whole(gateway, pems, version):
     assert len(gateway.accepted) == 1
 
 
-def test_a_session_ticket_on_an_idle_connection_is_not_taken_for_data(pems):
-    """A call would read the tickets with its reply, so this opens a connection and makes none."""
+@KINDS
+@pytest.mark.parametrize("scheme", ["https", "grpcs"])
+@pytest.mark.parametrize("least", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+@pytest.mark.parametrize("mutual", [False, True])
+def test_a_balancer_that_hangs_up_is_unavailable(pems, kind, scheme, least, mutual):
+    tls, identity = server_context(pems), {}
+    tls.num_tickets, tls.minimum_version = 0, least
+    tls.options |= ssl.OP_NO_TICKET
+    tls.set_alpn_protocols(["h2", "http/1.1"])
+    if mutual:
+        tls.verify_mode = ssl.CERT_REQUIRED
+        tls.load_verify_locations(pems["ca"])
+        identity = {"cert_file": pems["client"], "key_file": pems["client_key"]}
+    with Peer(lambda connection: None, tls) as peer, pytest.raises(UnavailableError):
+        check(kind(f"{scheme}://{peer.address}", retries=0, ca_file=pems["ca"], **identity), 1)
 
-    def talk(connection):
-        ticketed.set()  # A server sends them as its handshake ends.
-        read_head(connection)
-        connection.sendall(INFO)
 
-    ticketed = threading.Event()
-    with Peer(talk, server_context(pems)) as peer:
-        route = Route(Endpoint(f"https://{peer.address}", ca_file=pems["ca"]))
-        with closing(connections.Connection(route)) as connection:
-            sock = block(connection._open(deadline_after(30)))
-            connection._stream._flush()
-            assert ticketed.wait(30)
-            assert select.select([sock], [], [], 30)[0]
-            assert connection.is_usable()
-            assert block(connection.ask("/", {}, None, deadline_after(30))).status == 200
-            eventually(lambda: not connection.is_usable())
+def test_a_call_outlasts_a_balancer_with_no_back_end(server, pems):
+    tls = server_context(pems)
+    tls.num_tickets = 0
+    with Peer(lambda each: len(peer.accepted) > 3 and relay(each, server.http), tls) as peer:
+        check(Client(f"https://{peer.address}", ca_file=pems["ca"]), 1)
 
 
 def test_a_fork_and_a_pickle_leave_the_tls_of_the_original_alone(gateway, pems):
@@ -111,26 +113,27 @@ def test_an_upload_ends_when_it_is_refused(url_of, kind):
     def refuse(connection):
         read_head(connection)
         connection.sendall(b"HTTP/1.1 413 Too Large\r\ncontent-length: 0\r\n\r\n")
-        ended.wait(60)
+        # httpx reads the reply only once the peer has taken the upload, as servers do.
+        ended.wait(60) if url == f"http://{peer.address}" else never_answer(connection)
 
     ended = threading.Event()
     with Peer(refuse) as peer:
-        ops = kind(url_of(peer), retries=0, timeout=30)
+        ops = kind(url := url_of(peer), retries=0, timeout=30)
         with pytest.raises(TooLargeError):
             check(ops, 1, 5_000_000)
         ended.set()
 
 
 def test_a_silent_handshake_is_unavailable(monkeypatch):
-    monkeypatch.setattr(connections, "CONNECT_SECONDS", 0.1)
+    monkeypatch.setattr(httpx_connections, "CONNECT_SECONDS", 0.1)
     monkeypatch.setattr(certificates, "CONNECT_SECONDS", 0.1)
-    with Peer(never_answer) as peer, pytest.raises(UnavailableError, match="TLS handshake"):
+    with Peer(never_answer) as peer, pytest.raises(UnavailableError, match="did not answer"):
         Client(f"https://{peer.address}", retries=0).info()
 
 
 @pytest.mark.parametrize("proxied", [False, True])
 def test_closing_a_client_ends_a_handshake_and_the_wait_for_a_tunnel(proxied, monkeypatch):
-    monkeypatch.setattr(connections, "CONNECT_SECONDS", 600)
+    monkeypatch.setattr(httpx_connections, "CONNECT_SECONDS", 600)
     with Peer(never_answer) as peer, ThreadPoolExecutor(1) as threads:
         monkeypatch.setenv("https_proxy", peer.address)
         with Client(f"https://{FAR if proxied else peer.address}", timeout=60) as ops:
@@ -152,9 +155,9 @@ def test_a_tunnel_shows_the_proxy_its_password_and_no_token(
         ops = kind(f"https://{FAR}", "the-token", retries=0, timeout=30)
         for n, size in enumerate((50, 600_000)):
             check(ops, n, size)
-    (head,) = proxy.heads
+    (head,) = set(proxy.heads)
     assert head.startswith(f"CONNECT {FAR} HTTP/1.1\r\n".encode())
-    assert b"proxy-authorization: Basic bWU6cEBzcw==\r\n" in head
+    assert b"Proxy-Authorization: Basic bWU6cEBzcw==\r\n" in head
     assert b"user-agent: tensorops/" in head
     assert b"the-token" not in head
 
@@ -170,29 +173,71 @@ def test_a_tunnel_does_not_excuse_a_certificate_for_another_name(gateway, pems, 
 def test_a_proxy_that_refuses_a_tunnel(monkeypatch, status, kind):
     with answering(b"HTTP/1.1 %d No\r\ncontent-length: 2\r\n\r\nno" % status) as proxy:
         monkeypatch.setenv("https_proxy", proxy.address)
-        with pytest.raises(kind, match=f"CONNECT with HTTP {status}"):
+        with pytest.raises(kind, match=f"proxy refused the connection: {status}"):
             Client(f"https://{FAR}", retries=0).info()
 
 
-@pytest.mark.parametrize("proxy", ["socks5://proxy.invalid:1080", "http://proxy..invalid"])
+@pytest.mark.parametrize("proxy", ["socks4://proxy.invalid:1080", "http://proxy..invalid"])
 def test_a_proxy_that_cannot_be_used_is_refused_by_its_variable(monkeypatch, proxy):
     monkeypatch.setenv("https_proxy", proxy)
     with pytest.raises(InvalidArgumentError, match="https_proxy must be http://"):
         Client(f"https://{FAR}")
 
 
+@KINDS
+@pytest.mark.parametrize("variable", ["http_proxy", "https_proxy", "ALL_PROXY"])
+def test_a_socks_proxy(server, gateway, pems, monkeypatch, kind, variable):
+    scheme, behind = ("http", server.http) if variable == "http_proxy" else ("https", gateway.url)
+    monkeypatch.setenv("SSL_CERT_FILE", str(pems["ca"]))
+    with socks_to(behind, b"me", b"p@ss") as proxy:
+        monkeypatch.setenv(variable, f"socks5://me:p%40ss@{proxy.address}")
+        check(kind(f"{scheme}://{FAR}", retries=0, timeout=30), 1, 600_000)
+        assert proxy.hosts == [b"tensorops.invalid"]
+        for credentials in ("me:wrong@", ""):
+            monkeypatch.setenv(variable, f"socks5h://{credentials}{proxy.address}")
+            with pytest.raises(UnauthenticatedError, match="proxy refused"):
+                check(kind(f"{scheme}://{FAR}"), 2)
+
+
+@KINDS
 @pytest.mark.parametrize(
-    ("url", "host", "target"),
+    ("talk", "error"),
     [
-        ("https://ops.invalid/a", "ops.invalid", "ops.invalid:443"),
-        ("https://[fd00::1]:8443/a/", "[fd00::1]:8443", "[fd00::1]:8443"),
-        ("https://bücher.invalid/a", "xn--bcher-kva.invalid", "xn--bcher-kva.invalid:443"),
+        (never_answer, DeadlineExceededError),
+        (lambda connection: connection.recv(9) and connection.sendall(b"no"), UnavailableError),
+    ],
+    ids=["silent", "garbled"],
+)
+def test_a_socks_proxy_that_does_not_work(monkeypatch, kind, talk, error):
+    with Peer(talk) as proxy, pytest.raises(error):  # noqa: PT012
+        monkeypatch.setenv("https_proxy", f"socks5://{proxy.address}")
+        check(kind(f"https://{FAR}", retries=0, timeout=0.2 if talk is never_answer else 30), 1)
+
+
+def test_the_timeout_covers_the_lookup_of_a_name(monkeypatch):
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: time.sleep(2) or [])
+    with pytest.raises(DeadlineExceededError):
+        Client("https://localhost:1", timeout=0.05, retries=0).info()
+
+
+@pytest.mark.parametrize(
+    ("url", "host"),
+    [
+        ("http://ops.invalid/a", "ops.invalid"),
+        ("http://ops.invalid:8443/a/", "ops.invalid:8443"),
+        ("http://bücher.invalid/a", "xn--bcher-kva.invalid"),
     ],
 )
-def test_how_a_host_is_written(monkeypatch, url, host, target):
-    monkeypatch.setenv("https_proxy", "me:secret@proxy.invalid")
-    route = Route(Endpoint(url))
-    head = route.request_head("GET", "/b", {}).decode()
-    assert head.startswith(f"GET /a/b HTTP/1.1\r\nhost: {host}\r\n")
-    assert "proxy-authorization" not in head
-    assert route.tunnel_head().startswith(f"CONNECT {target} ".encode())
+def test_how_a_host_is_written(server, monkeypatch, url, host):
+    with proxy_to(server.http) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.address)
+        with pytest.raises(TensorOpsError):  # The server has no such prefix.
+            Client(url, retries=0).info()
+    assert f"/a/v1/info HTTP/1.1\r\nhost: {host}\r\n".encode() in proxy.heads[0]
+    assert proxy.heads[0].startswith(f"GET http://{host}/a/".encode())
+
+
+def test_an_ipv6_address_is_refused_for_an_http_proxy(monkeypatch):
+    monkeypatch.setenv("https_proxy", "proxy.invalid")
+    with pytest.raises(InvalidArgumentError, match=r"https://\[fd00::1\]:8443 .* no_proxy"):
+        Client("https://[fd00::1]:8443")

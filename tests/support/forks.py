@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 
+import httpx
 import numpy as np
 import pytest
 
@@ -18,10 +19,10 @@ from tests.support.peers import Peer, never_answer
 from tests.support.server import eventually
 
 
-def check(ops, n, size=50):
+def check(ops, n, size=50, run=asyncio.run):
     """Make a call whose answer is that of no other `n`."""
     found = ops.unique(np.arange(size) % 7 + 7 * n, return_counts=True)
-    found = asyncio.run(found) if isinstance(ops, AsyncClient) else found
+    found = run(found) if isinstance(ops, AsyncClient) else found
     assert found.values.tolist() == list(range(7 * n, 7 * n + 7))
     assert found.counts.sum() == size
 
@@ -88,6 +89,17 @@ def children_close(*urls):
     in_a_fork(lambda: [ops.close() for ops in clients])
     for ops in clients:
         check(ops, 3)
+
+
+def with_http_client(url):
+    def child():
+        with pytest.raises(InvalidArgumentError, match="cannot be used in a fork"):
+            ops.info()
+
+    ops = Client(url, http_client=httpx.Client())
+    check(ops, 1)
+    in_a_fork(child)
+    check(ops, 2)
 
 
 def kernels():

@@ -110,3 +110,26 @@ def proxy_to(url):
     with Peer(talk) as proxy:
         proxy.heads = []
         yield proxy
+
+
+@contextmanager
+def socks_to(url, user, password):
+    """A SOCKS5 proxy that takes every name to be `url`. `hosts` has the names it was asked for."""
+
+    def talk(connection):
+        def take(count):
+            return connection.recv(count, socket.MSG_WAITALL)
+
+        if 2 not in take(take(2)[1]):  # The method of user and password.
+            return connection.sendall(b"\x05\xff")
+        connection.sendall(b"\x05\x02")
+        if (take(take(2)[1]), take(take(1)[0])) != (user, password):
+            return connection.sendall(b"\x01\x01")
+        connection.sendall(b"\x01\x00")
+        proxy.hosts.append(take(take(5)[4] + 2)[:-2])
+        connection.sendall(b"\x05\x00\x00\x01" + bytes(6))
+        return relay(connection, url)
+
+    with Peer(talk) as proxy:
+        proxy.hosts = []
+        yield proxy

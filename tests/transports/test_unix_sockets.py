@@ -54,6 +54,7 @@ def test_a_stock_client_calls_a_socket(sidecar, folder):
         for path in ("health/ready", "openapi.json", "docs"):
             reply = http.get(f"http://localhost/{path}", headers={"authorization": "Bearer secret"})
             assert reply.status_code == 200
+        check(Client(f"http+unix://{folder / 'rest'}", "secret", http_client=http), 1)
 
 
 def test_a_reader_that_stops_is_hung_up_on(sidecar, folder):

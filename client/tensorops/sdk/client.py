@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from tensorops.core.calls import FilePath, Info, Transport
 from tensorops.core.errors import InvalidArgumentError
@@ -17,6 +17,9 @@ from tensorops.sdk.methods import Methods
 from tensorops.sdk.retries import Patience
 from tensorops.sdk.signatures import Awaiting, Blocking
 from tensorops.sdk.transports.base import Endpoint
+
+if TYPE_CHECKING:
+    import httpx
 
 
 class _Base(Methods):
@@ -32,6 +35,7 @@ class _Base(Methods):
         ca_file: FilePath | None = None,
         cert_file: FilePath | None = None,
         key_file: FilePath | None = None,
+        http_client: httpx.Client | httpx.AsyncClient | None = None,
     ) -> None:
         """Connect to an `http://`, `https://`, `grpc://` or `grpcs://` URL, on the first call.
 
@@ -40,11 +44,12 @@ class _Base(Methods):
         `timeout` is in seconds, for a whole call with its retries. A call is repeated only after
         an `UnavailableError`: at most `retries` times, or by default for long enough to outlast a
         server's restart. `ca_file` holds the certificates to trust; `cert_file` and `key_file` are
-        for mutual TLS.
+        for mutual TLS. `http_client` carries the REST calls in place of the SDK's connections: an
+        `httpx.Client`, or for `AsyncClient` an `httpx.AsyncClient`. It is not closed with this.
         """
         self._patience = Patience(timeout, retries)
         self._versions: dict[str, KnownVersion] = {}
-        self._open(Endpoint(url, token, ca_file, cert_file, key_file))
+        self._open(Endpoint(url, token, ca_file, cert_file, key_file, http_client=http_client))
 
     def _open(self, endpoint: Endpoint) -> None:
         raise NotImplementedError
@@ -116,6 +121,10 @@ class AsyncClient(_Base, Awaiting):
     def _blocking(self) -> Client:
         """A client for `backward()`, which cannot await."""
         self._require_open()
+        if self._endpoint.http_client is not None:
+            raise InvalidArgumentError(
+                "backward() cannot await an httpx.AsyncClient; use a Client for gradients"
+            )
         self._twin = self._twin or Client._over(
             transports.connect(self._endpoint), self._patience, remote=True
         )

@@ -1,4 +1,4 @@
-"""The client's side of TLS, and telling a refused certificate from a lost connection."""
+"""The client's certificates, and telling a refused one from a lost connection."""
 
 import socket
 import ssl
@@ -7,9 +7,7 @@ from functools import partial
 
 from tensorops.core.errors import InvalidArgumentError, UnauthenticatedError
 from tensorops.sdk.transports.base import CONNECT_SECONDS, Endpoint
-from tensorops.sdk.transports.waits import Waits, on_thread
-
-_REFUSAL_SECONDS = 1.0
+from tensorops.sdk.transports.waits import on_thread
 
 
 def context(endpoint: Endpoint) -> ssl.SSLContext:
@@ -28,30 +26,30 @@ def is_about_one(message: str) -> bool:
     return "CERTIFICATE" in message or "UNKNOWN_CA" in message
 
 
-def check(endpoint: Endpoint, deadline: float) -> Waits[None]:
+async def check(endpoint: Endpoint, deadline: float, blocking: bool) -> None:
     """Raise if the server turns this client's certificate down, or the lack of one.
 
-    In TLS 1.3 that comes after the client's handshake has succeeded, and often with no alert.
-    So it looks like any lost connection, except that it also befalls one that sends nothing.
+    gRPC and asyncio refuse without an alert, which in TLS 1.3 looks like any lost connection.
+    In TLS 1.2 a refusal breaks the handshake off, after the cipher has been agreed.
     """
     with suppress(OSError):
-        if (yield from on_thread(partial(_is_refused, endpoint), deadline)):
+        if await on_thread(partial(_breaks_off_handshake, endpoint), deadline, blocking):
             advice = (
-                "it does not accept the client certificate in cert_file"
+                "does not accept the client certificate in cert_file"
                 if endpoint.cert_file
-                else "it wants a client certificate: give cert_file and key_file"
+                else "wants a client certificate: give cert_file and key_file"
             )
-            raise UnauthenticatedError(f"{endpoint.url} hung up after the handshake; {advice}")
+            raise UnauthenticatedError(f"{endpoint} {advice}")
 
 
-def _is_refused(endpoint: Endpoint) -> bool:
+def _breaks_off_handshake(endpoint: Endpoint) -> bool:
     tls, host = context(endpoint), endpoint.parts.hostname
+    tls.maximum_version = ssl.TLSVersion.TLSv1_2
     with (
         socket.create_connection((host, endpoint.parts.port or 443), CONNECT_SECONDS) as plain,
-        tls.wrap_socket(plain, server_hostname=host) as sock,
+        tls.wrap_socket(plain, server_hostname=host, do_handshake_on_connect=False) as sock,
     ):
-        sock.settimeout(_REFUSAL_SECONDS)
         with suppress(ConnectionError, ssl.SSLError):
-            if sock.recv(1):
-                return False
-        return not (sock.session and sock.session.has_ticket)  # Only the accepted get one.
+            sock.do_handshake()
+            return False
+        return sock.cipher() is not None

@@ -59,7 +59,7 @@ class Channels:
         self._by_process: dict[int, Channel] = {}
         self.closed = False
 
-    def own(self) -> Channel:
+    def current(self) -> Channel:
         if (channel := self._by_process.get(os.getpid())) is None:
             opened = self._open()
             if (channel := self._by_process.setdefault(os.getpid(), opened)) is not opened:
@@ -79,10 +79,10 @@ class Channels:
                 "gRPC cannot survive a fork that was made while a call was running; use an "
                 'http:// url, or start this process with multiprocessing_context="spawn"'
             )
-        url = self._endpoint.parts
-        target = f"unix:{url.path}" if self._endpoint.socket_path else url.netloc
+        endpoint = self._endpoint
+        target = f"unix:{endpoint.parts.path}" if endpoint.socket_path else endpoint.authority
         route = ("grpc.http_proxy", self._proxy) if self._proxy else ("grpc.enable_http_proxy", 0)
-        if not self._endpoint.is_secure:
+        if not endpoint.is_secure:
             return Channel(grpc.insecure_channel(target, (*_OPTIONS, route)))
         credentials = grpc.ssl_channel_credentials(*self._pems)
         return Channel(grpc.secure_channel(target, credentials, (*_OPTIONS, route)))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import json
+import math
 import time
-from collections.abc import AsyncIterator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any, Self, TypeAlias, TypeVar
 
@@ -19,15 +21,15 @@ from tensorops.core import errors
 from tensorops.core.calls import Info, Request
 from tensorops.core.codecs import proto
 from tensorops.core.codecs.inbox import Inbox
+from tensorops.core.codecs.reading import Allowance
 from tensorops.core.tensor import Outputs
 from tensorops.sdk.transports import certificates, channels, grpc_messages, proxies
 from tensorops.sdk.transports.base import Endpoint, new_request_id
-from tensorops.sdk.transports.waits import Waits, block, deadline_after, suspend
+from tensorops.sdk.transports.waits import deadline_after, on_thread
 from tensorops.v1 import tensorops_pb2 as pb
 
 T = TypeVar("T")
 _Metadata: TypeAlias = tuple[tuple[str, str], ...]
-_Stream: TypeAlias = "grpc._CallIterator[bytes]"  # A name that only the type stubs have.
 
 # What a status means when it lacks the server's details: gRPC itself or a proxy wrote it.
 # A reset stream can surface under almost any code, so all others count as a lost connection.
@@ -40,141 +42,95 @@ _BY_STATUS: dict[grpc.StatusCode, type[errors.TensorOpsError]] = {
 }
 
 
-class _Grpc:
-    """All of the transport but the waiting."""
+class GrpcTransport:
+    """Even for asyncio it uses the blocking API's futures, so that it belongs to no event loop.
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
+    `grpc.aio` also replaces the server's status with one of its own when a write fails, which is
+    how every early refusal of a large upload ends.
+    """
+
+    def __init__(self, endpoint: Endpoint, blocking: bool) -> None:
+        self._endpoint, self._blocking = endpoint, blocking
         self._channels = channels.Channels(endpoint)
         self._certificate_in_doubt = endpoint.is_secure and not proxies.proxy_for(endpoint)
 
-    def __reduce__(self) -> tuple[type[Self], tuple[Endpoint]]:
-        return type(self), (self._endpoint,)
+    def __reduce__(self) -> tuple[type[Self], tuple[Endpoint, bool]]:
+        return type(self), (self._endpoint, self._blocking)
 
-    @contextmanager
-    def _calling(self) -> Iterator[_Metadata]:
-        request_id = new_request_id()
+    async def call(self, request: Request, timeout: float | None) -> Outputs:
+        deadline = deadline_after(timeout)
+        if grpc_messages.fits_one_message(request):
+            # The stream is tried for a reply that turns out too large for one message.
+            with suppress(errors.TooLargeError):
+                unary = partial(self._unary, *grpc_messages.write_unary(request))
+                return grpc_messages.read_unary(await self._attempt(unary, timeout))
+        timeout = timeout and deadline - time.monotonic()
+        return await self._attempt(partial(self._stream, request), timeout)
+
+    async def info(self, timeout: float | None) -> Info:
+        return _info(await self._attempt(partial(self._unary, "Info", pb.InfoRequest()), timeout))
+
+    async def close(self) -> None:
+        self._channels.close()
+
+    async def _attempt(
+        self, rpc: Callable[[float | None, _Metadata], Awaitable[T]], timeout: float | None
+    ) -> T:
+        request_id, deadline = new_request_id(), deadline_after(timeout)
+        metadata = (("x-request-id", request_id), *self._endpoint.authorization.items())
         channels.in_flight.add(request_id)
         try:
-            yield (("x-request-id", request_id), *self._endpoint.headers.items())
+            result = await rpc(timeout, metadata)
+            self._certificate_in_doubt = False
+            return result
         except (grpc.RpcError, ValueError) as failure:
             if self._channels.closed:
                 raise errors.InvalidArgumentError("the client is closed") from None
             if isinstance(failure, ValueError):
                 raise
             trailers = {each.key: each.value for each in failure.trailing_metadata() or ()}
-            error = _error(failure, trailers, self._endpoint.url)
-            error.request_id = str(trailers.get("x-request-id", request_id))
-            try:
-                raise error from None
-            finally:  # Under Dask, an error is pickled with its context, and gRPC's holds a lock.
-                error.__context__ = None
+            error = _error(failure, trailers, self._endpoint)
         finally:
             channels.in_flight.discard(request_id)
-        self._certificate_in_doubt = False
+        # Raised out here: under Dask an error is pickled with its context, and gRPC's has a lock.
+        if self._certificate_in_doubt and isinstance(error, errors.UnavailableError):
+            await certificates.check(self._endpoint, deadline, self._blocking)
+        error.request_id = str(trailers.get("x-request-id", request_id))
+        try:
+            raise error
+        finally:
+            del error  # It refers to this frame, and would keep the request until a collection.
 
-    def _check_certificate(self, deadline: float) -> Waits[None]:
-        if self._certificate_in_doubt:
-            yield from certificates.check(self._endpoint, deadline)
+    async def _unary(
+        self, name: str, message: Message, timeout: float | None, metadata: _Metadata
+    ) -> Any:
+        rpc = getattr(self._channels.current().stub, name)
+        if self._blocking:
+            return rpc(message, timeout, metadata)
+        return await _awaited(rpc.future(message, timeout, metadata))
 
-    def _unary(
-        self, request: Request
-    ) -> tuple[grpc.UnaryUnaryMultiCallable[Message, Message], Message]:
-        rpc, message = grpc_messages.write_unary(request)
-        return getattr(self._channels.own().stub, rpc), message
-
-    def _start_stream(
+    async def _stream(
         self, request: Request, timeout: float | None, metadata: _Metadata
-    ) -> _Stream:
+    ) -> Outputs:
         # Here, since gRPC would take a failure on its own thread for a lost connection.
         header, body = grpc_messages.write_stream(request)
         parts = chain([header], map(proto.write_chunk, self._endpoint.sending(body)))
-        return self._channels.own().run(parts, timeout, metadata)
-
-    def _read_stream(self, stream: _Stream) -> Outputs:
+        stream = self._channels.current().run(parts, timeout, metadata)
         try:
-            headers = pb.RunResponse.FromString(next(stream, b"")).header.tensors
-            size = proto.stream_size(headers)
-            inbox = Inbox(size)
-            for message in stream:
-                inbox.add(proto.read_chunk(message) or pb.RunResponse.FromString(message).chunk)
-                self._endpoint.progress("receive", inbox.filled, size)
+            if self._blocking:
+                return self._read_stream(stream)
+            return await on_thread(partial(self._read_stream, stream), math.inf, blocking=False)
         finally:
             stream.cancel()
-        return grpc_messages.read_stream(headers, inbox.contents())
 
-
-class GrpcTransport(_Grpc):
-    def call(self, request: Request, timeout: float | None) -> Outputs:
-        deadline = deadline_after(timeout)
-        if grpc_messages.fits_one_message(request):
-            # The stream is tried for a reply that turns out too large for one message.
-            with suppress(errors.TooLargeError), self._attempt(timeout) as metadata:
-                rpc, message = self._unary(request)
-                return grpc_messages.read_unary(rpc(message, timeout, metadata))
-        timeout = timeout and deadline - time.monotonic()
-        with self._attempt(timeout) as metadata:
-            return self._read_stream(self._start_stream(request, timeout, metadata))
-
-    def info(self, timeout: float | None) -> Info:
-        with self._attempt(timeout) as metadata:
-            return _info(self._channels.own().stub.Info(pb.InfoRequest(), timeout, metadata))
-
-    def close(self) -> None:
-        self._channels.close()
-
-    @contextmanager
-    def _attempt(self, timeout: float | None) -> Iterator[_Metadata]:
-        deadline = deadline_after(timeout)
-        try:
-            with self._calling() as metadata:
-                yield metadata
-        except errors.UnavailableError:
-            block(self._check_certificate(deadline))
-            raise
-
-
-class AsyncGrpcTransport(_Grpc):
-    """On the blocking API's futures and threads, so that it belongs to no event loop.
-
-    `grpc.aio` also replaces the server's status with one of its own when a write fails, which is
-    how every early refusal of a large upload ends.
-    """
-
-    async def call(self, request: Request, timeout: float | None) -> Outputs:
-        deadline = deadline_after(timeout)
-        if grpc_messages.fits_one_message(request):
-            with suppress(errors.TooLargeError):
-                async with self._attempt(timeout) as metadata:
-                    rpc, message = self._unary(request)
-                    response = await _awaited(rpc.future(message, timeout, metadata))
-                    return grpc_messages.read_unary(response)
-        timeout = timeout and deadline - time.monotonic()
-        async with self._attempt(timeout) as metadata:
-            stream, reader = self._start_stream(request, timeout, metadata), ThreadPoolExecutor(1)
-            try:
-                return await asyncio.wrap_future(reader.submit(self._read_stream, stream))
-            finally:
-                stream.cancel()
-                reader.shutdown(wait=False)
-
-    async def info(self, timeout: float | None) -> Info:
-        async with self._attempt(timeout) as metadata:
-            rpc = self._channels.own().stub.Info
-            return _info(await _awaited(rpc.future(pb.InfoRequest(), timeout, metadata)))
-
-    async def close(self) -> None:
-        self._channels.close()
-
-    @asynccontextmanager
-    async def _attempt(self, timeout: float | None) -> AsyncIterator[_Metadata]:
-        deadline = deadline_after(timeout)
-        try:
-            with self._calling() as metadata:
-                yield metadata
-        except errors.UnavailableError:
-            await suspend(self._check_certificate(deadline))
-            raise
+    def _read_stream(self, stream: Iterator[bytes]) -> Outputs:
+        headers = pb.RunResponse.FromString(next(stream, b"")).header.tensors
+        size = proto.stream_size(headers)
+        inbox = Inbox(size)
+        for message in stream:
+            inbox.add(proto.read_chunk(message) or pb.RunResponse.FromString(message).chunk)
+            self._endpoint.progress("receive", inbox.filled, size)
+        return proto.read_stream(headers, inbox.contents(), Allowance())
 
 
 async def _awaited(rpc: grpc.Future[T]) -> T:
@@ -212,7 +168,9 @@ def _info(response: pb.InfoResponse) -> Info:
     }
 
 
-def _error(failure: grpc.RpcError, trailers: dict[str, Any], url: str) -> errors.TensorOpsError:
+def _error(
+    failure: grpc.RpcError, trailers: dict[str, Any], endpoint: Endpoint
+) -> errors.TensorOpsError:
     status = status_pb2.Status.FromString(trailers.get(proto.STATUS_KEY, b""))
     info, retry = error_details_pb2.ErrorInfo(), error_details_pb2.RetryInfo()
     for detail in status.details:
@@ -226,4 +184,4 @@ def _error(failure: grpc.RpcError, trailers: dict[str, Any], url: str) -> errors
     details = failure.details() or ""
     kind = _BY_STATUS.get(failure.code(), errors.UnavailableError)
     untrusted = certificates.is_about_one(details)
-    return (errors.UnauthenticatedError if untrusted else kind)(f"{url}: {details}")
+    return (errors.UnauthenticatedError if untrusted else kind)(f"{endpoint}: {details}")

@@ -1,6 +1,5 @@
 """A call as gRPC messages, and its outputs out of those that come back."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 
 from google.protobuf.message import Message
@@ -9,7 +8,6 @@ from tensorops.core.calls import Request
 from tensorops.core.codecs import arrow, proto, proto_ops
 from tensorops.core.codecs.body import CHUNK_BYTES, Body
 from tensorops.core.codecs.reading import Allowance
-from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import TensorOpsError
 from tensorops.core.ops import INPUT, Op
 from tensorops.core.ops.plan import plan
@@ -61,7 +59,3 @@ def write_stream(request: Request) -> tuple[bytes, Body]:
         headers, body = proto.write_stream(request.inputs)
     header = pb.RunRequest(header={"op": request.op.derived(_message_of), "tensors": headers})
     return header.SerializeToString(), body
-
-
-def read_stream(headers: Sequence[pb.TensorHeader], data: Bytes) -> Outputs:
-    return proto.read_stream(headers, data, Allowance())

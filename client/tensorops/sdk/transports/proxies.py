@@ -8,26 +8,32 @@ from urllib.request import getproxies, proxy_bypass
 from tensorops.core.errors import InvalidArgumentError
 from tensorops.sdk.transports.base import Endpoint
 
+_DEFAULT_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
+
 
 def proxy_for(endpoint: Endpoint) -> str | None:
     host, variables = endpoint.parts.hostname or "", getproxies()
     name = "https" if endpoint.is_secure else "http"
     if endpoint.is_grpc and "grpc" in variables:
         name = "grpc"
+    elif not endpoint.is_grpc and name not in variables:
+        name = "all"
     if name not in variables or endpoint.socket_path or _is_direct(host, variables.get("no", "")):
         return None
-    if proxy_bypass(endpoint.parts.netloc.rpartition("@")[2]):
+    if proxy_bypass(endpoint.authority):
         return None
     given = variables[name] if "://" in variables[name] else f"http://{variables[name]}"
-    schemes = ("http",) if endpoint.is_grpc else ("http", "https")
+    schemes = ("http",) if endpoint.is_grpc else _DEFAULT_PORTS
     with suppress(ValueError):
         proxy = urlsplit(given)
         if proxy.scheme in schemes and (proxy.hostname or "").encode("idna") and proxy.port != 0:
-            # gRPC would take 443 for the default port.
-            port = ":80" if proxy.scheme == "http" and not proxy.port else ""
+            port = "" if proxy.port else f":{_DEFAULT_PORTS[proxy.scheme]}"
             return f"{proxy.scheme}://{proxy.netloc}{port}"
     # Its value is not shown, since it may hold a password.
-    raise InvalidArgumentError(f"{name}_proxy must be http://host:port, or no_proxy name {host}")
+    forms = " or ".join(f"{scheme}://" for scheme in schemes)
+    raise InvalidArgumentError(
+        f"{name}_proxy must be {forms}, then host:port; or no_proxy name {host}"
+    )
 
 
 def as_address(host: str) -> IPv4Address | IPv6Address | None:

@@ -1,8 +1,4 @@
-"""Socket I/O that is written once, for callers that block and for those that await.
-
-It is a generator over non-blocking sockets, which yields whenever it has to wait. So a deadline or
-a cancellation is an exception at a `yield`, and between calls a socket belongs to no event loop.
-"""
+"""Waiting for a socket or a thread until a deadline, by blocking or on the event loop."""
 
 import asyncio
 import math
@@ -11,77 +7,43 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Generator
-from contextlib import closing, suppress
-from typing import TypeAlias, TypeVar
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from tensorops.core.errors import DeadlineExceededError
 
 T = TypeVar("T")
 
 READ, WRITE = getattr(select, "POLLIN", 1), getattr(select, "POLLOUT", 4)
-Wait: TypeAlias = tuple[socket.socket, int, float]
-"""Until the socket is ready for any of the events, or else `TimeoutError` at this deadline."""
-Waits: TypeAlias = Generator[Wait, None, T]
-
-_LONGEST_POLL = 86400.0
+LATE = "no reply came within the timeout"
+_LONGEST_WAIT = 7 * 86400.0  # The system's calls take no infinity.
 
 
 def deadline_after(timeout: float | None) -> float:
     return math.inf if timeout is None else time.monotonic() + timeout
 
 
-def on_thread(task: Callable[[], T], deadline: float) -> Waits[T]:
-    """Wait for what can only block. When the wait is given up, the task runs on."""
-    results: list[T] = []
-    failures: list[BaseException] = []
-    ours, theirs = socket.socketpair()
-
-    def run() -> None:
-        try:
-            results.append(task())
-        except BaseException as failure:
-            failures.append(failure)
-        with theirs, suppress(OSError):
-            theirs.send(b".")
-
-    with ours:
-        threading.Thread(target=run, name="tensorops", daemon=True).start()
-        yield ours, READ, deadline
-    if failures:
-        raise failures.pop()
-    return results.pop()
+def time_left(deadline: float) -> float:
+    """Seconds, always above 0: once the deadline has passed, this raises."""
+    if (left := deadline - time.monotonic()) <= 0:
+        raise DeadlineExceededError(LATE)
+    return min(left, _LONGEST_WAIT)
 
 
-def block(waits: Waits[T]) -> T:
-    with closing(waits):
-        try:
-            wait = next(waits)
-            while True:
-                wait = next(waits) if _ready(*wait) else waits.throw(TimeoutError())
-        except StopIteration as end:
-            result: T = end.value
-            return result
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """The result of a coroutine that never suspends."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    raise AssertionError("a blocking call awaited the event loop")
 
 
-async def suspend(waits: Waits[T]) -> T:
-    with closing(waits):
-        try:
-            wait = next(waits)
-            while True:
-                wait = next(waits) if await _ready_async(*wait) else waits.throw(TimeoutError())
-        except StopIteration as end:
-            result: T = end.value
-            return result
-
-
-def _ready(sock: socket.socket, events: int, deadline: float) -> bool:
-    while (left := deadline - time.monotonic()) > 0:
-        if _poll(sock, events, min(left, _LONGEST_POLL)):
-            return True
-    return False
-
-
-def _poll(sock: socket.socket, events: int, seconds: float) -> bool:
-    """A selector takes three times as long, and `select` takes no high descriptor."""
+def is_ready(sock: socket.socket, events: int, seconds: float) -> bool:
+    """Block until any of the events. A selector would take three times as long."""
     if sys.platform == "win32":
         reading, writing = [sock] * bool(events & READ), [sock] * bool(events & WRITE)
         return any(select.select(reading, writing, writing, seconds))
@@ -90,9 +52,8 @@ def _poll(sock: socket.socket, events: int, seconds: float) -> bool:
     return bool(poll.poll(1000 * seconds))
 
 
-async def _ready_async(sock: socket.socket, events: int, deadline: float) -> bool:
-    if (left := deadline - time.monotonic()) <= 0:
-        return False
+async def becomes_ready(sock: socket.socket, events: int, seconds: float) -> bool:
+    """`is_ready` on the event loop, which afterwards keeps nothing of the socket."""
     loop, descriptor = asyncio.get_running_loop(), sock.fileno()
     ready: asyncio.Future[bool] = loop.create_future()
 
@@ -106,17 +67,35 @@ async def _ready_async(sock: socket.socket, events: int, deadline: float) -> boo
         if events & WRITE:
             loop.add_writer(descriptor, wake, True)
     except NotImplementedError:  # Windows' default loop cannot watch a socket.
-        while not await asyncio.to_thread(_ready, sock, events, min(deadline, deadline_after(0.1))):
-            if time.monotonic() >= deadline:
-                return False
-        return True
-    timer = loop.call_later(left, wake, False) if deadline < math.inf else None
+        return await asyncio.to_thread(is_ready, sock, events, min(seconds, 0.1))
+    timer = loop.call_later(seconds, wake, False)
     try:
         return await ready
     finally:
-        if timer:
-            timer.cancel()
+        timer.cancel()
         if events & READ:
             loop.remove_reader(descriptor)
         if events & WRITE:
             loop.remove_writer(descriptor)
+
+
+async def on_thread(task: Callable[[], T], deadline: float, blocking: bool) -> T:
+    """Wait for what takes no timeout, such as the resolver. Past the deadline, it runs on alone."""
+    outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()  # So that it can be set even after a cancelled wait.
+
+    def run() -> None:
+        try:
+            outcome.set_result(task())
+        except BaseException as failure:
+            outcome.set_exception(failure)
+
+    threading.Thread(target=run, name="tensorops", daemon=True).start()
+    while not outcome.done():
+        seconds = time_left(deadline)
+        with suppress(TimeoutError):
+            if blocking:
+                outcome.result(seconds)
+            else:
+                await asyncio.wait_for(asyncio.wrap_future(outcome), seconds)
+    return outcome.result()
