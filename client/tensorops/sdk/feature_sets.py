@@ -54,13 +54,13 @@ class KnownVersion:
         if isinstance(table, list | tuple):
             rows = [dict(row) if isinstance(row, Mapping) else row for row in table]
             return typed.batch(typed.convert_rows(rows, context, typed.types, allowance), allowance)
-        columns = table_inputs.given_columns(wanted := typed.wanted(context), table)
+        columns = table_inputs.given_columns(needed := typed.needed(context), table)
         if not columns or not any(map(_is_cells, columns.values())):
             given = columns or table
             return typed.of_table(
                 lambda op: table_inputs.read(op, given).tensors, context, allowance
             )
-        found = selection.each_column(wanted, columns, lambda name: _column(columns[name]))
+        found = selection.each_column(needed, columns, lambda name: _column(columns[name]))
         return typed.of_columns(found, context, allowance)
 
     def result(self, outputs: Outputs) -> Any:

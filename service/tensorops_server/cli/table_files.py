@@ -9,7 +9,7 @@ from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import TensorOpsError, UnsupportedFormatError
 from tensorops.core.ops import Op
-from tensorops.core.tables.wanted import Wanted
+from tensorops.core.tables.needed_columns import NeededColumns
 from tensorops.core.tensor import Inputs
 from tensorops_server.cli import files
 
@@ -18,7 +18,7 @@ def read(
     path: str, names: Sequence[str] | None, options: ReadOptions
 ) -> tuple[Inputs, dict[str, object]]:
     """These columns in order, or all, and any parameters that a JSON file has beside them."""
-    data, selection = files.read_bytes(path), Wanted(names=names)
+    data, selection = files.read_bytes(path), NeededColumns(names=names)
     try:
         found, parameters = _read(data, selection, options)
         table = dict(found)

@@ -80,7 +80,7 @@ class Shelf:
         pa.array([""], pa.string())  # Its first use imports pandas, wherever that is installed.
         for trusted in (True, False):
             batch = Batch(
-                op.typed.wanted(None), rows.table, replace(IN_PROCESS, trusted=trusted), Allowance()
+                op.typed.needed(None), rows.table, replace(IN_PROCESS, trusted=trusted), Allowance()
             )
             programs.find(op, batch, Allowance())
         programs.find(op, op.derived(Binder).no_rows(), Allowance())

@@ -50,7 +50,7 @@ def decode(
         value = columns.find(name, json_tables.fields_of)
         return value if isinstance(value, list) else json.to_tensor(value, options, is_column=True)
 
-    if not (found := selection.each_column(version.typed.wanted(op.context), table, read)):
+    if not (found := selection.each_column(version.typed.needed(op.context), table, read)):
         raise InvalidArgumentError("context has every input, so the table would have none")
     return version, version.typed.of_columns(found, op.context, allowance)
 

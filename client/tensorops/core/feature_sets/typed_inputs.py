@@ -16,7 +16,7 @@ from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, Tensor
 from tensorops.core.feature_sets import row_keys
 from tensorops.core.ops import Op
 from tensorops.core.strings import arrow_numbers
-from tensorops.core.tables.wanted import Wanted
+from tensorops.core.tables.needed_columns import NeededColumns
 from tensorops.core.tensor import Inputs, Tensor
 
 Column: TypeAlias = Tensor | list[Any]
@@ -30,7 +30,7 @@ class TypedInputs:
     def __init__(self, converters: Mapping[str, Converter]) -> None:
         self.converters = converters
         self.types = inputs = {name: each.type for name, each in converters.items()}
-        self._all = Wanted(names=list(inputs))
+        self._all = NeededColumns(names=list(inputs))
         self._forms = {
             name: _form(arrow_types.to_tensor(pa.nulls(0, kind)))
             for name, kind in self.types.items()
@@ -42,7 +42,7 @@ class TypedInputs:
         self._fitting = ""
         """The key of the last layout whose columns all had their types."""
 
-    def wanted(self, context: Context) -> Op:
+    def needed(self, context: Context) -> Op:
         """For reading the table: the inputs that the context lacks."""
         if not context:
             return self._all
@@ -52,14 +52,14 @@ class TypedInputs:
             )
         self._spelling.check(context, "context")
         names = [name for name in self.types if not _is_in(name, context)]
-        return Wanted(names=names)
+        return NeededColumns(names=names)
 
     def of_table(
         self, read: Callable[[Op], Inputs], context: Context, allowance: Allowance
     ) -> Inputs:
-        if not (wanted := self.wanted(context)).columns:
+        if not (needed := self.needed(context)).columns:
             raise InvalidArgumentError("context has every input, so the table would have none")
-        given = read(wanted)
+        given = read(needed)
         if not isinstance(given, Batch):
             return self.of_columns(given, context, allowance)
         if not context and given.layout.key == self._fitting:
@@ -90,7 +90,7 @@ class TypedInputs:
         """Check all keys of the rows, and convert these inputs from their cells."""
         if not isinstance(rows, list) or not set(map(type, rows)) <= {dict}:
             raise InvalidTypeError('rows must be a list of objects, such as [{"item": 7}]')
-        keys, row_inputs = set().union(*rows), set(self.wanted(context).columns or ())
+        keys, row_inputs = set().union(*rows), set(self.needed(context).columns or ())
         for name in self.types:
             if name not in row_inputs and _is_in(name, keys):
                 raise InvalidArgumentError(f"{quoted(name)} is both in the context and in a row")

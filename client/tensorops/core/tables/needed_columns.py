@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from tensorops.core.ops.base import Chain, Op
 
 
-class Wanted(Op):
-    """Stands in for an op towards the readers of tables."""
+class NeededColumns(Op):
+    """The columns that a call needs, in the form of an op, which is what readers of tables take."""
 
     name = "columns"
     takes_table = True
