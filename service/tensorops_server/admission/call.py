@@ -44,7 +44,7 @@ T = TypeVar("T")
 Reader = Callable[[Inbox], Awaitable[tuple[Chunk, bool]]]
 """Gives the next chunk of a body, or fills the inbox itself, and tells whether more may follow."""
 
-_OWN_BYTES = 32 << 10
+_OVERHEAD_BYTES = 32 << 10
 # Guesses from a body's size, for as long as the op's needs are unknown.
 _MEMORY_PER_BYTE, _EFFORT_PER_BYTE = 8, 4
 
@@ -59,7 +59,7 @@ class Call:
         self.edition = engine.shelf.edition
         self._authorization = headers.get("authorization")
         self._account = engine.ledger.open()
-        self._own_bytes = _OWN_BYTES
+        self._overhead = _OVERHEAD_BYTES
         self._upload: Upload | None = None
         self._work: Work | None = None
         self._on_thread: Future[Any] | None = None
@@ -150,7 +150,7 @@ class Call:
             needed = upload.peak_for(len(chunk))
             if declared is None:
                 self.check_size(upload.filled + len(chunk))
-            if self._own_bytes + needed > self._account.held:  # Undeclared, or it was lent out.
+            if self._overhead + needed > self._account.held:  # Undeclared, or it was lent out.
                 ahead = needed + min(needed, CHUNK_BYTES) * more
                 await self._hold_body(min(ahead, declared or ahead), declared or needed)
                 self.waiting.expect("upload")
@@ -163,20 +163,23 @@ class Call:
         self._received()
         self.report.received += upload.filled
         self.check_size(upload.filled)
-        nbytes, expected = self._own_bytes + upload.filled, _MEMORY_PER_BYTE * upload.filled
+        nbytes, expected = self._overhead + upload.filled, _MEMORY_PER_BYTE * upload.filled
         self.engine.heap.make_room(expected)  # The pieces that it came in are free, but scattered.
-        if not self.engine.ledger.take(self._account, nbytes, expected) and nbytes > 2 * _OWN_BYTES:
+        if (
+            not self.engine.ledger.take(self._account, nbytes, expected)
+            and nbytes > 2 * _OVERHEAD_BYTES
+        ):
             await self._in(self.engine.tiers.short, upload.put_aside)
 
     async def read_header(self, read: Callable[[Bytes], T], expansion: int) -> T:
         """Take what has been received for a header, which `read` makes this many times larger."""
         assert self._upload
         nbytes = expansion * self._upload.filled
-        await self._hold(self._own_bytes + nbytes)
+        await self._hold(self._overhead + nbytes)
         tier = self.engine.tiers.for_effort(nbytes)
         header = await self._in(tier, partial(read, self._upload.contents()), "decode")
         self._release()
-        self._own_bytes += nbytes // 4  # Only a header that is refused comes near the bound.
+        self._overhead += nbytes // 4  # Only a header that is refused comes near the bound.
         return header
 
     def _received(self) -> None:
@@ -187,7 +190,7 @@ class Call:
     def _paced(self, slow: bool) -> None:
         self.engine.ledger.set_slow(self._account, slow)
         if slow and self._upload:
-            self.engine.ledger.lend(self._account, self._own_bytes + self._upload.filled)
+            self.engine.ledger.lend(self._account, self._overhead + self._upload.filled)
 
     # Run
 
@@ -195,7 +198,7 @@ class Call:
         """Decode, compute, and start the reply. With `one_message`, that cannot be streamed."""
         assert self._upload
         engine, size = self.engine, self._upload.filled
-        base = self._own_bytes + size
+        base = self._overhead + size
         if self._account.held < base:
             await self._hold_body(size, size)
         self._work = Work(
@@ -214,7 +217,7 @@ class Call:
         except RuntimeError:
             await engine.check_device()
             raise
-        engine.ledger.keep(self._account, self._own_bytes + kept + self._release())
+        engine.ledger.keep(self._account, self._overhead + kept + self._release())
         return reply
 
     async def _see_through(self, work: Work) -> tuple[Body, int]:
@@ -263,7 +266,7 @@ class Call:
     # Waiting for memory, and for a thread
 
     async def _hold_body(self, nbytes: int, whole: int) -> None:
-        await self._hold(self._own_bytes + nbytes, _MEMORY_PER_BYTE * whole)
+        await self._hold(self._overhead + nbytes, _MEMORY_PER_BYTE * whole)
 
     async def _hold(self, nbytes: int, expected: int = 0) -> None:
         """Have the account hold this much, and the body be in memory."""

@@ -134,8 +134,10 @@ async def _stream(exchange: Exchange) -> None:
 
     def decode(data: Bytes, allowance: Allowance) -> tuple[Op, Inputs]:
         if op.takes_table:
-            own = partial(proto_tables.read_stream, headers=tensors, data=data, allowance=allowance)
-            return calls.read(op, call.edition.ops, own, allowance)
+            read_table = partial(
+                proto_tables.read_stream, headers=tensors, data=data, allowance=allowance
+            )
+            return calls.read(op, call.edition.ops, read_table, allowance)
         return op, proto.read_stream(tensors, data, allowance)
 
     def encode(op: Op, outputs: Outputs) -> Body:

@@ -62,9 +62,9 @@ def layout_of(op: Op, schema: pa.Schema) -> Layout:
     fields = {name: field_at(schema, path) for name, path in paths.items()}
     is_wrapped = LAYOUT_KEY in (schema.metadata or {})
     plain = {
-        name: own
+        name: column
         for name, (position, *below) in paths.items()
-        if not (below or is_wrapped) and (own := _plain(position, fields[name]))
+        if not (below or is_wrapped) and (column := _plain(position, fields[name]))
     }
     nulls = [name for name, field in fields.items() if field.type == pa.null()]
     used = sorted({path[0] for path in paths.values()})
