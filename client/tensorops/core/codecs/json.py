@@ -47,7 +47,7 @@ def parse(text: bytes | str, parse_float: Callable[[str], object] | None = None)
             else None,
             parse_float=parse_float or _finite,
             parse_constant=_refuse_constant,
-            object_pairs_hook=_without_repeats,
+            object_pairs_hook=without_repeats,
         )
     except TensorOpsError:
         raise
@@ -72,7 +72,7 @@ def _refuse_constant(word: str) -> None:
     raise InvalidArgumentError(f'a bare {word} is not JSON; send the string "{word}"')
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(members := dict(pairs)) < len(pairs):
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
         raise InvalidArgumentError(f"the JSON key {quoted(key)} is given twice")

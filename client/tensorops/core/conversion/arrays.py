@@ -1,6 +1,7 @@
 """Small tools for Arrow arrays, which the conversions and the readers of files share."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,13 +34,15 @@ def without(column: pa.Array, markers: Sequence[str]) -> pa.Array:
     """The column with nulls in place of these texts."""
     if not markers or arrow_types.element(kind := arrow_types.plain(column.type)) != pa.string():
         return column
-
-    def blank(values: pa.Array) -> pa.Array:
-        if (pc.min(pc.binary_length(values)).as_py() or 0) > max(len(m.encode()) for m in markers):
-            return values
-        return only(values, pc.invert(pc.is_in(values, texts(markers))))
-
+    blank = partial(without_texts, markers=markers)
     return arrow_types.map_elements(decoded(column), blank).cast(kind)
+
+
+def without_texts(values: pa.Array, markers: Sequence[str]) -> pa.Array:
+    """Flat strings or bytes, with nulls in place of these texts."""
+    if (pc.min(pc.binary_length(values)).as_py() or 0) > max(len(m.encode()) for m in markers):
+        return values
+    return only(values, pc.invert(pc.is_in(values, texts(markers).cast(values.type))))
 
 
 def decoded(column: pa.Array) -> pa.Array:
@@ -60,6 +63,16 @@ def decoded(column: pa.Array) -> pa.Array:
 def in_layout(column: pa.Array, kind: pa.DataType) -> pa.Array:
     """The same values in the layout of a type that differs from theirs in nothing else."""
     return column if column.type == kind else decoded(column).cast(kind)
+
+
+def in_utc(column: pa.Array) -> pa.Array:
+    """The column with UTC as the zone of timestamps that have none."""
+    element = arrow_types.element(column.type)
+    if not pa.types.is_timestamp(element) or element.tz:
+        return column
+    return arrow_types.map_elements(
+        column, lambda each: each.cast(pa.timestamp(element.unit, "UTC"))
+    )
 
 
 def map_distinct(values: pa.Array, read: Callable[[Any], object], target: pa.DataType) -> pa.Array:

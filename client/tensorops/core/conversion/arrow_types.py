@@ -64,6 +64,10 @@ def in_lists(kind: pa.DataType, count: int) -> pa.DataType:
     return pa.list_(in_lists(kind, count - 1)) if count else kind
 
 
+def has_zone(kind: pa.DataType | None) -> bool:
+    return kind is not None and bool(getattr(element(kind), "tz", None))
+
+
 def is_open(kind: pa.DataType) -> bool:
     """Whether the type only says that no value was seen."""
     return bool(element(plain(kind)) == pa.null())

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tensorops.core import lists
+from tensorops.core.codecs.json import without_repeats
 from tensorops.core.conversion.table import Kind, Values
 from tensorops.core.errors import quoted
 
@@ -50,7 +51,12 @@ _ARRAYS = {
     _Other: (Kind.OTHER, pa.string()),
 }
 
-parse_json = json.JSONDecoder(parse_int=Numeral, parse_float=Numeral, parse_constant=Numeral).decode
+parse_json = json.JSONDecoder(
+    parse_int=Numeral,
+    parse_float=Numeral,
+    parse_constant=Numeral,
+    object_pairs_hook=without_repeats,
+).decode
 """Read the text of a JSON value as a cell in which each number is a `Numeral`."""
 
 

@@ -64,6 +64,10 @@ class Converter:
             left_to_program=tuple(null_values),
         )
 
+    @property
+    def in_set(self) -> bool:
+        return self.left_to_program is not None
+
     @cached_property
     def element_type(self) -> pa.DataType:
         return arrow_types.element(arrow_types.plain(self.type))
@@ -89,27 +93,23 @@ class Converter:
         """Read Python's objects, which may be of several types."""
         return self._column(column, self.type, _of_one_kind)
 
-    def from_json(self, texts: Iterable[str | bytes]) -> Converted:
-        """Read the text of one well-formed JSON value for each row."""
-        decoded = (text if isinstance(text, str) else str(text, "utf-8") for text in texts)
-        return self.from_cells([cells.parse_json(text) for text in decoded])
-
     def _column(self, column: Column, target: pa.DataType, sort: Sorter) -> Converted:
         if arrow_types.depth(target):
             return self._lists(column, target, sort)
         sorted_values = sort(column) if isinstance(column, pa.Array) else cells.by_kind(column)
-        parts = [self._elements(values) for values in sorted_values]
+        parts = [self.elements(values) for values in sorted_values]
         if not parts:
             return Converted(pa.nulls(len(column), target), 0)
         merged = parts[0].values if len(parts) == 1 else _merged([each.values for each in parts])
         merged = merged if merged.type == target else merged.cast(target)
         return Converted(merged, sum(each.invalid for each in parts))
 
-    def _elements(self, values: Values) -> Converted:
+    def elements(self, values: Values) -> Converted:
+        """Read flat values of one kind."""
         stays_text = values.kind in _TEXTS and table.kind_of(self.element_type) in _TEXTS
-        if values.kind in _TEXTS:
-            markers = self._markers_in_text if stays_text else self.null_texts
-            values = Values(values.kind, _without(values.array, arrays.texts(markers)))
+        markers = self._markers_in_text if stays_text else self.null_texts
+        if values.kind in _TEXTS and markers:
+            values = Values(values.kind, arrays.without_texts(values.array, markers))
         if self.text_only and values.kind in table.NUMBERS:
             result = pa.nulls(len(values.array), self.element_type)
         else:
@@ -147,6 +147,10 @@ class Converter:
         except BadValueError as error:
             row = int(np.searchsorted(offsets, error.row, "right")) - 1
             raise BadValueError(row, error.reason) from None
+        if self.in_set and hasattr(
+            target, "list_size"
+        ):  # A tensor has a null list as an empty one.
+            nulls = lengths == 0
         misfits = self._misfits(lengths, nulls, target)
         mask = arrow_numbers(lengths, nulls | misfits).is_null()
         starts = arrow_numbers(offsets).cast(pa.int32())
@@ -157,7 +161,7 @@ class Converter:
 
     def _sequences(self, column: Column, target: pa.DataType) -> tuple[Sequence[Any], int]:
         """Each cell as a list or None, and how many were invalid."""
-        rows = column.to_pylist() if isinstance(column, pa.Array) else list(column)
+        rows = _as_cells(column) if isinstance(column, pa.Array) else list(column)
         absent, invalid = lists.null_types(), 0
         for row, cell in enumerate(rows):
             if cell is None or type(cell) is list:
@@ -207,10 +211,17 @@ class Converter:
                 "column with dtype=str",
             )
         name, takes = refusals.name_of(target), refusals.takes(target, self.format)
-        remedy = refusals.remedy(kind, value, target, in_set=self.left_to_program is not None)
+        remedy = refusals.remedy(kind, value, target, in_set=self.in_set)
         return BadValueError(
             row, f"{value} cannot be read as {name}, which takes {takes}; {remedy}"
         )
+
+
+def _as_cells(column: pa.Array) -> list[Any]:
+    """Only text and numbers can stand for a list or its null. Python cannot hold every time."""
+    if table.kind_of(column.type) in (Kind.TEXT, *table.NUMBERS):
+        return list(column.to_pylist())
+    return [column.type if is_valid else None for is_valid in column.is_valid().to_pylist()]
 
 
 def _as_list(cell: object) -> list[Any] | None:
@@ -230,9 +241,7 @@ def _without(values: pa.Array, markers: pa.Array) -> pa.Array:
     if pa.types.is_floating(values.type):  # Arrow would tell 0.0 from -0.0.
         floats, nulls = arrays.numbers(values)
         return arrow_numbers(floats, nulls | np.isin(floats, arrays.numbers(markers)[0]))
-    if values.type == pa.string():
-        return arrays.without(values, markers.to_pylist())
-    return arrays.only(values, pc.invert(pc.is_in(values, markers.cast(values.type))))
+    return arrays.only(values, pc.invert(pc.is_in(values, markers)))
 
 
 def _merged(parts: Sequence[pa.Array]) -> pa.Array:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorops.core import lists
-from tensorops.core.conversion import arrays, arrow_types
+from tensorops.core.conversion import arrays
 from tensorops.core.strings import arrow_numbers
 
 _INTEGER = re.compile(r"[-+]?[0-9]+")
@@ -27,8 +27,13 @@ _DIGITS_OF_A_DOUBLE = 15
 
 
 def text_to_integer(text: pa.Array, target: pa.DataType) -> pa.Array:
-    if not _may_be_hexadecimal(text):
-        with suppress(pa.ArrowInvalid):
+    characters = np.frombuffer(text.buffers()[2] or b"", np.uint8)
+    with suppress(pa.ArrowInvalid):
+        if ord(".") in characters:
+            integers = float_to_integer(text.cast(pa.float64()), target)
+            if integers.null_count == text.null_count:
+                return integers
+        elif characters.max(initial=0) <= ord("9"):  # Arrow would read 0x10 as 16.
             return text.cast(target)
     limits = _limits(target)
     return arrays.map_distinct(text, lambda each: _within(read_integer(each), limits), target)
@@ -160,8 +165,3 @@ def _within(number: int, limits: range) -> int:
     if number not in limits:
         raise ValueError("it is out of range")
     return number
-
-
-def _may_be_hexadecimal(text: pa.Array) -> bool:
-    """Arrow would read `0x10` as 16."""
-    return bool(arrow_types.to_tensor(text).data.text.max(initial=0) >= ord("X"))

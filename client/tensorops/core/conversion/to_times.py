@@ -55,8 +55,9 @@ def text_to_duration(text: pa.Array, target: pa.DataType) -> pa.Array:
 
 def moment_to_moment(values: pa.Array, target: pa.DataType) -> pa.Array:
     """A date must be a midnight. A timestamp drops the digits that are finer than its unit."""
-    if pa.types.is_date(target):
-        return to_other_unit(pc.local_timestamp(values) if _zone(values.type) else values, target)
+    if pa.types.is_date(target) and _zone(values.type):
+        with suppress(pa.ArrowInvalid):  # Its zone may be unknown.
+            values = pc.local_timestamp(values)
     if bool(_zone(values.type)) != bool(_zone(target)):  # A time with no zone is no instant.
         return pa.nulls(len(values), target)
     return to_other_unit(values, target)
@@ -136,8 +137,9 @@ def _read_day(text: str) -> date:
 
 
 def _read_formatted(target: pa.DataType, format: str, text: str) -> int:
-    # Not Arrow's strptime, which takes 24 for a year of four digits, and has no %f.
-    moment = datetime.strptime(text.strip(), format)
+    """Arrow's strptime would take 24 for a year of four digits, and has no %f."""
+    text = text.strip() if "." in format else text.strip().removesuffix(".0")  # As pandas writes.
+    moment = datetime.strptime(text, format)
     for fields in _JOINED_FIELDS.findall(format):
         if moment.strftime(fields) not in text:
             raise ValueError("a digit is missing, so it is unclear where each field ends")

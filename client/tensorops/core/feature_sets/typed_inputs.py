@@ -113,6 +113,8 @@ class TypedInputs:
             if _form(column) == self._forms.get(name) and not column.shape[1:]:
                 return Converted(writing.to_array(column), 0)
             allowance.spend(_COPIES * column.spec.nbytes + _BYTES_AN_ELEMENT * column.data.size)
+            if arrow_types.depth(converter.type) > len(column.lod):  # Text such as "[1,1,1]".
+                allowance.spend(_BYTES_AN_ELEMENT * column.spec.text_bytes // 2)
             return converter.from_arrow(_to_arrow(column, converter.type))
         except TensorOpsError as error:
             raise error.within(f"column {quoted(name)}") from None

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
 from typing import TypeAlias
@@ -27,6 +27,7 @@ from tensorops_server.datasets.reading import columns
 from tensorops_server.datasets.reading.columns import Place
 from tensorops_server.datasets.reading.files import Contents, Layout
 from tensorops_server.datasets.reading.formats import text
+from tensorops_server.datasets.reading.formats.odd_json import Keys, would_change_a_number
 from tensorops_server.datasets.reading.formats.text import Block, Parsed, Text
 
 _SAMPLED_LINES = 10_000
@@ -34,6 +35,15 @@ _MOST_DEPTH = 64
 _KEY_BYTES = 64 << 10  # DuckDB's vectors for each step of `_tagged`.
 _MIXED = pa.binary()  # JSON has none, so it can stand for values of several kinds.
 _TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
+_NUMERAL_STARTS = arrays.texts([*"-0123456789NnIi"]).view(pa.binary())
+_TESTS: dict[Kind, Callable[[pa.Array], pa.Array]] = {
+    Kind.TEXT: partial(pc.starts_with, pattern='"'),
+    Kind.NUMERAL: lambda tagged: pc.is_in(
+        pc.binary_slice(tagged.view(pa.binary()), 0, 1), _NUMERAL_STARTS
+    ),
+    Kind.BOOLEAN: partial(pc.ends_with, pattern="e"),
+    Kind.OTHER: partial(pc.match_substring_regex, pattern=r"^[\[{]"),
+}
 
 _Keys: TypeAlias = "dict[str, tuple[int, _Keys]]"
 """The keys to read of an object: how many lists are around each value, and the keys in that."""
@@ -114,39 +124,59 @@ class JsonLines(Text):
         return json.dumps({self._mark: self._mark})
 
     def _parse(self, block: Block, layout: Layout, schema: pa.Schema) -> Parsed:
-        depths = {name: arrow_types.depth(schema.field(name).type) for name in layout.found}
-        values: dict[str, pa.Array] = {}
-        try:
-            with text.querying(block.text) as (connection, path):
-                for turn in _turns(layout.found):
-                    marks, *own = text.selected(
-                        connection, _query(path, block, self._mark, turn, depths)
-                    )
-                    values.update(zip(turn, own, strict=True))
-        except InvalidArgumentError as error:
-            list(_objects(block))  # It names the line of what is not JSON.
-            if not (found := re.search(r" in line (\d+): (.*)", str(error))):
-                raise
-            raise InvalidArgumentError(
-                f"line {_line(block, int(found[1]) - 1)}: {found[2]}"
-            ) from None
+        keys = Keys(layout.found, self.dialect)
+        tagged = self._queried(block, layout, schema)
+        if would_change_a_number(block, schema.types):
+            tagged = None
+        if tagged and any(_has_nulls(tagged[name]) for name in keys.doubtful):
+            tagged = None if keys.are_irregular(block) else tagged
+        found = tagged or keys.cells(block, self._mark)
         converted = {}
-        for name, tagged in values.items():
+        for name in layout.found:
+            converter = self.dialect.converters.get(name) or _Inferred(
+                schema.field(name).type, tuple(self.dialect.null_values)
+            )
             try:
-                converted[name] = self._converted(name, tagged, schema.field(name).type)
+                if tagged:
+                    converted[name] = converter.from_arrow(found[name], _by_kind)
+                else:
+                    converted[name] = converter.from_cells(found[name])
             except BadValueError as error:
                 place = f"column {quoted(name)}: line {_line(block, error.row)}"
                 raise InvalidArgumentError(f"{place}: {error.reason}") from None
         for name, each in converted.items():
             tally.count_invalid(name, each.invalid)
+        marks = found[self._mark] if tagged else pa.array(found[self._mark], pa.string())
         return Parsed(marks, {name: each.values for name, each in converted.items()})
 
-    def _converted(self, name: str, tagged: pa.Array, kind: pa.DataType) -> Converted:
-        if converter := self.dialect.converters.get(name):
-            return converter.from_arrow(tagged, _by_kind)
-        converter = Converter(kind)
-        natural = partial(_of_natural_kind, converter.element_type, self.dialect.null_values)
-        return converter.from_arrow(tagged, natural)
+    def _queried(
+        self, block: Block, layout: Layout, schema: pa.Schema
+    ) -> dict[str, pa.Array] | None:
+        """The mark and each column's tagged values, or None if one is no list where others are."""
+        depths = {name: arrow_types.depth(schema.field(name).type) for name in layout.found}
+        tagged: dict[str, pa.Array] = {}
+        try:
+            with text.querying(block.text) as (connection, path):
+                for turn in _turns(layout.found):
+                    query = _query(path, block, self._mark, turn, depths)
+                    tagged.update(
+                        zip([self._mark, *turn], text.selected(connection, query), strict=True)
+                    )
+        except InvalidArgumentError as error:
+            list(_objects(block))  # It names the line of what is not JSON.
+            if not (found := re.search(r" in line (\d+): (.*)", str(error))):
+                raise
+            if found[2].startswith("Expected ") and layout.found.keys() & self.dialect.converters:
+                return None
+            raise InvalidArgumentError(
+                f"line {_line(block, int(found[1]) - 1)}: {found[2]}"
+            ) from None
+        return tagged
+
+
+def _has_nulls(column: pa.Array) -> bool:
+    is_list = arrow_types.depth(column.type)
+    return bool(column.null_count or (is_list and _has_nulls(column.flatten())))
 
 
 def _line(block: Block, row: int) -> int:
@@ -215,56 +245,54 @@ def _type(lists: int, keys: _Keys) -> str:
 
 
 def _tagged(value: str, steps: Sequence[tuple[str, int]], lists: int = 0) -> str:
-    """SQL for a value's JSON. A string is unescaped, and keeps only its opening quote."""
+    """SQL for a value's JSON. A string is unescaped, and keeps its outer quotes."""
     if lists > 0:
         each = f"v{len(steps)}_{lists}"
         return f"list_transform({value}, lambda {each}: {_tagged(each, steps, lists - 1)})"
     if steps:
         return _tagged(f"{value}.{_identifier(steps[0][0])}", steps[1:], steps[0][1])
-    return f"if(starts_with({value}, '\"'), '\"' || ({value} ->> '$'), {value}::VARCHAR)"
+    has_escapes = f"contains({value}, '\\') AND starts_with({value}, '\"')"
+    return f"if({has_escapes}, '\"' || ({value} ->> '$') || '\"', {value}::VARCHAR)"
 
 
 def _by_kind(tagged: pa.Array) -> Iterator[Values]:
     """Each kind of value that occurs, with nulls in the places of the others."""
-    is_string = pc.starts_with(tagged, '"')
-    if is_string.true_count:
-        strings = arrays.only(tagged, is_string) if is_string.false_count else tagged
-        yield Values(Kind.TEXT, pc.binary_replace_slice(strings, 0, 1, ""))
-    if not is_string.false_count:
-        return
-    others = arrays.only(tagged, pc.invert(is_string)) if is_string.true_count else tagged
-    is_boolean = pc.ends_with(others, "e")
-    is_nested = pc.or_(pc.starts_with(others, "["), pc.starts_with(others, "{"))
-    is_number = pc.invert(pc.or_(is_boolean, is_nested))
-    if is_boolean.true_count:
-        yield Values(Kind.BOOLEAN, arrays.only(others, is_boolean).cast(pa.bool_()))
-    if is_nested.true_count:
-        yield Values(Kind.OTHER, arrays.only(others, is_nested))
-    if is_number.true_count:
-        numerals = arrays.only(others, is_number) if is_number.false_count else others
-        yield Values(Kind.NUMERAL, numerals)
+    left = present = len(tagged) - tagged.null_count
+    for kind, is_of_kind in _TESTS.items():
+        if not left or not (count := (mask := is_of_kind(tagged)).true_count):
+            continue
+        left -= count
+        array = arrays.only(tagged, mask) if count < present else tagged
+        if kind == Kind.TEXT:
+            array = pc.binary_slice(array.view(pa.binary()), 1, -1).view(pa.string())
+        yield Values(kind, array.cast(pa.bool_()) if kind == Kind.BOOLEAN else array)
 
 
-def _of_natural_kind(
-    target: pa.DataType, null_values: Sequence[str], tagged: pa.Array
-) -> Iterator[Values]:
-    """Refuse a value that does not belong in a column whose type only its first values tell."""
-    expected = Kind.NUMERAL if kind_of(target) in NUMBERS else kind_of(target)
-    for kind, array in _by_kind(tagged):
-        array = arrays.without(array, null_values) if kind == Kind.TEXT else array
+class _Inferred(Converter):
+    """For a column whose type only its first values tell. It takes no other kind of value."""
+
+    def elements(self, values: Values) -> Converted:
+        kind, array = values
+        expected = (
+            Kind.NUMERAL if kind_of(self.element_type) in NUMBERS else kind_of(self.element_type)
+        )
+        if kind == Kind.TEXT != expected:
+            array = arrays.without(array, self.null_texts)
         if kind != expected and array.null_count < len(array):
             first = pc.indices_nonzero(array.is_valid())[0].as_py()
             raise BadValueError(
                 first,
-                f"{shown(Values(kind, array), first)} is of another kind than the values before "
-                f"it, which are {target}; --types converts them to one type",
+                f"{shown(values, first)} is of another kind than the values before it, which are "
+                f"{self.element_type}; --types converts them to one type",
             )
-        if kind == Kind.NUMERAL and pa.types.is_floating(target):
-            for row in pc.indices_nonzero(
-                pc.match_substring_regex(array, r"^-?\d{16,}$")
-            ).to_pylist():
-                if float(digits := array[row].as_py()) != Decimal(digits):
-                    raise BadValueError(
-                        row, f"{digits:.60} would be rounded as a {target}; give --types"
-                    )
-        yield Values(kind, array)
+        if kind == Kind.NUMERAL and self.element_type == pa.float64():
+            _check_not_rounded(array)
+        return Converter(self.element_type).elements(Values(kind, array))
+
+
+def _check_not_rounded(numerals: pa.Array) -> None:
+    """An integer among floats may be an id."""
+    is_long = pc.match_substring_regex(numerals, r"^-?\d{16,}$")
+    for row in pc.indices_nonzero(is_long).to_pylist():
+        if float(digits := numerals[row].as_py()) != Decimal(digits):
+            raise BadValueError(row, f"{digits:.60} would be rounded as a float64; give --types")
