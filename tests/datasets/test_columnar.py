@@ -35,6 +35,12 @@ def test_int96_keeps_its_year():
     assert (found["b"][0].as_py(), found["x"].to_pylist()) == (849, times)
 
 
+def test_int96_is_an_instant_where_its_type_has_a_zone():
+    moment = dt.datetime(2024, 3, 5, 10, tzinfo=dt.UTC)
+    write({"x": [moment]}, Path("in.parquet"), **AS_SPARK)
+    assert read_rows("in.parquet", "x", types={"x": "timestamp[us,UTC]"}) == {"x": [moment]}
+
+
 def test_int96_does_not_lose_nanoseconds_in_silence():
     write({"x": pa.array([1000, 1001], pa.timestamp("ns"))}, Path("in.parquet"), **AS_SPARK)
     with pytest.raises(TensorOpsError, match="'x' is INT96 with nanoseconds"):

@@ -372,3 +372,12 @@ def test_one_file_is_parsed_on_all_cores(monkeypatch):
     monkeypatch.setattr(delimited.Csv, "_parse", meet)
     saved("id,c\n" + "1,hat\n2,cap\n3,hat\n" * 300_000)
     assert fitted("in.csv", "c", memory_budget="192MiB") == [("hat", 600_000), ("cap", 300_000)]
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [("1e39", "row 1: '1e39' cannot be read as float32"), ('"1,5"', "'1,5' cannot .*--decimal ,")],
+)
+def test_types_refuses_what_a_feature_set_does(text, says):
+    with pytest.raises(TensorOpsError, match=says):
+        read_rows(saved(f"c\n1\n{text}\n"), "c", types={"c": "float32"})

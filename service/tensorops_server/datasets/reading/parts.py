@@ -114,8 +114,8 @@ class _Completer:
         array, kind = arrays.without(array, self._dialect.null_values), self._types[name]
         if name not in self._converters:
             return arrays.in_layout(array, kind) if name in self._only_nulls else array
-        if _has_zone(self._dialect.logged.get(name)) and _has_zone(kind):
-            array = arrow_types.map_elements(array, _in_utc)
+        if arrow_types.has_zone(kind) and arrow_types.has_zone(self._dialect.logged.get(name)):
+            array = arrays.in_utc(array)  # A file may lack the zone that its table's log states.
         values, invalid = self._converters[name].from_arrow(array)
         tally.count_invalid(name, invalid)
         return values
@@ -130,14 +130,3 @@ class _Completer:
         if self._is_delimited:
             message += csv_numbers.advice(error.reason, self._types[name])
         return InvalidArgumentError(message)
-
-
-def _has_zone(kind: pa.DataType | None) -> bool:
-    return kind is not None and bool(getattr(arrow_types.element(kind), "tz", None))
-
-
-def _in_utc(values: pa.Array) -> pa.Array:
-    """A file may lack the zone that its table's log states, as INT96 always does."""
-    if pa.types.is_timestamp(values.type) and not values.type.tz:
-        return values.cast(pa.timestamp(values.type.unit, "UTC"))
-    return values

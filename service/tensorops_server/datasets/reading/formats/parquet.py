@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
-from tensorops.core.conversion import arrow_types
+from tensorops.core.conversion import arrays, arrow_types
 from tensorops.core.errors import InvalidArgumentError, quoted
 from tensorops_server.datasets.locations import Location
 from tensorops_server.datasets.reading import columns, sizes
@@ -54,6 +54,11 @@ class Parquet(Format):
         self, pieces: Sequence[Piece], layout: Layout, schema: pa.Schema, reading: Reading
     ) -> Iterator[Rows]:
         together = [(layout.found, _leaves(layout.schema, layout.found.values()))]
+        zoned = {
+            name: _leaves(layout.schema, [place])[0]
+            for name, place in layout.found.items()
+            if arrow_types.has_zone(schema.field(name).type)
+        }
         for piece in pieces:
             turns = together
             if not reading.together and piece.file.open_bytes > reading.most_bytes:
@@ -61,6 +66,11 @@ class Parquet(Format):
                 turns = [({n: p}, _leaves(layout.schema, [p])) for n, p in places] or together
             with piece.file.reading() as raw:
                 file, done, sections = _opened(raw), 0.0, piece.file.sections
+                instants = {
+                    n
+                    for n, leaf in zoned.items()
+                    if file.schema.column(leaf).physical_type == "INT96"
+                }
                 total = len(turns) * sum(sections[at] for at in piece.sections)
                 for (found, leaves), at in product(turns, piece.sections):
                     if not sections[at]:
@@ -69,6 +79,7 @@ class Parquet(Format):
                     for batch in group.batches(leaves):
                         for length, own in picked(batch, found, reading):
                             done += sections[at] * length / group.length
+                            own |= {n: arrays.in_utc(own[n]) for n in instants & own.keys()}
                             yield Rows(piece, length, own, done / total)
 
 
