@@ -57,6 +57,12 @@ class Metrics:
             ["vocabulary", "result"],
             registry=own,
         )
+        self.input_values = Counter(
+            "tensorops_input_values",
+            "Values of a feature set's inputs.",
+            ["feature_set", "input", "result"],
+            registry=own,
+        )
         self._calls = Counter(
             "tensorops_calls", "Calls that ended.", ["op", "transport"], registry=own
         )

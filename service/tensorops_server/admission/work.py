@@ -15,6 +15,7 @@ from tensorops.core.codecs.body import CHUNK_BYTES, COPIED_BYTES, Body, Chunk
 from tensorops.core.codecs.reading import Allowance
 from tensorops.core.dtypes import Bytes
 from tensorops.core.errors import TooLargeError
+from tensorops.core.feature_sets.calls import Version
 from tensorops.core.ops import Op
 from tensorops.core.tensor import Inputs, Outputs
 from tensorops_server.admission import outline
@@ -116,6 +117,11 @@ class Work:
         self.decoded, start = None, perf_counter()
         outputs = decoded.job.run()
         self.report.outputs = outline.of_tensors(outputs)
+        if isinstance(decoded.op, Version):
+            for name, count in getattr(decoded.job.inputs, "invalid", {}).items():
+                self.engine.metrics.input_values.labels(decoded.op.reference, name, "invalid").inc(
+                    count
+                )
         cost = decoded.job.cost
         size = kept = cost.kept
         if decoded.job.planned:  # Their bounds may be far above what came of them.

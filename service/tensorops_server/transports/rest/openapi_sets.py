@@ -2,15 +2,18 @@
 
 import copy
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 import pyarrow as pa
 
 from tensorops.core import codecs, dtypes
 from tensorops.core.conversion import arrow_types
+from tensorops.core.conversion.to_times import EPOCH_UNITS
 from tensorops.core.feature_sets.feature_set import FeatureSet
 from tensorops_server.transports.rest.openapi import Schema, record
 
+_MIDNIGHT = datetime(2025, 3, 9, tzinfo=UTC)
 _TEXTS = {
     dtypes.DATE: "2025-03-09",
     dtypes.TIMESTAMP: "2025-03-09T12:30:00",
@@ -27,7 +30,9 @@ def with_sets(document: Schema, sets: Mapping[str, FeatureSet]) -> Schema:
     body = document["paths"]["/v1/transform"]["post"]["requestBody"]["content"][codecs.JSON]
     schemas, body["examples"] = [body["schema"]], {}
     for name, fitted in sets.items():
-        inputs = {key: _described(kind) for key, kind in fitted.types.items()}
+        inputs = {
+            key: _described(each.arrow_type, each.format) for key, each in fitted.declared.items()
+        }
         row = record({key: schema for key, (schema, _) in inputs.items()})
         own = {
             "feature_set": {"const": name},
@@ -45,13 +50,16 @@ def with_sets(document: Schema, sets: Mapping[str, FeatureSet]) -> Schema:
     return document
 
 
-def _described(kind: pa.DataType) -> tuple[Schema, Any]:
+def _described(kind: pa.DataType, format: str | None) -> tuple[Schema, Any]:
     """A type's schema, and a value of it."""
     name = arrow_types.type_name(kind)
     if arrow_types.depth(kind):
-        items, element = _described(kind.value_type)
+        items, element = _described(kind.value_type, format)
         value = [element] * getattr(kind, "list_size", 1)
         return {"type": ["array", "null"], "items": items, "description": name}, value
+    if format:
+        schema = {"type": ["string", "number", "null"], "description": f"{name}, as {format}"}
+        return schema, 86_400_000 if format in EPOCH_UNITS else _MIDNIGHT.strftime(format)
     if name in dtypes.REAL:
         own = "boolean" if name == "bool" else "integer" if name in dtypes.INTEGERS else "number"
         return {"type": [own, "null"], "description": name}, True if name == "bool" else 1
