@@ -1,6 +1,7 @@
 """Data sets in S3, which is a MinIO on loopback, at times slow or strict."""
 
 import json
+import re
 import secrets
 import subprocess
 import threading
@@ -106,6 +107,21 @@ def test_a_question_mark_before_the_options_is_a_wildcard(bucket):
             file.write(f"x\n{day}\n".encode())
     for glob in ("day=1?", "day=1?/a.csv"):
         assert read_rows(url(f"g/{glob}"), "x") == {"x": ["10", "11"]}
+
+
+@pytest.mark.parametrize("is_allowed", [True, False])
+def test_transform_stages_beside_its_output_if_it_may(bucket, alone, relay, is_allowed):
+    system, url = bucket
+    copies = []
+
+    def watch(head):
+        copies.extend(re.findall(rb"x-amz-copy-source: [\w-]+/(\S*)\.tensorops-", head))
+        return not is_allowed and re.match(rb"(PUT|POST) /[\w-]+/\.tensorops-", head)
+
+    relay.before = watch
+    transform(alone / "in", FEATURES, url("encoded", relay.address), vocabularies=alone / "vocab")
+    assert set(copies) == {b"" if is_allowed else b"encoded/"}
+    assert objects(system, "encoded") == contents(alone / "encoded")
 
 
 def test_a_failure_in_s3_leaves_no_file(bucket):

@@ -99,7 +99,7 @@ def transform(
     least = _least_share(data, len(written) + len(keep), held)
     with (
         start(least, executor.nbytes) as runner,
-        staging.stage(folder, runner) as stage,
+        staging.stage(folder, runner, outside=True) as stage,
         # Held open, so that the tasks of this process need not each load the vocabularies.
         nullcontext() if runner.is_remote else closing(executor.open(op)),
     ):

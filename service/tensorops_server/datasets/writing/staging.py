@@ -167,15 +167,28 @@ def _locked(folder: Location) -> Iterator[None]:
 
 
 @contextmanager
-def stage(output: Location, runner: Runner) -> Iterator[Staging]:
-    """For files of the folder `output`, which is not made before they are published."""
+def stage(output: Location, runner: Runner, *, outside: bool = False) -> Iterator[Staging]:
+    """For files of the folder `output`, which is not made before they are published.
+
+    With `outside` they wait beside that folder, if they may. Polars reads hidden folders too, and
+    would take what a killed run has left there for a part of the output.
+    """
     home = output
     while output.is_local and not home.exists:
         home = home.parent
     if home.exists and not home.is_folder:
         raise InvalidArgumentError(f"{home} is a file, where a folder is needed")
-    with _hidden_folder(home, runner) as folder:
+    with _hidden_folder(home, runner, _beside(output) if outside else None) as folder:
         yield Staging(output, folder)
+
+
+def _beside(output: Location) -> Location | None:
+    """The folder above the data set, of which `output` may be a partition such as day=2."""
+    root = output.resolved()
+    while "=" in root.name:
+        root = root.parent
+    is_new = root.is_local and not root.exists  # Then its files wait above it anyway.
+    return None if is_new or not root.parent.path else root.parent
 
 
 @contextmanager
@@ -192,12 +205,17 @@ def scratch(given: FilePath | None, staged: Staging, runner: Runner) -> Iterator
 
 
 @contextmanager
-def _hidden_folder(home: Location, runner: Runner) -> Iterator[Location]:
+def _hidden_folder(
+    home: Location, runner: Runner, better_home: Location | None = None
+) -> Iterator[Location]:
     folder = home / f".tensorops-{secrets.token_hex(8)}"
     try:
         try:
             if folder.is_local:
                 os.mkdir(folder.path)
+            if better_home:
+                with suppress(OSError):  # It is not writable, or is on another mount.
+                    folder = _moved(folder, better_home)
             (folder / _MARK).create().close()
         except OSError as error:
             raise InvalidArgumentError(
@@ -209,6 +227,17 @@ def _hidden_folder(home: Location, runner: Runner) -> Iterator[Location]:
         yield folder
     finally:
         _remove(folder)
+
+
+def _moved(folder: Location, home: Location) -> Location:
+    """An empty folder keeps the group and the permissions of the place where it was made."""
+    moved = home / folder.name
+    if folder.is_local:
+        shutil.copymode(folder.parent.path, folder.path)
+        os.rename(folder.path, moved.path)
+    else:
+        (moved / _MARK).create().close()
+    return moved
 
 
 def _remove(folder: Location) -> None:
