@@ -56,7 +56,7 @@ class Call:
         self.engine = engine
         self.report = Report(engine, transport, op, headers)
         self.waiting = Waiting(engine.watchdog, engine.settings.stall_timeout, self._paced)
-        self.edition = engine.shelf.edition
+        self.snapshot = engine.catalog.snapshot
         self._authorization = headers.get("authorization")
         self._account = engine.ledger.open()
         self._overhead = _OVERHEAD_BYTES
@@ -203,7 +203,7 @@ class Call:
             await self._hold_body(size, size)
         self._work = Work(
             engine,
-            self.edition,
+            self.snapshot,
             Meter(engine, self._account, base, engine.tiers.for_effort(_EFFORT_PER_BYTE * size)),
             self.report,
             self.waiting,
@@ -240,7 +240,7 @@ class Call:
         """For a decoder, which may take one."""
         assert self._work
         self.check_size(text.size, is_json=True)
-        return JsonBody(text, self.engine, self._work.meter, self.edition.ops)
+        return JsonBody(text, self.engine, self._work.meter, self.snapshot.ops)
 
     # Send
 

@@ -15,7 +15,7 @@ from tensorops_server.admission.tiers import Tiers
 from tensorops_server.admission.tokens import Tokens
 from tensorops_server.admission.waiting import Watchdog
 from tensorops_server.backends.base import Backend
-from tensorops_server.programs.shelf import Shelf
+from tensorops_server.programs.catalog import Catalog
 from tensorops_server.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -36,10 +36,10 @@ def budget_of(settings: Settings, backend: Backend) -> int:
 class Engine:
     """Made, and used, on the event loop."""
 
-    def __init__(self, settings: Settings, backend: Backend, shelf: Shelf) -> None:
+    def __init__(self, settings: Settings, backend: Backend, catalog: Catalog) -> None:
         self.settings = settings
         self.backend = backend
-        self.shelf = shelf
+        self.catalog = catalog
         self.tokens = Tokens(settings)
         self.metrics = Metrics()
         exporter = tracing.exporter_name()
@@ -75,7 +75,7 @@ class Engine:
             "max_reply_bytes": int(self.settings.max_reply_bytes),
             "max_request_bytes": int(self.settings.max_request_bytes),
         }
-        return self.shelf.describe(limits)
+        return self.catalog.describe(limits)
 
     def schedule_metrics(self) -> None:
         if not self._metrics_due:
@@ -85,7 +85,7 @@ class Engine:
     def publish_metrics(self) -> None:
         self._metrics_due = False
         self.metrics.flush()
-        for vocabulary, result, count in self.shelf.new_lookups():
+        for vocabulary, result, count in self.catalog.new_lookups():
             self.metrics.lookups.labels(vocabulary, result).inc(count)
         self.metrics.bytes_in_flight.set(self.ledger.used)
         self.metrics.queue_depth.set(self.ledger.waiting + self.unread_calls)

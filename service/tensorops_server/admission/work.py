@@ -26,8 +26,8 @@ from tensorops_server.admission.tiers import Tier
 from tensorops_server.admission.upload import Upload
 from tensorops_server.admission.waiting import Waiting
 from tensorops_server.programs.bound import Bound
+from tensorops_server.programs.catalog import Snapshot
 from tensorops_server.programs.program import Job
-from tensorops_server.programs.shelf import Edition
 
 Decoder = Callable[[Bytes, Allowance], tuple[Op, Inputs]]
 """It asks the allowance before it allocates. After a wait for memory it runs again."""
@@ -95,7 +95,7 @@ class _Decoded:
 @dataclass(slots=True)
 class Work:
     engine: Engine
-    edition: Edition
+    snapshot: Snapshot
     meter: Meter
     report: Report
     waiting: Waiting
@@ -145,7 +145,7 @@ class Work:
         settings, allowance = self.engine.settings, self.meter
         allowance.spent = 0  # What an earlier attempt decoded has been dropped.
         op, inputs = self.decode(self.upload.contents(), allowance)
-        program = self.edition.programs(op).find(op, inputs, allowance)
+        program = self.snapshot.programs(op).find(op, inputs, allowance)
         self.report.inputs, self.report.chains = outline.of_tensors(inputs), program.chains
         job = program.prepare(inputs, settings.max_reply_bytes, allowance)
         self._check_message(job.cost.least_reply)

@@ -18,7 +18,7 @@ from tensorops_server.process import logs, ports, unix_sockets
 from tensorops_server.settings import Settings, unknown_variables
 
 if TYPE_CHECKING:
-    from tensorops_server.programs.shelf import Shelf
+    from tensorops_server.programs.catalog import Catalog
 
 log = logging.getLogger(__name__)
 
@@ -97,12 +97,12 @@ def _share_out_memory(settings: Settings, vocabularies: int) -> tuple[Settings, 
     return settings.model_copy(update={"memory_budget": budget}), sets
 
 
-def _follow(sets: Folder | None, shelf: "Shelf") -> None:
+def _follow(sets: Folder | None, catalog: "Catalog") -> None:
     from tensorops_server.process import versions
 
     if sets:
-        shelf.hold(sets.versions)
-        versions.watch(sets, shelf.hold)
+        catalog.hold(sets.versions)
+        versions.watch(sets, catalog.hold)
 
 
 def _check_tls(settings: Settings) -> None:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from tensorops_server import children
 from tensorops_server.admission import heap
 from tensorops_server.feature_sets.folder import Folder, Loaded
-from tensorops_server.programs.shelf import Shelf
+from tensorops_server.programs.catalog import Catalog
 
 log = logging.getLogger(__name__)
 
@@ -46,31 +46,31 @@ class Subscription(NamedTuple):
     pipe: Connection
     due: Any
 
-    def follow(self, shelf: Shelf) -> None:
-        shelf.hold(self.first.pop())
+    def follow(self, catalog: Catalog) -> None:
+        catalog.hold(self.first.pop())
         threading.Thread(
-            target=self._listen, args=[shelf], name="feature sets", daemon=True
+            target=self._listen, args=[catalog], name="feature sets", daemon=True
         ).start()
 
-    def _listen(self, shelf: Shelf) -> None:
+    def _listen(self, catalog: Catalog) -> None:
         while True:
             try:
-                self._take(shelf)
+                self._take(catalog)
             except EOFError:
                 return
             except Exception as error:
                 facts = {"detail": str(error)}
                 log.exception("a worker could not take the feature sets", extra=facts)
 
-    def _take(self, shelf: Shelf) -> None:
+    def _take(self, catalog: Catalog) -> None:
         number, versions = self.pipe.recv()
         try:
-            shelf.prepare(versions, lambda: bool(self.due.value >= number))
+            catalog.prepare(versions, lambda: bool(self.due.value >= number))
         finally:
             self.pipe.send(number)
         while self.due.value < number:
             time.sleep(0.01)
-        shelf.settle()
+        catalog.settle()
 
 
 class Publisher:

@@ -17,7 +17,7 @@ from tensorops_server.admission.engine import Engine
 from tensorops_server.backends.base import Backend
 from tensorops_server.backends.vocabularies import Vocabularies
 from tensorops_server.process import ports
-from tensorops_server.programs.shelf import Shelf
+from tensorops_server.programs.catalog import Catalog
 from tensorops_server.settings import Settings
 from tensorops_server.transports.grpc import server as grpc_server
 from tensorops_server.transports.kserve import grpc as kserve_grpc
@@ -35,14 +35,14 @@ _RESERVED_DESCRIPTORS = 64
 def run(
     settings: Settings,
     vocabularies: Vocabularies,
-    follow: Callable[[Shelf], None],
+    follow: Callable[[Catalog], None],
     unix: socket.socket | None,
     index: int,
     ready: Callable[[], None],
 ) -> None:
     """`settings` has its host, ports, device, backend and budget resolved.
 
-    `follow` puts the feature sets on the shelf, and keeps them up to date.
+    `follow` puts the feature sets in the catalog, and keeps them up to date.
     """
     for number in STOP_SIGNALS:  # Until the ports are open there is nothing to drain.
         signal.signal(number, lambda *_: os._exit(0))
@@ -55,16 +55,16 @@ def run(
     # numba have imported.
     sys.setswitchinterval(0.001)
     gc.freeze()
-    follow(shelf := Shelf(backend))
+    follow(catalog := Catalog(backend))
     heap.trim()
-    if not uvloop.run(_serve(settings, backend, shelf, unix, descriptors, ready)):
+    if not uvloop.run(_serve(settings, backend, catalog, unix, descriptors, ready)):
         os._exit(0)  # A normal exit would wait for the kernels of the calls that were cut off.
 
 
 async def _serve(
     settings: Settings,
     backend: Backend,
-    shelf: Shelf,
+    catalog: Catalog,
     unix: socket.socket | None,
     descriptors: int,
     ready: Callable[[], None],
@@ -74,7 +74,7 @@ async def _serve(
     stop = asyncio.Event()
     for number in STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    engine = Engine(settings, backend, shelf)
+    engine = Engine(settings, backend, catalog)
     app = App(engine)
     kserve_rest.add_routes(app)
     listener = ports.listen(settings.host, settings.http_port)

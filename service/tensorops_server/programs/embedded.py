@@ -17,7 +17,7 @@ from tensorops.core.tensor import Outputs
 from tensorops_server import backends, machine
 from tensorops_server.backends.vocabularies import Vocabularies
 from tensorops_server.feature_sets.folder import LazyFolder
-from tensorops_server.programs.shelf import Shelf
+from tensorops_server.programs.catalog import Catalog
 
 
 class EmbeddedTransport:
@@ -36,7 +36,7 @@ class EmbeddedTransport:
         if not isinstance(vocabularies, Vocabularies):
             vocabularies = backends.load_vocabularies(vocabularies)
         self._backend = backends.create(backend, device, 0, None, vocabularies)
-        self._shelf, self._max_reply_bytes = Shelf(self._backend), max_reply_bytes
+        self._catalog, self._max_reply_bytes = Catalog(self._backend), max_reply_bytes
         if not isinstance(feature_sets, LazyFolder | None):
             feature_sets = LazyFolder(feature_sets, machine.memory())
         self._folder, self._scanning = feature_sets, threading.Lock()
@@ -46,14 +46,14 @@ class EmbeddedTransport:
         with self._scanning:
             if self._folder:
                 self._folder.scan()
-                self._shelf.hold(self._folder.versions)
+                self._catalog.hold(self._folder.versions)
 
     def _load(self, reference: str) -> None:
         name = reference.partition("@")[0]
-        if self._folder and name not in self._shelf.edition.ops:
+        if self._folder and name not in self._catalog.snapshot.ops:
             with self._scanning:
                 self._folder.load(name)
-                self._shelf.hold(self._folder.versions)
+                self._catalog.hold(self._folder.versions)
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
         """Only a process that is being spawned can be handed memory. Any other loads its own."""
@@ -82,9 +82,9 @@ class EmbeddedTransport:
         try:
             if isinstance(op, Transform) and op.feature_set:
                 self._load(op.feature_set)
-            edition = self._shelf.edition
-            resolved, inputs = calls.read(op, edition.ops, lambda _: request.inputs, allowance)
-            programs = edition.plain if resolved is op else edition.programs(resolved)
+            snapshot = self._catalog.snapshot
+            resolved, inputs = calls.read(op, snapshot.ops, lambda _: request.inputs, allowance)
+            programs = snapshot.plain if resolved is op else snapshot.programs(resolved)
             job = programs.find(resolved, inputs, allowance).prepare(
                 inputs, self._max_reply_bytes, allowance
             )

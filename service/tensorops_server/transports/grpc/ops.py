@@ -77,7 +77,7 @@ async def _unary(name: str, exchange: Exchange) -> None:
             return _decode_rows(exchange.call, op, request.input)
         if op.takes_table:
             read = partial(proto_tables.read_table, message=request.input, allowance=allowance)
-            return calls.read(op, exchange.call.edition.ops, read, allowance)
+            return calls.read(op, exchange.call.snapshot.ops, read, allowance)
         as_arrow = request.input.HasField("arrow")
         return op, {INPUT: proto.read_tensor(request.input, allowance)}
 
@@ -137,7 +137,7 @@ async def _stream(exchange: Exchange) -> None:
             read_table = partial(
                 proto_tables.read_stream, headers=tensors, data=data, allowance=allowance
             )
-            return calls.read(op, call.edition.ops, read_table, allowance)
+            return calls.read(op, call.snapshot.ops, read_table, allowance)
         return op, proto.read_stream(tensors, data, allowance)
 
     def encode(op: Op, outputs: Outputs) -> Body:

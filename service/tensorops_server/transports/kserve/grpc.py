@@ -19,7 +19,7 @@ from tensorops.core.errors import InvalidArgumentError
 from tensorops.core.ops import Op
 from tensorops.core.strings import Strings
 from tensorops.core.tensor import Inputs, Outputs, Tensor, check_shape
-from tensorops_server.programs.shelf import Edition
+from tensorops_server.programs.catalog import Snapshot
 from tensorops_server.transports.grpc.exchange import Context, Exchange, Handler, Port
 from tensorops_server.transports.grpc.messages import parse_with_tensors
 from tensorops_server.transports.kserve import descriptions, models, raw
@@ -56,14 +56,14 @@ def services(port: Port) -> dict[str, dict[str, Handler]]:
     engine = port.engine
 
     def find(request: Any) -> models.Model:
-        return models.find(engine.shelf.edition, request.name, request.version)
+        return models.find(engine.catalog.snapshot, request.name, request.version)
 
     health: dict[str, Callable[[Any], Any]] = {
         "ServerLive": lambda _: {"live": engine.live},
         "ServerReady": lambda _: {"ready": engine.ready},
         "ModelReady": lambda request: {
             "ready": engine.ready
-            and models.exists(engine.shelf.edition, request.name, request.version)
+            and models.exists(engine.catalog.snapshot, request.name, request.version)
         },
     }
     others: dict[str, Callable[[Any], Any]] = {
@@ -92,13 +92,13 @@ async def _infer(exchange: Exchange) -> None:
 
     def decode(message: Bytes, allowance: Allowance) -> tuple[Op, Inputs]:
         request = parse_with_tensors(request_type, message, [to_data], allowance)
-        model = models.find(call.edition, request.model_name, request.model_version, to_run=True)
+        model = models.find(call.snapshot, request.model_name, request.model_version, to_run=True)
         call.report.op, about["model_name"], about["model_version"] = model.label, *model[:2]
         about["id"], asked[:] = request.id, [output.name for output in request.outputs]
         parameters = models.with_header(_scalars(request.parameters), exchange.headers)
         call.limit_time(models.timeout_of(parameters))
         op = models.to_op(model, parameters, asked)
-        return _inputs(op, request, call.edition, allowance)
+        return _inputs(op, request, call.snapshot, allowance)
 
     def build(op: Op, outputs: Outputs) -> Message:
         response: Any = response_type(**about)
@@ -115,7 +115,7 @@ def _scalars(parameters: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, each in parameters.items() for _, value in each.ListFields()}
 
 
-def _inputs(op: Op, request: Any, edition: Edition, allowance: Allowance) -> tuple[Op, Inputs]:
+def _inputs(op: Op, request: Any, snapshot: Snapshot, allowance: Allowance) -> tuple[Op, Inputs]:
     models.check_count(len(request.inputs) + len(request.outputs))
     models.check_inputs([each.name for each in request.inputs])
     for each in (*request.inputs, *request.outputs):
@@ -132,7 +132,7 @@ def _inputs(op: Op, request: Any, edition: Edition, allowance: Allowance) -> tup
         return raw.decode(data, models.dtype_of(given.datatype), given.shape, allowance)
 
     return models.read_inputs(
-        op, {each.name: i for i, each in enumerate(request.inputs)}, read, edition, allowance
+        op, {each.name: i for i, each in enumerate(request.inputs)}, read, snapshot, allowance
     )
 
 

@@ -22,7 +22,7 @@ from tensorops.core.tensor import (
     split_lod,
 )
 from tensorops_server.admission.refusals import NotFoundError
-from tensorops_server.programs.shelf import Edition
+from tensorops_server.programs.catalog import Snapshot
 
 T = TypeVar("T")
 
@@ -62,30 +62,32 @@ class Model(NamedTuple):
         return f"{self.name}/{self.version}" if self.fitted else self.name
 
 
-def every(edition: Edition) -> list[Model]:
-    return [find(edition, *name.split("/")) for name in (*OPS, *edition.served)]
+def every(snapshot: Snapshot) -> list[Model]:
+    return [find(snapshot, *name.split("/")) for name in (*OPS, *snapshot.versions)]
 
 
-def exists(edition: Edition, name: str, version: str) -> bool:
+def exists(snapshot: Snapshot, name: str, version: str) -> bool:
     with suppress(NotFoundError):
-        return bool(find(edition, name, version))
+        return bool(find(snapshot, name, version))
     return False
 
 
-def find(edition: Edition, name: str, version: str = "", *, to_run: bool = False) -> Model:
+def find(snapshot: Snapshot, name: str, version: str = "", *, to_run: bool = False) -> Model:
     """With no version, a feature set is described by its latest, but does not run."""
     if name in OPS and version in ("", VERSION):
         return Model(name, VERSION, OPS[name])
-    numbers = [key.partition("/")[2] for key in edition.served if key.partition("/")[0] == name]
+    numbers = [key.partition("/")[2] for key in snapshot.versions if key.partition("/")[0] == name]
     if numbers and not version and to_run:
         raise InvalidArgumentError(f"a call must name the model's version, such as {numbers[-1]}")
     if numbers and (version := version or numbers[-1]) in numbers:
-        return Model(name, version, Transform, edition.served[f"{name}/{version}"].fitted, numbers)
+        return Model(
+            name, version, Transform, snapshot.versions[f"{name}/{version}"].fitted, numbers
+        )
     raise NotFoundError(
         f"there is no model {quoted(name)} of version {quoted(version or VERSION)}; "
         f"there are {', '.join(OPS)}, of version {VERSION}"
-        + f", and {quoted(list(edition.served))}"
-        * bool(edition.served)
+        + f", and {quoted(list(snapshot.versions))}"
+        * bool(snapshot.versions)
     )
 
 
@@ -150,13 +152,13 @@ def read_inputs(
     op: Op,
     given: Mapping[str, T],
     read: Callable[[T], Tensor],
-    edition: Edition,
+    snapshot: Snapshot,
     allowance: Allowance,
 ) -> tuple[Op, Inputs]:
     """An op that takes a table has an input for each column, and reads only those it names."""
     if op.takes_table:
         read_table = partial(selection.read_flat, parts=given, read=lambda _, part: read(part))
-        return calls.read(op, edition.ops, read_table, allowance)
+        return calls.read(op, snapshot.ops, read_table, allowance)
     if INPUT not in given or set(map(selection.column_of, given)) != {INPUT}:
         raise InvalidArgumentError(
             f"the inputs are {quoted(list(given))}, but must be input, "

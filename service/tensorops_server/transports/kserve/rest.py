@@ -22,7 +22,7 @@ from tensorops.core.errors import InvalidArgumentError, TensorOpsError, Unavaila
 from tensorops.core.ops import OPS, Op
 from tensorops.core.tensor import Inputs, Outputs, Tensor
 from tensorops_server.admission.call import Call
-from tensorops_server.programs.shelf import Edition
+from tensorops_server.programs.catalog import Snapshot
 from tensorops_server.transports.kserve import descriptions, document, models, openapi, raw
 from tensorops_server.transports.kserve.models import Model
 from tensorops_server.transports.kserve.statistics import statistics
@@ -46,12 +46,12 @@ def add_routes(app: App) -> None:
             app.open_paths.add(f"{model}/ready")
 
     def find(name: str, version: str) -> Model:
-        return models.find(engine.shelf.edition, name, version)
+        return models.find(engine.catalog.snapshot, name, version)
 
     def find_call(path: str) -> tuple[str, Handler] | None:
         """Of a feature set."""
         name, version = found.groups("") if (found := _INFER.fullmatch(path)) else ("", "")
-        if not models.exists(engine.shelf.edition, name, version):
+        if not models.exists(engine.catalog.snapshot, name, version):
             return None
         return find(name, version).label, partial(_infer, name, version)
 
@@ -92,7 +92,7 @@ def _render(error: TensorOpsError, status: int | None = None) -> problems.Render
 
 async def _infer(name: str, version: str, exchange: Exchange) -> tuple[problems.Headers, Body]:
     call, declared = exchange.call, exchange.headers.get(_JSON_LENGTH)
-    model = models.find(call.edition, name, version, to_run=True)
+    model = models.find(call.snapshot, name, version, to_run=True)
     await exchange.receive(lambda start: declared is None)
     headers = [("content-type", codecs.JSON)]
     request: document.Document
@@ -105,7 +105,7 @@ async def _infer(name: str, version: str, exchange: Exchange) -> tuple[problems.
         parameters = models.with_header(request.parameters, exchange.headers)
         call.limit_time(models.timeout_of(parameters))
         op = models.to_op(model, parameters, list(request.binary_outputs))
-        return _inputs(op, whole, body[split:], call.edition, allowance)
+        return _inputs(op, whole, body[split:], call.snapshot, allowance)
 
     def encode(op: Op, outputs: Outputs) -> Body:
         chosen = models.select(outputs, list(request.binary_outputs))
@@ -139,7 +139,7 @@ def _json_length(declared: str | None, body: Bytes) -> int:
 
 
 def _inputs(
-    op: Op, request: document.Document, rest: Bytes, edition: Edition, allowance: Allowance
+    op: Op, request: document.Document, rest: Bytes, snapshot: Snapshot, allowance: Allowance
 ) -> tuple[Op, Inputs]:
     sizes = [each.nbytes for each in request.inputs.values() if isinstance(each, document.Binary)]
     if sum(sizes) != rest.size or min(sizes, default=0) < 0:
@@ -157,7 +157,7 @@ def _inputs(
             return given
         return raw.decode(data, given.dtype, given.shape, allowance)
 
-    return models.read_inputs(op, parts, read, edition, allowance)
+    return models.read_inputs(op, parts, read, snapshot, allowance)
 
 
 def _check_fits(call: Call, as_json: list[Tensor]) -> None:

@@ -17,8 +17,8 @@ _STAGES = {
 
 async def statistics(engine: Engine, name: str = "", version: str = "") -> dict[str, Any]:
     """Those of one model or, with no name, of all."""
-    edition = engine.shelf.edition
-    chosen = [models.find(edition, name, version)] if name else models.every(edition)
+    snapshot = engine.catalog.snapshot
+    chosen = [models.find(snapshot, name, version)] if name else models.every(snapshot)
     totals: Counter[tuple[str, str, str]] = Counter()
     engine.publish_metrics()
     for family in await asyncio.to_thread(lambda: list(engine.metrics.registry.collect())):

@@ -146,7 +146,7 @@ class App:
             for add in self.document_parts:
                 add(document)
             openapi.add_security(document, self.open_paths)
-        sets = {name: each.fitted for name, each in self.engine.shelf.edition.served.items()}
+        sets = {name: each.fitted for name, each in self.engine.catalog.snapshot.versions.items()}
         return openapi_sets.with_sets(self.api.openapi_schema or {}, sets)
 
 

@@ -66,7 +66,7 @@ async def handle(kind: type[Op], exchange: Exchange) -> tuple[Headers, Body]:
             x, beside = call.json_body(body).parse(json.decode, options)
             return parameters.merged(kind, params, beside), {INPUT: x}
         try:
-            return _decode_binary(kind, query, request_format, body, allowance, call.edition.ops)
+            return _decode_binary(kind, query, request_format, body, allowance, call.snapshot.ops)
         except InvalidArgumentError as error:
             if content_type == formats.CURL_DEFAULT and b"\n" not in body[:4096].tobytes():
                 error.args = (f"{error}. curl's -d mangles binary files: use --data-binary",)

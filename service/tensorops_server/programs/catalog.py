@@ -18,57 +18,57 @@ from tensorops_server.programs.binding import Binder
 from tensorops_server.programs.program import Programs
 
 
-class Served(NamedTuple):
+class CompiledVersion(NamedTuple):
     fitted: FeatureSet
     op: Version
     programs: Programs
 
 
-class Edition(NamedTuple):
+class Snapshot(NamedTuple):
     """The versions at one moment. A call keeps to one, so it cannot mix two."""
 
-    served: Mapping[str, Served]
+    versions: Mapping[str, CompiledVersion]
     ops: Mapping[str, Version]
     plain: Programs
 
     def programs(self, op: Op) -> Programs:
-        return self.served[op.reference].programs if isinstance(op, Version) else self.plain
+        return self.versions[op.reference].programs if isinstance(op, Version) else self.plain
 
 
-class Shelf:
+class Catalog:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._edition = Edition({}, {}, Programs(backend))
-        self._next: tuple[Edition, Callable[[], bool]] | None = None
+        self._snapshot = Snapshot({}, {}, Programs(backend))
+        self._next: tuple[Snapshot, Callable[[], bool]] | None = None
 
     @property
-    def edition(self) -> Edition:
+    def snapshot(self) -> Snapshot:
         if (coming := self._next) and coming[1]():
             return coming[0]
-        return self._edition
+        return self._snapshot
 
     def prepare(self, versions: Mapping[str, Loaded], is_due: Callable[[], bool]) -> None:
         """Compile these versions, which calls get from the moment that `is_due`."""
-        now = self._edition.served
-        served = {
+        now = self._snapshot.versions
+        compiled = {
             name: now[name]
             if name in now and now[name].fitted.digest == each.fitted.digest
             else self._compiled(name, each)
             for name, each in versions.items()
         }
-        ops = {name: each.op for name, each in served.items()}
-        self._next = Edition(served, ops, self._edition.plain), is_due
+        ops = {name: each.op for name, each in compiled.items()}
+        self._next = Snapshot(compiled, ops, self._snapshot.plain), is_due
 
     def settle(self) -> None:
-        """Let go of the edition before."""
+        """Let go of the snapshot before."""
         if self._next:
-            self._edition, self._next = self._next[0], None
+            self._snapshot, self._next = self._next[0], None
 
     def hold(self, versions: Mapping[str, Loaded]) -> None:
         self.prepare(versions, lambda: True)
         self.settle()
 
-    def _compiled(self, name: str, loaded: Loaded) -> Served:
+    def _compiled(self, name: str, loaded: Loaded) -> CompiledVersion:
         op, programs = (
             Version.of(name, loaded.fitted),
             Programs(self._backend.having(loaded.vocabularies)),
@@ -84,15 +84,15 @@ class Shelf:
             )
             programs.find(op, batch, Allowance())
         programs.find(op, op.derived(Binder).no_rows(), Allowance())
-        return Served(loaded.fitted, op, programs)
+        return CompiledVersion(loaded.fitted, op, programs)
 
     def describe(self, limits: dict[str, int]) -> Info:
-        sets = {name: each.op.listing(each.fitted) for name, each in self.edition.served.items()}
+        sets = {name: each.op.listing(each.fitted) for name, each in self.snapshot.versions.items()}
         return self._backend.describe(limits) | {"feature_sets": sets}
 
     def new_lookups(self) -> Iterator[tuple[str, str, int]]:
         """Those since the last time: a vocabulary, a result and how many."""
         yield from self._backend.vocabularies.new_counts()
-        for reference, each in self.edition.served.items():
+        for reference, each in self.snapshot.versions.items():
             for name, result, count in each.programs.backend.vocabularies.new_counts():
                 yield f"{reference}/{name}", result, count
