@@ -39,14 +39,16 @@ class Metrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         shared = FOLDER_VARIABLE in os.environ
-        own = None if shared else self.registry
+        registry = None if shared else self.registry
         if shared:
             multiprocess.MultiProcessCollector(self.registry)  # type: ignore[no-untyped-call]
         else:
             ProcessCollector(registry=self.registry)
 
         def gauge(name: str, meaning: str) -> Gauge:
-            return Gauge(f"tensorops_{name}", meaning, registry=own, multiprocess_mode="livesum")
+            return Gauge(
+                f"tensorops_{name}", meaning, registry=registry, multiprocess_mode="livesum"
+            )
 
         self.queue_depth = gauge("queue_depth", "Calls that wait for memory.")
         self.bytes_in_flight = gauge("bytes_in_flight", "Memory that calls have reserved.")
@@ -55,42 +57,42 @@ class Metrics:
             "tensorops_lookups",
             "Values that were looked up.",
             ["vocabulary", "result"],
-            registry=own,
+            registry=registry,
         )
         self.input_values = Counter(
             "tensorops_input_values",
             "Values of a feature set's inputs.",
             ["feature_set", "input", "result"],
-            registry=own,
+            registry=registry,
         )
         self._calls = Counter(
-            "tensorops_calls", "Calls that ended.", ["op", "transport"], registry=own
+            "tensorops_calls", "Calls that ended.", ["op", "transport"], registry=registry
         )
         self._errors = Counter(
-            "tensorops_errors", "Calls that failed.", ["op", "transport", "code"], registry=own
+            "tensorops_errors", "Calls that failed.", ["op", "transport", "code"], registry=registry
         )
         self._received = Counter(
-            "tensorops_received_bytes", "Bytes of requests.", ["op", "transport"], registry=own
+            "tensorops_received_bytes", "Bytes of requests.", ["op", "transport"], registry=registry
         )
         self._sent = Counter(
-            "tensorops_sent_bytes", "Bytes of results.", ["op", "transport"], registry=own
+            "tensorops_sent_bytes", "Bytes of results.", ["op", "transport"], registry=registry
         )
         self._seconds = Histogram(
             "tensorops_call_seconds",
             "The time of a successful call, with its upload and its reply.",
             ["op", "transport"],
-            registry=own,
+            registry=registry,
             buckets=_BUCKETS,
         )
         self._stages = Histogram(
             "tensorops_stage_seconds",
             "The time that a successful call spent in each stage.",
             ["op", "stage"],
-            registry=own,
+            registry=registry,
             buckets=_BUCKETS,
         )
         self._pending: defaultdict[tuple[str, str, str], list[Usage]] = defaultdict(list)
-        worker_restarts(own)
+        worker_restarts(registry)
 
     def record(self, op: str, transport: str, code: str, usage: Usage) -> None:
         """Only noted: updating the library's metrics call by call takes a fifth of a small call."""

@@ -34,12 +34,12 @@ def with_sets(document: Schema, sets: Mapping[str, FeatureSet]) -> Schema:
             key: _described(each.arrow_type, each.format) for key, each in fitted.declared.items()
         }
         row = record({key: schema for key, (schema, _) in inputs.items()})
-        own = {
+        properties = {
             "feature_set": {"const": name},
             "rows": {"type": "array", "items": row},
             "context": row,
         }
-        schemas.append(record(own, "rows") | {"title": name})
+        schemas.append(record(properties, "rows") | {"title": name})
         example = {
             "feature_set": name,
             "rows": [{key: value for key, (_, value) in inputs.items()}],
@@ -61,7 +61,9 @@ def _described(kind: pa.DataType, format: str | None) -> tuple[Schema, Any]:
         schema = {"type": ["string", "number", "null"], "description": f"{name}, as {format}"}
         return schema, 86_400_000 if format in EPOCH_UNITS else _MIDNIGHT.strftime(format)
     if name in dtypes.REAL:
-        own = "boolean" if name == "bool" else "integer" if name in dtypes.INTEGERS else "number"
-        return {"type": [own, "null"], "description": name}, True if name == "bool" else 1
+        json_type = (
+            "boolean" if name == "bool" else "integer" if name in dtypes.INTEGERS else "number"
+        )
+        return {"type": [json_type, "null"], "description": name}, True if name == "bool" else 1
     text = _TEXTS.get(dtypes.kind(name), "text") + "Z" * bool(getattr(kind, "tz", None))
     return {"type": ["string", "null"], "description": name}, text

@@ -66,8 +66,8 @@ class _Shape:
             elif isinstance(value, dict):
                 for key, each in value.items():
                     inner[key].append(each)
-        for key, own in inner.items():
-            self._inner[key].add(own, depth + 1)
+        for key, inner_values in inner.items():
+            self._inner[key].add(inner_values, depth + 1)
 
     @property
     def type(self) -> pa.DataType:

@@ -77,10 +77,12 @@ class Parquet(Format):
                         continue
                     group = _RowGroup(raw, file, at, reading)
                     for batch in group.batches(leaves):
-                        for length, own in picked(batch, found, reading):
+                        for length, by_name in picked(batch, found, reading):
                             done += sections[at] * length / group.length
-                            own |= {n: arrays.in_utc(own[n]) for n in instants & own.keys()}
-                            yield Rows(piece, length, own, done / total)
+                            by_name |= {
+                                n: arrays.in_utc(by_name[n]) for n in instants & by_name.keys()
+                            }
+                            yield Rows(piece, length, by_name, done / total)
 
 
 def _opened(raw: pa.NativeFile, int96: str = "us", **options: object) -> parquet.ParquetFile:
