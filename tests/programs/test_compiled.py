@@ -12,7 +12,6 @@ from tensorops import Client, Cross, Feature, HashBucket, Lookup, Pad, TensorOps
 from tensorops.core.codecs import arrow
 from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.core.ops import Transform
-from tensorops_server.programs import stepwise
 from tests.support import formats
 from tests.support.jobs import prepared
 from tests.support.server import VOCABULARIES
@@ -60,10 +59,8 @@ def both_ways(op, read):
 
     def of_steps():
         job = prepared(op, inputs := read())
-        backend = job.program.backend
-        return stepwise.run(
-            backend, stepwise.plan(backend, op.chains(inputs), inputs, 2**32, Allowance())
-        )
+        stepwise = job.program.stepwise
+        return stepwise.run(stepwise.plan(job.program.chains, inputs, 2**32, Allowance()))
 
     results = []
     for way in (lambda: prepared(op, read()).run(), of_steps):

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 from tensorops import __version__
 from tensorops.core.calls import Info
+from tensorops.core.graph.nodes import Node
 from tensorops.core.ops import OPS, Lookup
 from tensorops.core.ops.base import Stage
 from tensorops.core.tensor import Outputs, Tensor
@@ -46,16 +47,19 @@ class Backend:
         if isinstance(stage.step, Lookup):
             self.vocabularies.find(stage.step.vocabulary, stage.x)
 
-    def instructions(self, stage: Stage) -> Sequence[Any] | None:
-        """The step as part of a program on the CPU, unless it must be applied to tensors."""
+    def compiles(self, stage: Stage) -> bool:
+        """Whether the step can be part of a compiled program, which runs on the CPU."""
+        raise NotImplementedError
+
+    def instructions(self, node: Node) -> Sequence[Any]:
+        raise NotImplementedError
+
+    def applies(self, stage: Stage) -> bool:
+        """Whether the step is one for `apply`. Any other is a function of the executor."""
         raise NotImplementedError
 
     def apply(self, stage: Stage, *inputs: Tensor) -> Outputs:
         """An input is on the host or is an earlier output. The outputs stay on the device."""
-        raise NotImplementedError
-
-    def counted(self, stage: Stage, x: Tensor) -> Stage:
-        """For a step that `counts_first`: the stage with its output's exact shape."""
         raise NotImplementedError
 
     def to_host(self, tensor: Tensor) -> Tensor:

@@ -1,232 +1,232 @@
-"""Chains and the types of their columns, as tables for the native runner.
+"""The compiler: from a typed graph and its outputs to the tables that the executor runs.
 
-A step's model says how large its outputs are for any input. Here it is asked about four made-up
-inputs, which gives the formula that the runner then applies to each batch.
+schedule    the nodes in use, in order, as tasks that need nothing of each other
+number      a register for each result
+allocate    a buffer for each part that a kernel fills, among the outputs or in scratch memory
+emit        a line for each instruction, and the terms that bound each register
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorops.core import dtypes
-from tensorops.core.codecs.arrow.batch import Plain
 from tensorops.core.dtypes import Array
-from tensorops.core.ops.base import Chain, Stage, Step
-from tensorops.core.ops.numbers import keeper_of_infinity
-from tensorops.core.ops.plan import stage_of
-from tensorops.core.tensor import Shape, Spec
+from tensorops.core.graph.functions import Measure
+from tensorops.core.graph.nodes import Node, spelt
+from tensorops.core.graph.types import Part
 from tensorops_server.backends.base import Backend
-from tensorops_server.backends.cpu import blanks, numbers
-from tensorops_server.backends.cpu.native import arrow, endings, runner
+from tensorops_server.backends.cpu.native import arrow, runner
 from tensorops_server.backends.cpu.native.addresses import address_of, filled
-from tensorops_server.backends.cpu.native.registers import Instruction
+from tensorops_server.backends.cpu.native.registers import REGISTER, Instruction, word
+from tensorops_server.programs.outputs import Buffer, Deliveries
 
-# Elements, bytes of text and sequences: some of each, and then twice as many of each in turn.
-_PROBES = ((16, 16, 16), (32, 16, 16), (16, 32, 16), (16, 16, 32))
-_MOST_GROWTH = 1 << 20
-_SAME_SIZES = {f"{size}_by_{size}": 1 for size in runner.SIZES}
-
-Rule: TypeAlias = tuple[float, ...]
+_MEASURES: tuple[Measure, ...] = ("count", "text_bytes", "sequences")
+_COUNTED_BY: dict[Part, Measure] = {"text": "text_bytes", "lengths": "sequences"}
+_AMONG_OUTPUTS = -1
 
 
-@lru_cache(maxsize=256)
-def _rule(**fields: float) -> Rule:
-    """All fields of the runner's `RULE` after the first, which is the cut."""
-    return tuple([fields.get(name, 0) for name in (runner.RULE.names or ())[1:]])
+class Line(NamedTuple):
+    node: Node
+    instruction: Instruction
 
 
-class Form(NamedTuple):
-    """A column with one value a row, or one list of values."""
-
-    dtype: str
-    is_list: bool
-    is_untyped: bool = False
-    """It has only nulls, or nothing at all, and so passes for any dtype."""
-
-    def probe(self, count: int = 16, text: int = 16, sequences: int = 16) -> Spec:
-        lod = (np.zeros(sequences, np.int64),) * self.is_list
-        return Spec(
-            self.dtype,
-            (count,),
-            lod,
-            text * dtypes.is_strings(self.dtype),
-            only_nulls=self.is_untyped,
-        )
+class Compiled(NamedTuple):
+    tables: dict[str, Array]
+    code: Array
+    """The executor's `CODE`, which points to the tables."""
+    state: Array
+    """What each call's starts as."""
+    registers: Mapping[Node, int]
+    """That of each node's first result."""
+    lines: Sequence[Line]
 
 
-class Output(NamedTuple):
-    name: str
-    dtype: str
-    cut: int
-    """For strings, that of the offsets. Their text is the next."""
-    row: Shape
-    lengths: int | None
-    """The cut of its lod, if it has one."""
+def compile_graph(wanted: Deliveries, columns: Sequence[str], backend: Backend) -> Compiled:
+    """The first registers are those of `columns`, which a call fills."""
+    tasks = [*_schedule(wanted.nodes), wanted.matrices]
+    nodes = [node for task in tasks for node in task]
+    registers, count = _number(nodes, columns)
+    buffers = _allocate(tasks, wanted)
+    lines = _lines(nodes, backend)
+    tables = {
+        **_emit_lines(lines, tasks, registers),
+        **_emit_layouts(nodes, registers, count, buffers),
+        **_emit_buffers(buffers, wanted, registers),
+        "pairs": _emit_pairs([node for task in tasks[:-1] for node in task], registers),
+        "sources": np.array([each.detail for each in nodes if _loads(each)], arrow.SOURCE),
+    }
+    addresses = {name: address_of(table) for name, table in tables.items()}
+    counts = {f"{name}_count": len(table) for name, table in tables.items()}
+    state = _first_state(registers, count, len(buffers) + 2 * len(wanted.cuts) + 2)
+    return Compiled(tables, filled(runner.CODE, **addresses, **counts), state, registers, lines)
 
 
-class _Compiled(NamedTuple):
-    """A step on inputs of certain forms."""
-
-    instructions: Sequence[Instruction]
-    outputs: Mapping[str, Spec]
-    rules: Sequence[Rule]
+def _loads(node: Node) -> bool:
+    return node.function.name == "load_arrow"
 
 
-Known: TypeAlias = dict[object, _Compiled | None]
-"""By step and forms. Features share steps, and so do the programs for a table's null patterns."""
+def _schedule(wanted: Iterable[Node]) -> list[list[Node]]:
+    """Nodes that share a computed one are in one task, each after all that it needs."""
+    joined_to: dict[Node, Node] = {}
+
+    def leader(node: Node) -> Node:
+        while joined_to[node] is not node:
+            node = joined_to[node]
+        return node
+
+    for root in wanted:
+        waiting = [root]
+        while waiting:
+            node = waiting.pop()
+            if node in joined_to or not node.operands:
+                continue
+            computed = [each for each in node.needs if each.operands]
+            if missing := [each for each in computed if each not in joined_to]:
+                waiting += [node, *reversed(missing)]
+                continue
+            joined_to[node] = node
+            for each in computed:
+                joined_to[leader(node)] = leader(each)
+    tasks: dict[Node, list[Node]] = {}
+    for node in joined_to:
+        tasks.setdefault(leader(node), []).append(node)
+    return list(tasks.values())
 
 
-@dataclass
-class Assembly:
-    """The first registers are the plain Arrow columns, and the next those that are tensors."""
+def _number(nodes: Sequence[Node], columns: Sequence[str]) -> tuple[dict[Node, int], int]:
+    """Also gives how many registers there are."""
+    positions, count = {name: at for at, name in enumerate(columns)}, len(columns)
+    registers: dict[Node, int] = {}
+    for node in chain.from_iterable((*each.needs, each) for each in nodes):
+        if node.function.name == "input":
+            registers[node] = positions[node.detail]
+        elif node not in registers:
+            registers[node], count = count, count + len(node.types)
+    return registers, count
 
-    backend: Backend
-    plain: Mapping[str, Plain]
-    forms: Mapping[str, Form]
-    checks_text: bool
-    known: Known
-    chains: list[Chain] = field(default_factory=list)
-    outputs: list[Output] = field(default_factory=list)
-    cuts: list[str] = field(default_factory=list)
-    """The dtype of each buffer that is cut from the outputs' memory."""
-    held: list[object] = field(default_factory=list)
 
-    def __post_init__(self) -> None:
-        self.tensors = [name for name in self.forms if name not in self.plain]
-        self._registers = {name: at for at, name in enumerate([*self.plain, *self.tensors])}
-        self._rules: list[Rule] = [(-1, *_rule())] * len(self._registers)
-        self._lines: list[tuple[float, ...]] = []
-        self._features = [0]
-        self._sources = np.zeros(len(self.plain), arrow.SOURCE)
-        for at, (_, dtype, width, list_width) in enumerate(self.plain.values()):
-            checks = self.checks_text and dtype == dtypes.STRING
-            self._sources[at] = at, width, list_width, dtypes.is_strings(dtype), checks
+def _allocate(tasks: Sequence[Sequence[Node]], wanted: Deliveries) -> dict[Buffer, int]:
+    """Each buffer with its task, in the order of their places."""
+    in_cuts = [each for cut in wanted.cuts for each in cut]
+    buffers = dict.fromkeys([*in_cuts, *wanted.outlasting_their_tasks()], _AMONG_OUTPUTS)
+    for task, nodes in enumerate(tasks):
+        for node in nodes:
+            for result, kind in enumerate(node.types):
+                for part in filter(node.function.fills.__contains__, kind.parts):
+                    buffers.setdefault(Buffer(node, result, part), task)
+    return buffers
 
-    def add(self, chain: Chain) -> bool:
-        """False if the chain cannot be compiled. It raises what planning the chain does."""
-        if not all(name in self.forms for name in chain.inputs):
-            return False
-        forms = tuple([self.forms[name] for name in chain.inputs])
-        steps: list[_Compiled] = []
-        for step in chain.steps:
-            if steps:
-                x, *others = steps[-1].outputs.values()
-                if others or len(x.shape) > 1:
-                    return False
-                forms = (Form(x.dtype, bool(x.lod), x.only_nulls),)
-            key = step.derived(Step.spelt), forms
-            if key not in self.known:
-                self.known[key] = _compile(self.backend, step, forms)
-            if (compiled := self.known[key]) is None:
-                return False
-            steps.append(compiled)
-        self._emit(chain, steps)
-        return True
 
-    def _emit(self, chain: Chain, steps: Sequence[_Compiled]) -> None:
-        sources = [self._blanked(name, chain.null_values) for name in chain.inputs]
-        keeper, final = keeper_of_infinity(chain), next(iter(steps[-1].outputs.values()))
-        for position, (step, compiled) in enumerate(zip(chain.steps, steps, strict=True)):
-            for source in sources if step.null_advice else ():
-                self._line(endings.REFUSE_NULLS, source, source)
-            is_last, target = position == len(steps) - 1, len(self._rules)
-            for spec, rule in zip(compiled.outputs.values(), compiled.rules, strict=True):
-                self._rules.append((self._cut(spec.dtype) if is_last else -1, *rule))
-            for at, each in enumerate(compiled.instructions):
-                self._line(each, sources[each.column], target, 0 if at else len(compiled.rules))
-            sources = [target]
-            if position == keeper and final.dtype in dtypes.FLOATS:
-                self._line(numbers.refuse_infinity(final), target, target)
-        if step.passes_nulls:
-            self._line(endings.REFUSE_NULLS, target, target)
-        for register, (name, spec) in enumerate(compiled.outputs.items(), target):
-            cut, lengths = int(self._rules[register][0]), None
-            if spec.lod:
-                lengths = self._cut("int64")
-                rule = (lengths, *_rule(width=8, owns_values=1, count_by_sequences=1))
-                self._line(endings.COPY_LENGTHS, register, self._register(rule), 1)
-            self.outputs.append(
-                Output(chain.prefix + name, spec.dtype, cut, spec.shape[1:], lengths)
+def _lines(nodes: Iterable[Node], backend: Backend) -> list[Line]:
+    """Many columns go through the same step, whose constants may be large."""
+    known: dict[object, Sequence[Instruction]] = {}
+    lines = []
+    for node in nodes:
+        operands = tuple([(each.type, each.is_constant) for each in node.needs])
+        key = node.function.name, spelt(node.detail), operands
+        if key not in known:
+            known[key] = backend.instructions(node)
+        lines += [Line(node, each) for each in known[key]]
+    return lines
+
+
+def _emit_lines(
+    lines: Sequence[Line], tasks: Sequence[Sequence[Node]], registers: Mapping[Node, int]
+) -> dict[str, Array]:
+    rows: list[tuple[Any, ...]] = []
+    operands: list[int] = []
+    first_lines: dict[Node, int] = {}
+    for number, (node, instruction) in enumerate(lines):
+        starts = first_lines.setdefault(node, number) == number
+        first = len(operands)
+        operands += [registers[node.needs[each]] for each in instruction.operands]
+        rows.append(
+            (
+                instruction.kernel.address,
+                address_of(instruction.given),
+                first,
+                len(operands),
+                registers[node.operands[node.lead]],
+                registers[node],
+                len(node.types) * starts,
+                instruction.space,
+                node.function.most_elements,
+                instruction.weight,
             )
-        self._features.append(len(self._lines))
-        self.chains.append(chain)
-
-    def _blanked(self, name: str, null_values: Sequence[str] | None) -> int:
-        at = self._loaded(name)
-        for each in () if null_values is None else blanks.of(self.forms[name].dtype, null_values):
-            source, at = at, self._register((-1, *_rule(owns_nulls=1, **_SAME_SIZES)))
-            self._line(each, source, at, 1)
-        return at
-
-    def _loaded(self, name: str) -> int:
-        at = self._registers[name]
-        if name not in self.plain:
-            return at
-        is_text = dtypes.is_strings(self.forms[name].dtype)
-        owns = {"owns_values": is_text, "owns_nulls": 1, "owns_lengths": self.forms[name].is_list}
-        target = self._register((-1, *_rule(width=8, is_text=is_text, **owns, **_SAME_SIZES)))
-        self._line(Instruction(arrow.load, self._sources[at : at + 1], weight=0.3), at, target, 1)
-        return target
-
-    def _register(self, rule: Rule) -> int:
-        self._rules.append(rule)
-        return len(self._rules) - 1
-
-    def _cut(self, dtype: str) -> int:
-        first = len(self.cuts)
-        self.cuts += ["int64", "uint8"] if dtypes.is_strings(dtype) else [dtypes.storage(dtype)]
-        return first
-
-    def _line(self, each: Instruction, source: int, target: int, outputs: int = 0) -> None:
-        self.held.append(each)
-        places = each.kernel.address, address_of(each.given), source, target
-        self._lines.append((*places, outputs, each.space, each.weight))
-
-    def link(self) -> Array:
-        """The runner's `CODE`. What it points to is in `held`."""
-        tables = {
-            "lines": np.array(self._lines, runner.LINE),
-            "rules": np.array(self._rules, runner.RULE),
-            "sources": self._sources,
-            "features": np.array(self._features, np.int64),
-        }
-        self.held += tables.values()
-        return filled(
-            runner.CODE,
-            **{name: address_of(table) for name, table in tables.items()},
-            source_count=len(self.plain),
-            feature_count=len(self.chains),
-            register_count=len(self._rules),
         )
-
-
-def _compile(backend: Backend, step: Step, forms: Sequence[Form]) -> _Compiled | None:
-    probes = [[form.probe(*sizes) for form in forms] for sizes in _PROBES]
-    first, *others = [stage_of(step, inputs).outputs for inputs in probes]
-    if any(len(spec.lod) > 1 or not 0 < spec.size <= _MOST_GROWTH for spec in first.values()):
-        return None
-    if (instructions := backend.instructions(Stage(step, probes[0], first))) is None:
-        return None
-    rules = []
-    for name, spec in first.items():
-        is_text = dtypes.is_strings(spec.dtype)
-        rule = {"width": dtypes.width(spec.dtype), "is_text": is_text, "owns_text": is_text}
-        rule |= {"owns_values": True, "owns_nulls": step.passes_nulls}
-        rule["owns_lengths"] = len(spec.lod) > forms[0].is_list
-        rules.append(_rule(**rule, **_formula(spec, [outputs[name] for outputs in others])))
-    return _Compiled(instructions, first, rules)
-
-
-def _formula(base: Spec, doubled: Sequence[Spec]) -> dict[str, float]:
+    firsts = [first_lines[task[0]] if task else len(lines) for task in tasks]
     return {
-        f"{size}_by_{of}": (more - usual) / _PROBES[0][0]
-        for of, spec in zip(runner.SIZES, doubled, strict=True)
-        for size, more, usual in zip(runner.SIZES, _sizes(spec), _sizes(base), strict=True)
+        "lines": np.array(rows, runner.LINE),
+        "operands": np.array(operands, np.int64),
+        "tasks": np.array([*firsts, len(lines)], np.int64),
     }
 
 
-def _sizes(spec: Spec) -> tuple[int, int, int]:
-    return spec.size, spec.text_bytes, spec.lod[-1].size if spec.lod else 0
+def _emit_layouts(
+    nodes: Iterable[Node], registers: Mapping[Node, int], count: int, buffers: Iterable[Buffer]
+) -> dict[str, Array]:
+    numbers = {each: number for number, each in enumerate(buffers)}
+    layouts: list[tuple[int, ...]] = [(0, 0, -1, -1, -1, -1)] * count
+    terms: list[tuple[int, int, float]] = []
+    for node in nodes:
+        for result, kind in enumerate(node.types):
+            first = len(terms)
+            has_measure = {
+                "count": True,
+                "text_bytes": "text" in kind.parts,
+                "sequences": kind.is_list,
+            }
+            for term in node.function.size(node.detail, [x.type for x in node.operands], kind):
+                if has_measure[term.result]:
+                    operand = node.operands[node.lead if term.operand is None else term.operand]
+                    source = word(registers[operand], term.measure)
+                    terms.append((_MEASURES.index(term.result), source, term.factor))
+            parts: tuple[Part, ...] = (kind.parts[0], "text", "nulls", "lengths")
+            filled_here = [numbers.get(Buffer(node, result, part), -1) for part in parts]
+            layouts[registers[node] + result] = (first, len(terms), *filled_here)
+    return {"layouts": np.array(layouts, runner.LAYOUT), "terms": np.array(terms, runner.TERM)}
+
+
+def _emit_buffers(
+    buffers: Mapping[Buffer, int], wanted: Deliveries, registers: Mapping[Node, int]
+) -> dict[str, Array]:
+    ends = np.cumsum([0, *map(len, wanted.cuts)]).tolist()
+    starts, rows = {*ends}, []
+    for number, ((node, result, part), task) in enumerate(buffers.items()):
+        width = {"text": 1, "nulls": 1, "lengths": 8}.get(part)
+        is_in_cut = number < ends[-1]
+        rows.append(
+            (
+                word(registers[node] + result, _COUNTED_BY.get(part, "count")),
+                part == "offsets",
+                width or dtypes.width(node.types[result].dtype),
+                task,
+                is_in_cut and number not in starts,
+                is_in_cut and node.is_exact,
+            )
+        )
+    cuts = np.array(list(pairwise(ends)), runner.CUT)
+    return {"buffers": np.array(rows, runner.BUFFER), "cuts": cuts}
+
+
+def _emit_pairs(nodes: Iterable[Node], registers: Mapping[Node, int]) -> Array:
+    """The columns that a function takes must be equally long."""
+    pairs = [
+        (word(registers[node.operands[node.lead]], "count"), word(registers[each], "count"))
+        for node in nodes
+        for each in node.needs[node.lead + 1 :]
+        if not each.is_constant
+    ]
+    return np.array(pairs, runner.PAIR)
+
+
+def _first_state(registers: Mapping[Node, int], count: int, further_words: int) -> Array:
+    state = np.zeros(count * REGISTER.itemsize // 8 + further_words, np.int64)
+    for node, register in registers.items():
+        if node.is_constant:
+            state[word(register, "count")] = node.detail.size
+            state[word(register, "values")] = address_of(node.detail)
+    return state

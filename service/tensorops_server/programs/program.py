@@ -1,27 +1,34 @@
 """A program is an op made ready for inputs of certain types. It is built once, and then kept.
 
-Its chains are compiled where they can be (`compiling`, `code`). The others run `stepwise`.
+Its chains become one graph, which is compiled. Only a chain with a step that works along axes, or
+on a GPU, is left out and runs `stepwise`.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 
+from tensorops.core import dtypes
 from tensorops.core.codecs.arrow import Batch
-from tensorops.core.codecs.arrow.batch import Plain
 from tensorops.core.codecs.reading import Allowance
-from tensorops.core.errors import InvalidArgumentError, TensorOpsError
+from tensorops.core.errors import TensorOpsError
 from tensorops.core.feature_sets.calls import Version
+from tensorops.core.graph.functions import FUNCTIONS
+from tensorops.core.graph.lowering import lower_chain
+from tensorops.core.graph.nodes import Graph, Node
+from tensorops.core.graph.types import Type
 from tensorops.core.ops import Op
-from tensorops.core.ops.base import Chain
+from tensorops.core.ops.base import Chain, Stage
+from tensorops.core.ops.plan import stages_of
 from tensorops.core.tensor import Inputs, Outputs, Tensor
 from tensorops_server.backends.base import Backend
-from tensorops_server.programs import stepwise
+from tensorops_server.backends.cpu.native.arrow import ArrowColumn
 from tensorops_server.programs.bound import Bound
 from tensorops_server.programs.code import Code, Measured
-from tensorops_server.programs.compiling import Assembly, Form, Known
 from tensorops_server.programs.cost import Cost
-from tensorops_server.programs.stepwise import Planned
+from tensorops_server.programs.outputs import Deliveries
+from tensorops_server.programs.stepwise import Planned, Stepwise, detached
 
 _KEPT_BYTES = 32 << 20
 # About what a step or a column takes in a program, and a character of the op's parameters.
@@ -29,52 +36,88 @@ _STEP_BYTES, _PARAMETER_BYTES = 4 << 10, 16
 
 
 class Program:
-    def __init__(self, op: Op, chains: Sequence[Chain], assembly: Assembly) -> None:
-        self.op, self.backend, self.chains = op, assembly.backend, chains
-        self._has_groups = isinstance(op, Version) and bool(op.groups)
-        self._code: Code | None = None
-        self._others = chains
-        self._names = [c.prefix + name for c in chains for name in c.steps[-1].asked]
+    def __init__(self, op: Op, chains: Sequence[Chain], inputs: Inputs, backend: Backend) -> None:
+        """Only the types of `inputs` count, and how they lie in memory."""
+        self.op, self.backend, self.chains = op, backend, chains
+        self.stepwise = Stepwise(backend)
+        self._names = [chain.prefix + name for chain in chains for name in chain.steps[-1].asked]
+        self.code: Code | None = None
+        self._left_out = chains
         # A refusal may depend on the batch, or quote its shape, so it is left to each call.
         with suppress(TensorOpsError):
-            self._others = [chain for chain in chains if not assembly.add(chain)]
-            self._code = Code(assembly) if assembly.chains else None
+            self.code, self._left_out = self._compiled(inputs)
+
+    def _compiled(self, inputs: Inputs) -> tuple[Code | None, Sequence[Chain]]:
+        graph, left_out = Graph(), []
+        columns = _input_nodes(graph, inputs)
+        results: dict[str, tuple[Node, int, bool]] = {}
+        for chain in self.chains:
+            operands = [columns[name] for name in chain.inputs if name in columns]
+            stages = []
+            if len(operands) == len(chain.inputs):
+                stages = stages_of(chain, [each.type.example() for each in operands])
+            if not (stages and all(map(self._is_compiled, stages))):
+                left_out.append(chain)
+                continue
+            node = lower_chain(graph, chain, stages, operands)
+            for result, name in enumerate(stages[-1].outputs):
+                results[chain.prefix + name] = node, result, not chain.is_output
+        if not results:
+            return None, left_out
+        wanted = Deliveries()
+        grouping = self.op if isinstance(self.op, Version) and not left_out else None
+        for name in grouping.alone if grouping else results:
+            node, result, with_nulls = results[name]
+            wanted.add(name, node, result, with_nulls=with_nulls)
+        for name, group, members in grouping.groups if grouping else ():
+            add = wanted.add_matrix if group.layout == "matrix" else wanted.add_jagged
+            add(name, [results[each][0] for each in members])
+        return Code(wanted, list(inputs), _given_as_tensors(inputs), self.backend), left_out
+
+    def _is_compiled(self, stage: Stage) -> bool:
+        """A register has one level of lists, and values of one shape."""
+        function = FUNCTIONS.get(stage.step.name)
+        if function and function.takes_sequences and not stage.x.lod:
+            return False
+        fit = all(len(each.lod) <= 1 and each.size for each in stage.outputs.values())
+        return fit and self.backend.compiles(stage)
 
     def prepare(self, inputs: Inputs, max_reply_bytes: int, allowance: Allowance) -> "Job":
         """Check the call, and the size of its outputs."""
-        if self._code and (measured := self._code.measure(inputs)):
-            room = max_reply_bytes - measured.cost.reply
-            if room >= 0 and not self._others:
-                return Job(self, inputs, measured, ())
-            with suppress(TensorOpsError):  # Planning all chains tells of the first that is wrong.
-                planned = stepwise.plan(self.backend, self._others, inputs, room, allowance)
-                if room >= 0:
+        if self.code and (measured := self.code.measure(inputs)) and measured.is_within_limits:
+            room = max_reply_bytes - measured.output_bytes
+            if room >= 0 and measured.scratch_bytes <= max_reply_bytes:
+                if not self._left_out:
+                    return Job(self, inputs, measured, ())
+                with suppress(TensorOpsError):
+                    planned = self.stepwise.plan(self._left_out, inputs, room, allowance)
                     return Job(self, inputs, measured, planned)
-        planned = stepwise.plan(self.backend, self.chains, inputs, max_reply_bytes, allowance)
+        # Planning on the real shapes gives exact sizes, and tells of the first chain that is wrong.
+        planned = self.stepwise.plan(self.chains, inputs, max_reply_bytes, allowance)
         return Job(self, inputs, None, planned)
 
     def cost(self, job: "Job") -> Cost:
-        cost = job.measured.cost if job.measured else stepwise.cost(self.backend, job.planned)
-        if job.measured and job.planned:
-            cost = cost.plus(stepwise.cost(self.backend, job.planned))
-        if self._has_groups:  # A copy, and a length for each id or a transposed copy.
-            more = 2 * cost.reply + 8 * len(self.chains) * _rows(job.inputs)
+        if self.code and job.measured and not job.planned:
+            return self.code.cost(job.measured)
+        cost = self.stepwise.cost(job.planned)
+        if self.code and job.measured:
+            cost = cost.plus(self.code.cost(job.measured))
+        if isinstance(self.op, Version) and self.op.groups:  # A copy, and a length for each id.
+            more = 2 * cost.reply + 8 * len(self.chains) * job.planned[0].inputs[0].rows
             cost = cost.plus(Cost(0, 0, more, more, 0, 0))
         return cost
 
-    def run(self, job: "Job") -> Outputs:
-        if not (self._code and job.measured):
-            return stepwise.run(self.backend, job.planned)
-        outputs = self._code.run(job.measured)
-        if isinstance(outputs, int):
-            planned = stepwise.plan(self.backend, self.chains, job.inputs, 2**63, Allowance())
-            refused = self._code.chains[outputs]
-            stepwise.run(self.backend, [each for each in planned if each.chain is refused])
-            raise InvalidArgumentError("the Arrow data is malformed")
+    def run(self, job: "Job", *, detach: bool) -> Outputs:
+        outputs = self.code.run(job.measured) if self.code and job.measured else {}
         if not job.planned:
             return outputs
-        outputs |= stepwise.run(self.backend, job.planned)
-        return {name: outputs[name] for name in self._names}
+        outputs |= self.stepwise.run(job.planned)
+        for chain, inputs, stages in job.planned if detach else ():
+            for name in stages[-1].outputs:
+                outputs[chain.prefix + name] = detached(outputs[chain.prefix + name], inputs)
+        if job.measured:
+            outputs = {name: outputs[name] for name in self._names}
+        return self.op.grouped(outputs)
 
 
 @dataclass(slots=True)
@@ -89,18 +132,13 @@ class Job:
 
     @property
     def cost(self) -> Cost:
-        """Only a server asks, since it alone has a budget."""
+        """Only a caller with a budget asks."""
         self._cost = self._cost or self.program.cost(self)
         return self._cost
 
     def run(self, *, detached: bool = False) -> Outputs:
         """With `detached`, as the wire would give them: sharing no memory with an input."""
-        outputs = self.program.run(self)
-        for chain, inputs, stages in self.planned if detached else ():
-            for name in stages[-1].outputs:
-                key = chain.prefix + name
-                outputs[key] = stepwise.detached(outputs[key], inputs)
-        return self.program.op.grouped(outputs)
+        return self.program.run(self, detach=detached)
 
 
 class Programs:
@@ -109,55 +147,58 @@ class Programs:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self._kept: dict[Hashable, Program] = {}
-        self._known: Known = {}
         self._kept_bytes = 0
 
     def find(self, op: Op, inputs: Inputs, allowance: Allowance) -> Program:
-        plain: Mapping[str, Plain] = {}
-        layout_key, checks_text = "", False
-        if isinstance(inputs, Batch):
-            plain, layout_key, checks_text = (
-                inputs.layout.plain,
-                inputs.layout.key,
-                not inputs.trusted,
-            )
-        bound: Mapping[str, tuple[str, bool]] = {}
-        if isinstance(inputs, Bound):
-            bound, layout_key = inputs.forms, f"bound {[*inputs.tensors]}"
-            names = list(inputs.tensors)
-        else:
-            names = [] if len(plain) == len(inputs) else [n for n in inputs if n not in plain]
-        others = tuple([(name, _form(inputs[name])) for name in names])
-        key = op.derived(_spelt), layout_key, checks_text, others
+        layout = (inputs.layout.key, inputs.trusted) if type(inputs) is Batch else type(inputs)
+        tensors = tuple([(name, _type_of(inputs[name])) for name in _given_as_tensors(inputs)])
+        key = op.derived(_spelt), layout, tensors
         if (program := self._kept.get(key)) is not None:
             return program
         chains = op.chains(inputs)
         size = _STEP_BYTES * sum([len(chain.steps) + len(chain.inputs) for chain in chains])
         size += _PARAMETER_BYTES * (len(key[0]) + sum(map(len, inputs)))
         allowance.spend(size)
-        forms = {name: Form(each.dtype, bool(each.list_width)) for name, each in plain.items()}
-        forms |= {name: Form(*form) for name, form in bound.items()}
-        forms |= {name: Form(*form) for name, form in others if form}
-        forms = {name: form for name, form in forms.items() if (name, None) not in others}
-        program = Program(
-            op, chains, Assembly(self.backend, plain, forms, checks_text, self._known)
-        )
+        program = Program(op, chains, inputs, self.backend)
         if self._kept_bytes + size > _KEPT_BYTES:
-            self._kept, self._known, self._kept_bytes = {}, {}, 0
+            self._kept, self._kept_bytes = {}, 0
         if size <= _KEPT_BYTES:
             self._kept[key], self._kept_bytes = program, self._kept_bytes + size
         return program
-
-
-def _rows(inputs: Inputs) -> int:
-    return inputs.rows if isinstance(inputs, Bound) else inputs.table.num_rows  # type: ignore[attr-defined]
 
 
 def _spelt(op: Op) -> str:
     return op.spelt()
 
 
-def _form(x: Tensor) -> tuple[str, bool, bool] | None:
+def _given_as_tensors(inputs: Inputs) -> Sequence[str]:
+    if type(inputs) is Batch:
+        plain = inputs.layout.plain
+        return () if len(plain) == len(inputs) else [name for name in inputs if name not in plain]
+    return list(inputs.tensors if type(inputs) is Bound else inputs)
+
+
+def _type_of(x: Tensor) -> tuple[object, ...] | None:
+    """The fields of its `Type`, if it is a column of values or of lists of them."""
     if len(x.data.shape) != 1 or len(x.lod) > 1:
         return None
-    return x.dtype, bool(x.lod), (x.nulls is not None or not x.data.size) and x.spec.is_untyped
+    is_untyped = (x.nulls is not None or not x.data.size) and x.spec.is_untyped
+    return x.dtype, bool(x.lod), (), is_untyped, x.null_form
+
+
+def _input_nodes(graph: Graph, inputs: Inputs) -> Mapping[str, Node]:
+    """For each input that a register can describe."""
+    nodes, as_tensors, positions = {}, {*_given_as_tensors(inputs)}, count()
+    for register, name in enumerate(inputs):
+        if name in as_tensors:
+            if _type_of(inputs[name]):
+                nodes[name] = graph.input(name, Type.of(inputs[name].spec))
+        elif isinstance(inputs, Bound):
+            nodes[name] = graph.input(name, Type(*inputs.forms[name]))
+        elif isinstance(inputs, Batch):
+            _, dtype, width, list_width = inputs.layout.plain[name]
+            kind, is_text = Type(dtype, bool(list_width)), dtypes.is_strings(dtype)
+            checks_text = dtype == dtypes.STRING and not inputs.trusted
+            source = ArrowColumn(next(positions), register, width, list_width, is_text, checks_text)
+            nodes[name] = graph.call("load_arrow", [graph.input(name, kind)], [kind], source)
+    return nodes

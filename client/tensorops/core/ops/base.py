@@ -84,8 +84,6 @@ class Step(Op):
 
     refuses_gradient: ClassVar[bool] = False
     """Whether an input that needs a gradient is an error, as the caller may count on one."""
-    counts_first: ClassVar[bool] = False
-    """Whether the input is gone through before the call is budgeted, to size the output."""
 
     @property
     def passes_nulls(self) -> bool:
@@ -161,8 +159,9 @@ class Elementwise(Step):
         return True
 
     def scratch(self, stage: Stage) -> Scratch:
-        """Flags for the nulls that it may find, and for infinities."""
-        return Scratch(cpu=3 * stage.x.size, torch=3 * stage.x.size)
+        """Flags for the nulls that it may find, and its result before that is checked or masked."""
+        nbytes = 10 * stage.x.size
+        return Scratch(cpu=nbytes, torch=nbytes)
 
 
 class Values(Step):

@@ -14,7 +14,7 @@ from pydantic_core import PydanticCustomError
 from tensorops.core import dtypes, lists
 from tensorops.core.dtypes import Array
 from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
-from tensorops.core.ops.base import Chain, Elementwise, require_dtype
+from tensorops.core.ops.base import Elementwise, require_dtype
 from tensorops.core.ops.parameters import Flag, FromNumpy, from_numpy
 from tensorops.core.tensor import Spec
 
@@ -192,7 +192,7 @@ class Standardize(Elementwise):
 
 
 class Bucketize(Elementwise):
-    """How many of the boundaries each number has reached, like Keras's `Discretization`."""
+    """How many of the boundaries each number has reached. For float32, as Keras does."""
 
     name = "bucketize"
     outputs = ("buckets",)
@@ -221,11 +221,3 @@ class Bucketize(Elementwise):
             raise _unfitted("boundaries")
         own = replace(x, dtype="int64", only_nulls=False)
         return {"buckets": Spec("int64", x.shape, x.lod, exact=x.exact) if self.mask else own}
-
-
-def keeper_of_infinity(chain: Chain) -> int | None:
-    """The position of the last step for numbers, if it would let an infinity through."""
-    for position, step in reversed(list(enumerate(chain.steps))) if chain.is_output else ():
-        if isinstance(step, Elementwise):
-            return position if isinstance(step, FillNull | Clip) else None
-    return None

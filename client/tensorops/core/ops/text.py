@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -50,7 +50,6 @@ class Split(Elementwise):
 
     name = "split"
     outputs = ("output",)
-    counts_first: ClassVar[bool] = True
     example = {"input": ["Comedy|Drama"], "separator": "|"}
 
     separator: Annotated[str | None, Field(max_length=256)] = None

@@ -1,39 +1,36 @@
 """The tuned backend: numba kernels on all cores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from tensorops.core import ops
-from tensorops.core.ops.base import Stage
-from tensorops.core.tensor import Outputs, Tensor
+from tensorops.core.graph.nodes import Node
+from tensorops.core.ops.base import Stage, Values
+from tensorops.core.tensor import Outputs, Spec, Tensor
 from tensorops_server.backends.base import Backend
 from tensorops_server.backends.cpu import (
-    arithmetic,
-    blanks,
     buckets,
+    copies,
     hashing,
     jit,
     layout,
     lookup,
     minhash,
-    numbers,
+    nulls,
     padding,
     pool,
+    scalars,
     text,
     unique,
 )
-from tensorops_server.backends.cpu.native import applying, endings, runner
+from tensorops_server.backends.cpu.grouping import compact
+from tensorops_server.backends.cpu.native import arrow, runner, scalar_loops
 from tensorops_server.backends.cpu.native.registers import Instruction
 from tensorops_server.backends.cpu.strided import contiguous
 
-__all__ = [
-    "CpuBackend",
-    "blanks",
-    "endings",
-    "runner",
-]  # Importing a kernel has it compiled at the start.
+__all__ = ["CpuBackend", "runner", "scalars"]  # Importing a kernel has it compiled at the start.
 
 ON_TENSORS: dict[type[ops.Step], Callable[..., Outputs]] = {
     ops.Unique: unique.unique,
@@ -43,25 +40,30 @@ ON_TENSORS: dict[type[ops.Step], Callable[..., Outputs]] = {
     ops.Fold: layout.fold,
     ops.Hash: hashing.hash_rows,
     ops.Keep: lambda _, x: {"output": x},
+    Values: lambda _, x: {"values": x},
 }
 """The steps that work along axes, or choose a method by the data. They take a step and a tensor."""
-INSTRUCTIONS: dict[type[ops.Step], Callable[..., list[Instruction] | None]] = {
-    ops.Unique: unique.instructions,
-    ops.Pad: padding.pad,
-    ops.HashBucket: buckets.hash_bucket,
-    ops.Cross: buckets.cross,
-    ops.Keep: numbers.keep,
-    ops.FillNull: numbers.fill_null,
-    ops.Clip: numbers.clip,
-    ops.Log: arithmetic.log,
-    ops.Standardize: arithmetic.standardize,
-    ops.Bucketize: numbers.bucketize,
-    ops.Lower: text.lower,
-    ops.StripPunctuation: text.strip_punctuation,
-    ops.Split: text.split,
-    ops.MinHash: minhash.minhash,
-}
-"""The steps that a program can hold. Each takes a step and the specs of its inputs."""
+
+_COLUMN_KERNELS: Sequence[Callable[..., list[Instruction]]] = (
+    arrow.load_arrow,
+    buckets.cross,
+    buckets.hash_bucket,
+    compact.unique,
+    copies.copy,
+    copies.matrix,
+    copies.row_lengths,
+    minhash.minhash,
+    nulls.mark_nulls,
+    nulls.refuse_nulls,
+    padding.pad,
+    text.count_pieces,
+    text.fill_text,
+    text.lower,
+    text.split,
+    text.strip_punctuation,
+)
+COLUMN_KERNELS = {each.__name__: each for each in _COLUMN_KERNELS}
+"""By function. Each takes a node's detail and an example of each operand."""
 
 
 class CpuBackend(Backend):
@@ -69,29 +71,24 @@ class CpuBackend(Backend):
     device = "cpu"
     quick_when_small = True
 
-    def instructions(self, stage: Stage) -> list[Instruction] | None:
-        if isinstance(step := stage.step, ops.Lookup):
-            return lookup.lookup(self.vocabularies, step, stage.x)
-        emit = INSTRUCTIONS.get(type(step))
-        return emit(step, *stage.inputs) if emit else None
+    def compiles(self, stage: Stage) -> bool:
+        if isinstance(stage.step, ops.Unique):
+            return unique.is_of_ids(stage.step, stage.x)
+        return isinstance(stage.step, ops.Keep | Values) or not self.applies(stage)
+
+    def instructions(self, node: Node) -> list[Instruction]:
+        if node.function.signatures:
+            return scalar_loops.instructions(node)
+        operands: list[Spec] = [each.type.example() for each in node.operands]
+        if node.function.name == "lookup":
+            return lookup.lookup(self.vocabularies, node.detail, *operands)
+        return COLUMN_KERNELS[node.function.name](node.detail, *operands)
+
+    def applies(self, stage: Stage) -> bool:
+        return type(stage.step) in ON_TENSORS
 
     def apply(self, stage: Stage, *inputs: Tensor) -> Outputs:
-        x, *others = inputs
-        if type(x.data) is np.ndarray and not x.data.flags.c_contiguous:  # An earlier step's view.
-            x = replace(x, data=contiguous(x.data))
-        if function := ON_TENSORS.get(type(stage.step)):
-            return function(stage.step, x)
-        instructions = self.instructions(stage)
-        assert instructions
-        return applying.apply(stage, instructions, [x, *others])
-
-    def counted(self, stage: Stage, x: Tensor) -> Stage:
-        step = stage.step
-        assert isinstance(step, ops.Split)
-        pieces, text_bytes = applying.count(text.split(step, stage.x, counts_only=True), x)
-        return Stage(
-            step, stage.inputs, {"output": step.with_pieces(stage.x, pieces, text_bytes + 1)}
-        )
+        return ON_TENSORS[type(stage.step)](stage.step, row_major(inputs[0]))
 
     def lanes(self, chains: int, elements: int) -> int:
         return min(chains, pool.lanes(elements))
@@ -101,3 +98,10 @@ class CpuBackend(Backend):
 
     def scratch(self, stage: Stage) -> int:
         return stage.scratch.cpu
+
+
+def row_major(x: Tensor) -> Tensor:
+    """An earlier step may have given a view."""
+    if type(x.data) is np.ndarray and not x.data.flags.c_contiguous:
+        return replace(x, data=contiguous(x.data))
+    return x

@@ -33,7 +33,7 @@ INDEXES = (I32, I64)
 u64: Any = np.uint64
 
 # Without numba's runtime, passing an array to a helper costs no atomic reference count.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _compiling = threading.Lock()
 # A fork waits for the compiler, whose locks it would otherwise inherit for good.
 os.register_at_fork(
@@ -54,7 +54,7 @@ class Kernel:
     def __init__(
         self, function: Callable[..., Any], signatures: tuple[Any, ...], **options: bool
     ) -> None:
-        self._function, self._options = function, _OPTIONS | options
+        self._function, self._options = function, OPTIONS | options
         self._signatures = signatures
         self._compiled: Any = None
         _kernels.append(self)
@@ -119,12 +119,12 @@ def compile_all_on_two_cores() -> None:
 
 def helper(function: Callable[..., Any]) -> Any:
     """A function that only kernels call."""
-    return numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function)
+    return numba.njit(**OPTIONS, no_cpython_wrapper=True)(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """A helper that is always inlined, so that constant arguments fold into it."""
-    return numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True)(function)
+    return numba.njit(**OPTIONS, no_cpython_wrapper=True, forceinline=True)(function)
 
 
 def _instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:

@@ -27,7 +27,7 @@ _BLOCK = 1024
 
 
 def of_nulls(column: int = 0) -> Instruction:
-    return Instruction(_mask, filled(_GIVEN), column=column, weight=0.2)
+    return Instruction(_mask, filled(_GIVEN), operands=(column,), weight=0.2)
 
 
 def of_value(value: int | str | None, x: Spec, signs: bool = False) -> list[Instruction]:

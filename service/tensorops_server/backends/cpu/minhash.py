@@ -47,7 +47,7 @@ def minhash(op: MinHash, x: Spec) -> list[Instruction]:
         kind=widening.kind_of(x.dtype),
     )
     weight = op.num_perm / 32 + 12 * is_text
-    return [Instruction(_minhash, given, permutations, 0, weight, by_sequence=True, refusal=_wide)]
+    return [Instruction(_minhash, given, permutations, weight=weight, refusal=_wide)]
 
 
 def _wide(position: int) -> InvalidArgumentError:

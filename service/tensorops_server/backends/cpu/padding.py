@@ -39,7 +39,7 @@ def pad(op: Pad, x: Spec) -> list[Instruction]:
         has_lengths=op.return_lengths,
         fill=address_of(fill),
     )
-    return [Instruction(_pad, given, fill, by_sequence=True)]
+    return [Instruction(_pad, given, fill)]
 
 
 @instruction(_GIVEN)

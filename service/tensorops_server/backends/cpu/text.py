@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from tensorops.core.dtypes import Array, Bytes
-from tensorops.core.ops import Lower, Split, StripPunctuation
+from tensorops.core.ops import FillNull, Lower, Split, StripPunctuation
 from tensorops.core.tensor import Spec
 from tensorops_server.backends.cpu.jit import inline, u64
 from tensorops_server.backends.cpu.native.addresses import (
-    add_atomically,
     address_of,
     array_at,
     copy_bytes,
@@ -101,7 +100,8 @@ def _strip(x: Register, out: Register, given: Given, part: int, parts: int, spac
     return 0
 
 
-def fill_null(value: Bytes) -> list[Instruction]:
+def fill_text(op: FillNull, x: Spec) -> list[Instruction]:
+    value = np.frombuffer(str(op.value).encode(), np.uint8)
     return [Instruction(_fill, *_given(value, value.size), weight=3, divisible=False)]
 
 
@@ -118,18 +118,22 @@ def _fill(x: Register, out: Register, given: Given, part: int, parts: int, space
     return 0
 
 
-def split(op: Split, x: Spec, *, counts_only: bool = False) -> list[Instruction]:
+def split(op: Split, x: Spec) -> list[Instruction]:
+    return [Instruction(_split, *_separator(op), divisible=False)]
+
+
+def count_pieces(op: Split, x: Spec) -> list[Instruction]:
+    return [Instruction(_count_pieces, *_separator(op), weight=4)]
+
+
+def _separator(op: Split) -> tuple[Array, Bytes]:
     separator = (op.separator or "").encode()
     if len(separator) > 1:
-        given = _given(np.frombuffer(separator, np.uint8), len(separator))
-    else:
-        flags = _flags(string.whitespace.encode() if op.separator is None else separator)
-        if op.separator == "":  # Every byte but one that continues a character.
-            flags[np.arange(256) >> 6 != 2] |= _STARTS
-        given = _given(flags)
-    if counts_only:
-        return [Instruction(_count_pieces, *given)]
-    return [Instruction(_split, *given, divisible=False)]
+        return _given(np.frombuffer(separator, np.uint8), len(separator))
+    flags = _flags(string.whitespace.encode() if op.separator is None else separator)
+    if op.separator == "":  # Every byte but one that continues a character.
+        flags[np.arange(256) >> 6 != 2] |= _STARTS
+    return _given(flags)
 
 
 @inline
@@ -147,6 +151,7 @@ def _cut(x: Register, out: Register, given: Given, rows: tuple[int, int], writes
     """
     text, table = array_at(x.text, 1, np.uint8), array_at(given.table, given.size, np.uint8)
     result, offsets = array_at(out.text, 1, np.uint8), array_at(out.values, 1, np.int64)
+    lengths = array_at(out.lengths if writes else out.values, x.count, np.int64)
     size = pieces = u64(0)
     for i in range(rows[0], rows[1]):
         (at, stop), before, is_apart = _ends(x, i), pieces, u64(1)
@@ -165,8 +170,7 @@ def _cut(x: Register, out: Register, given: Given, rows: tuple[int, int], writes
                 if writes:
                     result[size], offsets[pieces] = text[u64(at)], size
                 at, size, pieces, is_apart = at + 1, size + u64(1), pieces + is_apart, u64(0)
-        if out.lengths:
-            array_at(out.lengths, x.count, np.int64)[u64(i)] = pieces - before
+        lengths[u64(i)] = pieces - before
     return pieces, size
 
 
@@ -179,6 +183,5 @@ def _split(x: Register, out: Register, given: Given, part: int, parts: int, spac
 
 @instruction(_GIVEN)
 def _count_pieces(x: Register, out: Register, g: Given, part: int, parts: int, space: int) -> int:
-    """Fills the lengths of `out`, and adds the bytes of text to the int64 at its `values`."""
-    add_atomically(out.values, np.int64(_cut(x, out, g, span(x.count, part, parts), False)[1]))
+    _cut(x, out, g, span(x.count, part, parts), False)
     return 0

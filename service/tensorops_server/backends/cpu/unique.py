@@ -10,10 +10,9 @@ from tensorops.core.ops import Unique
 from tensorops.core.ops.unique import is_narrow
 from tensorops.core.strings import Strings
 from tensorops.core.tensor import Outputs, Spec, Tensor
-from tensorops_server.backends.cpu.grouping import compact, histogram, records, rows, scalars
+from tensorops_server.backends.cpu.grouping import histogram, records, rows, scalars
 from tensorops_server.backends.cpu.grouping.groups import Groups, Want, take
 from tensorops_server.backends.cpu.grouping.keys import FLIPS, keys_of
-from tensorops_server.backends.cpu.native.registers import Instruction
 from tensorops_server.backends.cpu.strided import contiguous
 from tensorops_server.backends.cpu.unique_sequences import unique_sequences
 
@@ -50,10 +49,9 @@ def is_plain(op: Unique) -> bool:
     return op.axis is None and not (op.consecutive or op.per_sequence or op.of_sequences)
 
 
-def instructions(op: Unique, x: Spec) -> list[Instruction] | None:
-    """Those of the usual kind, which is of ids."""
-    is_usual = is_plain(op) and x.dtype in FLIPS and not op.skip_nulls
-    return compact.unique(op, x) if is_usual else None
+def is_of_ids(op: Unique, x: Spec) -> bool:
+    """Whether it is of the usual kind, which a program can hold."""
+    return is_plain(op) and x.dtype in FLIPS and not op.skip_nulls
 
 
 def _skipping_nulls(op: Unique, x: Tensor) -> Outputs:

@@ -28,7 +28,6 @@ from tensorops.core.ops import (
 from tensorops.core.ops.base import Stage
 from tensorops.core.tensor import Outputs, Spec, Tensor
 from tensorops_server.backends.cpu import CpuBackend
-from tensorops_server.backends.cpu.native.registers import Instruction
 from tensorops_server.backends.torch import hashing, layout, padding, transfer, unique
 from tensorops_server.backends.vocabularies import NONE, Vocabularies
 
@@ -74,8 +73,11 @@ class TorchBackend(CpuBackend):
         """Each thread starts on GPU 0, where anything that names no device would open a context."""
         return torch.cuda.device(self._device) if self._device.type == "cuda" else nullcontext()
 
-    def instructions(self, stage: Stage) -> list[Instruction] | None:
-        return super().instructions(stage) if _stay_on_host(stage.step, stage.inputs) else None
+    def compiles(self, stage: Stage) -> bool:
+        return _stay_on_host(stage.step, stage.inputs) and super().compiles(stage)
+
+    def applies(self, stage: Stage) -> bool:
+        return not _stay_on_host(stage.step, stage.inputs) or super().applies(stage)
 
     def lanes(self, chains: int, elements: int) -> int:
         return 1

@@ -38,10 +38,10 @@ def cross(op: Cross, *columns: Spec) -> list[Instruction]:
         if function == kernel.FARM:
             function = kernel.CAT_FARM if dtypes.is_strings(x.dtype) else kernel.CAT_WORD
         flags = kernel.FIRST * (position == 0) | kernel.LAST * (position == len(columns) - 1)
-        own = _hashing(
+        hashing = _hashing(
             x, function, flags=flags | kernel.MASKED * op.mask, divisor=op.mod_by - op.mask
         )
-        found.append(own._replace(column=position))
+        found.append(hashing._replace(operands=(position,)))
     return [*found, *map(masks.of_nulls, range(len(columns) - 1 if op.mask else 0))]
 
 

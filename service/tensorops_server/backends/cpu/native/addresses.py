@@ -75,9 +75,11 @@ def beside(context: Any, struct: Any, places: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def copy_bytes(context: Any, target: Any, source: Any, count: Any) -> Any:
+    """The two may overlap."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         target, source = (builder.inttoptr(each, cgutils.voidptr_t) for each in values[:2])
-        cgutils.raw_memcpy(builder, target, source, values[2], 1)
+        cgutils.raw_memmove(builder, target, source, values[2], 1)
 
     return types.none(I64, I64, I64), generate
 
@@ -88,6 +90,6 @@ def add_atomically(context: Any, address: Any, amount: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         place = builder.inttoptr(values[0], _WORD.as_pointer())
-        return builder.atomic_rmw("add", place, values[1], "monotonic")
+        return builder.atomic_rmw("add", place, values[1], "acq_rel")
 
     return I64(I64, I64), generate

@@ -4,20 +4,41 @@ That interface has no sizes of buffers. pyarrow's quick validation has checked t
 and last offsets. The offsets in between are checked here, before anything follows one.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorops.core.dtypes import Array
 from tensorops_server.backends.cpu.jit import helper, inline, load64, u64
 from tensorops_server.backends.cpu.native.addresses import array_at, record
-from tensorops_server.backends.cpu.native.registers import Given, Register, instruction
+from tensorops_server.backends.cpu.native.registers import (
+    Given,
+    Instruction,
+    Register,
+    instruction,
+    span,
+)
 
 ARRAY = record(
     "length null_count offset n_buffers n_children buffers children dictionary release _"
 )
-SOURCE = record("position width list_width is_text checks_text")
-"""A column of a batch. The widths are of its values or offsets, and of its lists' offsets or 0."""
+
+
+class ArrowColumn(NamedTuple):
+    """The detail of a `load_arrow` node."""
+
+    position: int
+    """Among the batch's columns."""
+    register: int
+    width: int
+    """The bytes of a number, or of a string's offset."""
+    list_width: int
+    """The bytes of a list's offset, or 0."""
+    is_text: bool
+    checks_text: bool
+
+
+SOURCE = record(" ".join(ArrowColumn._fields))
 
 
 @inline
@@ -34,7 +55,7 @@ def _offset(offsets: int, width: int, i: int) -> int:
 
 @helper
 def describe(batch: Any, source: Any, x: Register) -> Any:
-    """Fill `x` with the column as it lies. False if `load` cannot take it so."""
+    """Fill `x` with the column as it lies. False if `_load` cannot take it so."""
     array = _child(batch, source.position)
     start, count = 0, array.length
     if source.list_width and count:
@@ -69,12 +90,13 @@ def describe(batch: Any, source: Any, x: Register) -> Any:
 
 
 @inline
-def _rebased(own: Array, out: Array) -> bool:
-    first, falls = np.int64(own[0]), False
-    for i in range(u64(own.size - 1)):
-        out[i + u64(1)] = own[i + u64(1)] - first
-        falls |= own[i + u64(1)] < own[i]
-    return not falls
+def _rebase(offsets: Array, out: Array, start: int, stop: int) -> bool:
+    """Make them count from 0. Tells whether one falls."""
+    first, falls = np.int64(offsets[0]), False
+    for i in range(u64(start), u64(stop)):
+        out[i + u64(1)] = offsets[i + u64(1)] - first
+        falls |= offsets[i + u64(1)] < offsets[i]
+    return falls
 
 
 @inline
@@ -99,15 +121,20 @@ def _unpack_nulls(bitmap: int, first: int, count: int, nulls: int) -> None:
         out[i] = bits >> u64(7) & u64(0x0101_0101_0101_0101)
 
 
+def load_arrow(source: ArrowColumn, x: object) -> list[Instruction]:
+    return [Instruction(_load, np.array([source], SOURCE), weight=0.3)]
+
+
 @instruction(SOURCE)
-def load(x: Register, out: Register, given: Given, part: int, parts: int, space: int) -> int:
+def _load(x: Register, out: Register, given: Given, part: int, parts: int, space: int) -> int:
     """From what `describe` has filled to a register like any other."""
-    if x.nulls:
-        _unpack_nulls(x.nulls, x.first_bit, x.count, out.nulls)
-    else:
+    if not x.nulls:
         out.nulls = 0
+    elif not part:
+        _unpack_nulls(x.nulls, x.first_bit, x.count, out.nulls)
     lengths, width = array_at(out.lengths, x.sequences, np.int64), given.list_width
-    for i in range(x.sequences):
+    start, stop = span(x.sequences, part, parts)
+    for i in range(start, stop):
         lengths[i] = _offset(x.lengths, width, i + 1) - _offset(x.lengths, width, i)
     if not given.is_text:
         return 0
@@ -115,8 +142,10 @@ def load(x: Register, out: Register, given: Given, part: int, parts: int, space:
     offsets[0] = 0
     if not x.count:
         return 0
-    if given.checks_text and not _is_ascii(array_at(x.text, x.text_bytes, np.uint8)):
-        x.not_ascii = 1
+    start, stop = span(x.text_bytes, part, parts)
+    if given.checks_text and not _is_ascii(array_at(x.text + start, stop - start, np.uint8)):
+        out.not_ascii = 1
+    start, stop = span(x.count, part, parts)
     if given.width == 4:
-        return 0 if _rebased(array_at(x.values, x.count + 1, np.int32), offsets) else 1
-    return 0 if _rebased(array_at(x.values, x.count + 1, np.int64), offsets) else 1
+        return int(_rebase(array_at(x.values, x.count + 1, np.int32), offsets, start, stop))
+    return int(_rebase(array_at(x.values, x.count + 1, np.int64), offsets, start, stop))

@@ -1,4 +1,4 @@
-"""A register describes a column in memory, and an instruction fills one register from another."""
+"""A register describes a column in memory, and an instruction fills a register from others."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
@@ -10,12 +10,13 @@ from tensorops.core.errors import TensorOpsError
 from tensorops.core.strings import Strings
 from tensorops.core.tensor import Tensor
 from tensorops_server.backends.cpu.jit import Routine, inline
-from tensorops_server.backends.cpu.native.addresses import address_of, array_at, record, routine
+from tensorops_server.backends.cpu.native.addresses import address_of, record, routine
 
 REGISTER = record("count values text text_bytes nulls sequences lengths first_bit not_ascii")
 """`values` is the address of `count` numbers or, for strings, of int64 offsets from 0 into `text`.
 `nulls` is 0 or the address of a byte for each element. A column of lists has `sequences` int64 at
 `lengths`. The last two fields are for `arrow.py`."""
+WORDS = REGISTER.itemsize // 8
 Register: TypeAlias = Any
 Given: TypeAlias = Any
 """The struct of an instruction's constants."""
@@ -29,22 +30,25 @@ class Instruction(NamedTuple):
     given: Array
     held: object = None
     """What the addresses in `given` point to."""
-    column: int = 0
-    """Which of the step's inputs it reads."""
+    operands: tuple[int, ...] = (0,)
+    """Which of its node's operands it reads."""
     weight: float = 1
     """The time that an element takes, where 1 is about two nanoseconds."""
     space: int = 0
     """Further working memory, in bytes for each element."""
     divisible: bool = True
     """Whether threads can share it, each with a part of its own."""
-    by_sequence: bool = False
-    """Whether it needs `lengths`, so that the rows of a dense input stand for sequences."""
     refusal: Callable[[int], TensorOpsError] | None = None
     """The error for an element that the kernel has refused, given its position."""
 
 
+def word(register: int, field: str) -> int:
+    """The position of a register's field, where registers lie in an array of int64."""
+    return WORDS * register + (REGISTER.names or ()).index(field)
+
+
 def instruction(given: np.dtype[Any]) -> Callable[[Callable[..., Any]], Routine]:
-    """A kernel of `(x, out, given, part, parts, space)`. Further outputs lie `beside` `out`.
+    """A kernel of `(x, out, given, part, parts, space)`. Others lie `beside` `x` and `out`.
 
     It returns 0, or 1 + the position of an element that it refuses.
     """
@@ -56,24 +60,12 @@ def span(count: int, part: int, parts: int) -> tuple[int, int]:
     return count * part // parts, count * (part + 1) // parts
 
 
-@inline
-def nulls_of(x: Register, start: int, count: int, space: int) -> int:
-    """The address of those of a block. Where the register has none, they are zeros in `space`."""
-    zeros = array_at(space, 0 if x.nulls else count, np.uint8)
-    for i in range(zeros.size):
-        zeros[i] = 0
-    return int(x.nulls + start if x.nulls else space)
-
-
-def fields_of(x: Tensor, lengths: Array | None, held: list[Array]) -> tuple[int, ...]:
-    """The register of a row-major tensor, whose innermost sequences have these lengths.
-
-    What it points to beside those two is added to `held`.
-    """
+def fields_of(x: Tensor, held: list[object]) -> tuple[int, ...]:
+    """The register of a row-major tensor. What it points to beside that is added to `held`."""
     values, text, text_bytes = x.data, 0, 0
     if type(values) is Strings:
         text, text_bytes = address_of(values.text), values.text.size
         held.append(values := values.offsets)
     nulls = 0 if x.nulls is None else address_of(x.nulls)
-    level = (0, 0) if lengths is None else (lengths.size, address_of(lengths))
+    level = (x.lod[-1].size, address_of(x.lod[-1])) if x.lod else (0, 0)
     return x.data.size, address_of(values), text, text_bytes, nulls, *level, 0, 0

@@ -1,4 +1,8 @@
-"""The loop that runs a program: once dry, to measure a batch, and then once on each core."""
+"""The executor: it measures a batch, runs the program's lines on it, and cuts out the outputs.
+
+A call's `state` is one array of int64: its registers, then the place of each buffer, then the
+span of each cut, the number of lanes that are done, and the number of tasks that they have taken.
+"""
 
 from typing import Any
 
@@ -7,25 +11,46 @@ import numpy as np
 from tensorops.core.dtypes import Array
 from tensorops_server.backends.cpu.jit import I64, U8, helper, inline, kernel, write
 from tensorops_server.backends.cpu.native import arrow
-from tensorops_server.backends.cpu.native.addresses import add_atomically, array_at, call, record
-from tensorops_server.backends.cpu.native.registers import REGISTER, SPACE_BYTES, Register
-
-CODE = record("lines rules sources source_count features feature_count register_count")
-"""The addresses of a program's tables. `features` has the first line of each, and then the end."""
-LINE = record("kernel given source target outputs space", "weight")
-"""An instruction. It fills `outputs` new registers from `target` on, or with 0 goes on in one."""
-SIZES = ("count", "text", "sequences")
-RULE = record(
-    "cut width is_text owns_values owns_text owns_nulls owns_lengths",
-    " ".join(f"{size}_by_{of}" for size in SIZES for of in SIZES),
+from tensorops_server.backends.cpu.native.addresses import (
+    add_atomically,
+    array_at,
+    call,
+    copy_bytes,
+    record,
 )
-"""How large a register can be, given its source, and which of its buffers are its own.
+from tensorops_server.backends.cpu.native.registers import REGISTER, SPACE_BYTES, WORDS, Register
 
-`cut` is -1 for a register in scratch memory, and for an output its row among the cuts.
+_TABLES = "lines operands layouts terms buffers cuts pairs sources tasks"
+CODE = record(" ".join(f"{name} {name}_count" for name in _TABLES.split()))
+"""The address and the length of each of a program's tables. `tasks` has the first line of each
+task. Then come the first of the lines that wait for all tasks, and the end."""
+LINE = record("kernel given first_operand stop_operand lead target results space most", "weight")
+"""An instruction. It starts `results` new registers from `target` on, or with 0 goes on in one."""
+LAYOUT = record("first_term stop_term values text nulls lengths")
+"""Of a register: the terms of its size, and its buffers. With -1, it shares that of its `lead`."""
+TERM = record("result word", "factor")
+"""Adds a word of the state, times the factor, to the count, the text's bytes or the sequences."""
+BUFFER = record("word more width task is_packed is_exact")
+"""It has `width` bytes for each that the state's `word` counts, and for `more`. It lies in the
+scratch memory of its task or, where that is -1, among the outputs. A packed one has no gap before.
 """
+CUT = record("first_buffer stop_buffer")
+"""An output's array, which is these buffers end to end."""
+PAIR = record("first second")
+"""Two words of the state that must be equal, such as the lengths of a cross's columns."""
 
-MOST_ELEMENTS = 1 << 18
-"""A longer column outgrows the caches, and is better off with all cores on one step at a time."""
+_OPERAND_BYTES = 512
+"""A kernel finds copies of its operands' registers side by side, before its working memory."""
+_REGISTER_BYTES = REGISTER.itemsize
+_VAST = 2.0**41
+
+
+@inline
+def _parts(code: Any, state: Array) -> tuple[Array, Array, Array]:
+    """The registers, the buffers' places and the cuts' spans."""
+    places = state[WORDS * code.layouts_count :]
+    registers = array_at(state.ctypes.data, code.layouts_count, REGISTER)
+    return registers, places, places[code.buffers_count :]
 
 
 @inline
@@ -34,113 +59,168 @@ def _aligned(nbytes: int) -> int:
 
 
 @inline
-def _bound(x: Register, by_count: float, by_text: float, by_sequences: float) -> Any:
-    return np.int64(x.count * by_count + x.text_bytes * by_text + x.sequences * by_sequences + 0.5)
+def _size(code: Any, layout: Any, state: Array, out: Register) -> None:
+    count = text_bytes = sequences = 0.5
+    for term in array_at(code.terms, layout.stop_term, TERM)[layout.first_term :]:
+        amount = term.factor * state[term.word]
+        count += amount * (term.result == 0)
+        text_bytes += amount * (term.result == 1)
+        sequences += amount * (term.result == 2)
+    out.count, out.text_bytes = np.int64(min(count, _VAST)), np.int64(min(text_bytes, _VAST))
+    out.sequences = np.int64(sequences)
 
 
 @inline
-def _place(rule: Any, x: Register, out: Register, at: int) -> int:
-    """Give `out` its sizes, and its own buffers from `at` on. Returns where they end."""
-    out.count = _bound(x, rule.count_by_count, rule.count_by_text, rule.count_by_sequences)
-    out.text_bytes = _bound(x, rule.text_by_count, rule.text_by_text, rule.text_by_sequences)
-    out.sequences, out.lengths, out.values, out.text = x.sequences, x.lengths, x.values, x.text
-    out.nulls = 0
-    if rule.owns_values:
-        out.values, at = at, at + _aligned((out.count + rule.is_text) * rule.width)
-    if rule.owns_text:
-        out.text, at = at, at + _aligned(out.text_bytes)
-    if rule.owns_nulls:
-        out.nulls, at = at, at + _aligned(out.count)
-    if rule.owns_lengths:
-        out.sequences = _bound(
-            x, rule.sequences_by_count, rule.sequences_by_text, rule.sequences_by_sequences
-        )
-        out.lengths, at = at, at + _aligned(8 * out.sequences)
-    return at
+def _nbytes(buffer: Any, state: Array) -> int:
+    return (state[buffer.word] + buffer.more) * buffer.width  # type: ignore[no-any-return]
+
+
+@inline
+def _describe_arrow(code: Any, batch: int, registers: Array) -> bool:
+    """The batch's owner keeps its buffers, so the exported array is released here."""
+    array, is_plain = array_at(batch, 1, arrow.ARRAY)[0], True
+    for source in array_at(code.sources, code.sources_count, arrow.SOURCE):
+        is_plain &= arrow.describe(array, source, registers[source.register])
+    call(array.release, batch, 0, 0, 0, 0, 0)
+    return is_plain
+
+
+@inline
+def _place_buffers(code: Any, state: Array, places: Array) -> tuple[int, int, int]:
+    """The bytes of the outputs, of the exact ones among them, and of the largest task's scratch."""
+    outputs, exact, scratch, task, end = 0, 0, 0, -1, 0
+    for at, buffer in enumerate(array_at(code.buffers, code.buffers_count, BUFFER)):
+        end, task = end * (buffer.task == task), buffer.task
+        places[at] = end if buffer.is_packed else _aligned(end)
+        end = places[at] + _nbytes(buffer, state)
+        exact += _nbytes(buffer, state) * buffer.is_exact
+        outputs, scratch = (end, scratch) if task < 0 else (outputs, max(scratch, end))
+    return _aligned(outputs), exact, _aligned(scratch)
+
+
+@kernel((I64, I64, write(I64)))
+def measure(program: int, batch: int, state: Array) -> Any:
+    """Bound every register, and give each buffer its place. `batch` is an Arrow array, or 0.
+
+    Gives whether the inputs are well formed; whether all results are within their functions'
+    limits; the three sizes of `_place_buffers`; the bytes of a lane's working memory; and the
+    weight of all tasks, and of the heaviest.
+    """
+    code = array_at(program, 1, CODE)[0]
+    registers, places, _ = _parts(code, state)
+    if batch and not _describe_arrow(code, batch, registers):
+        return False, False, 0, 0, 0, 0, 0.0, 0.0
+    lines = array_at(code.lines, code.lines_count, LINE)
+    layouts = array_at(code.layouts, code.layouts_count, LAYOUT)
+    tasks = array_at(code.tasks, code.tasks_count, np.int64)
+    is_valid, is_within, space, total, heaviest = True, True, 0, 0.0, 0.0
+    for task in range(tasks.size - 1):
+        weight = 0.0
+        for line in lines[tasks[task] : tasks[task + 1]]:
+            for at in range(line.target, line.target + line.results):
+                _size(code, layouts[at], state, registers[at])
+                is_within &= registers[at].count <= line.most
+            x = registers[line.lead]
+            space = max(space, line.space * x.count)
+            weight += line.weight * (x.count + x.text_bytes / 32)
+        total, heaviest = total + weight, max(heaviest, weight)
+    for pair in array_at(code.pairs, code.pairs_count, PAIR):
+        is_valid &= state[pair.first] == state[pair.second]
+    outputs, exact, scratch = _place_buffers(code, state, places)
+    space = _aligned(_OPERAND_BYTES + SPACE_BYTES + space)
+    return is_valid, is_within, outputs, exact, scratch, space, total, heaviest
+
+
+@inline
+def _address(code: Any, places: Array, buffer: int, memory: Any, otherwise: int) -> int:
+    if buffer < 0:
+        return otherwise
+    is_output = array_at(code.buffers, code.buffers_count, BUFFER)[buffer].task < 0
+    return places[buffer] + (memory[0] if is_output else memory[1])  # type: ignore[no-any-return]
 
 
 @helper
-def _place_outputs(
-    line: Any, rules: Array, registers: Array, in_outputs: int, in_scratch: int
-) -> tuple[int, int]:
-    for at in range(line.target, line.target + line.outputs):
-        is_output = rules[at].cut >= 0
-        start = in_outputs if is_output else in_scratch
-        end = _place(rules[at], registers[line.source], registers[at], start)
-        in_outputs, in_scratch = (end, in_scratch) if is_output else (in_outputs, end)
-    return in_outputs, in_scratch
+def _run_lines(code: Any, state: Array, span: Any, memory: Any, part: int, parts: int) -> Any:
+    """`memory` has the addresses of the outputs, of the task's scratch and of the lane's space.
+
+    Gives -1 twice, or else a line and the position of the element that it has refused.
+    """
+    registers, places, _ = _parts(code, state)
+    layouts = array_at(code.layouts, code.layouts_count, LAYOUT)
+    operands, space = array_at(code.operands, code.operands_count, np.int64), memory[2]
+    for number in range(span[0], span[1]):
+        line = array_at(code.lines, code.lines_count, LINE)[number]
+        for at in range(line.target, line.target + line.results):
+            layout, lead, out = layouts[at], registers[line.lead], registers[at]
+            _size(code, layout, state, out)  # An operand may have come out below its bound.
+            out.values = _address(code, places, layout.values, memory, lead.values)
+            out.text = _address(code, places, layout.text, memory, lead.text)
+            out.lengths = _address(code, places, layout.lengths, memory, lead.lengths)
+            out.nulls = _address(code, places, layout.nulls, memory, 0)
+        for k, at in enumerate(operands[line.first_operand : line.stop_operand]):
+            source = np.int64(state.ctypes.data) + at * _REGISTER_BYTES
+            copy_bytes(space + k * _REGISTER_BYTES, source, _REGISTER_BYTES)
+        out = registers[line.target]
+        refused = call(line.kernel, space, out, line.given, part, parts, space + _OPERAND_BYTES)
+        if refused:
+            return number, refused - 1
+    return -1, -1
 
 
 @inline
-def _tables(code: Any, state: Array) -> tuple[Array, Array, Array, Array]:
-    features = array_at(code.features, code.feature_count + 1, np.int64)
-    return (
-        features,
-        array_at(code.lines, features[code.feature_count], LINE),
-        array_at(code.rules, code.register_count, RULE),
-        array_at(state.ctypes.data, code.register_count, REGISTER),
-    )
+def _memory(out: Array, scratch: Array, space: Array) -> Any:
+    return np.int64(out.ctypes.data), np.int64(scratch.ctypes.data), np.int64(space.ctypes.data)
 
 
-@kernel((I64, I64, write(I64), write(I64)))
-def measure(program: int, batch: int, state: Array, starts: Array) -> Any:
-    """Whether the batch suits the program, the bytes of its outputs and of a lane's scratch memory,
-    and the weight of all features and of the heaviest.
-
-    `batch` is an exported Arrow array, or 0. Its owner keeps the buffers, so it is released here.
-    `starts` gets the place of each feature's outputs.
-    """
-    code, suits = array_at(program, 1, CODE)[0], True
-    features, lines, rules, registers = _tables(code, state)
-    if batch:
-        array = array_at(batch, 1, arrow.ARRAY)[0]
-        sources = array_at(code.sources, code.source_count, arrow.SOURCE)
-        for at in range(sources.size):
-            suits &= arrow.describe(array, sources[at], registers[at])
-        call(array.release, batch, 0, 0, 0, 0, 0)
-    outputs, scratch, total, heaviest = 0, 0, 0.0, 0.0
-    for feature in range(code.feature_count):
-        starts[feature], used, weight = outputs, 0, 0.0
-        for at in range(features[feature], features[feature + 1]):
-            line = lines[at]
-            count = registers[line.source].count
-            suits &= line.outputs > 0 or count == registers[line.target].count  # Of a cross.
-            if not suits or max(count, registers[line.source].sequences) > MOST_ELEMENTS:
-                return False, 0, 0, 0.0, 0.0
-            outputs, used = _place_outputs(line, rules, registers, outputs, used)
-            scratch = max(scratch, used + SPACE_BYTES + line.space * count)
-            suits &= registers[line.target].count <= 16 * MOST_ELEMENTS
-            weight += line.weight * (count + registers[line.source].text_bytes / 32)
-        total, heaviest = total + weight, max(heaviest, weight)
-    return suits, outputs, scratch, total, heaviest
+@inline
+def _cut(code: Any, state: Array, outputs: int) -> None:
+    """Find the span of each cut, in elements."""
+    _, places, spans = _parts(code, state)
+    buffers = array_at(code.buffers, code.buffers_count, BUFFER)
+    for number, cut in enumerate(array_at(code.cuts, code.cuts_count, CUT)):
+        end = places[cut.first_buffer]
+        for at in range(cut.first_buffer, cut.stop_buffer):
+            nbytes = _nbytes(buffers[at], state)
+            if places[at] != end:  # One before it came out below its bound.
+                copy_bytes(outputs + end, outputs + places[at], nbytes)
+            end += nbytes
+        width = buffers[cut.first_buffer].width
+        spans[2 * number], spans[2 * number + 1] = places[cut.first_buffer] // width, end // width
 
 
-@kernel((I64, write(I64), write(I64), write(I64, 2), write(U8), write(U8)))
-def run(program: int, state: Array, starts: Array, cuts: Array, out: Array, scratch: Array) -> int:
-    """Take features until none is left. Returns the number of one that was refused, or -1.
-
-    The last of `starts` counts the features taken. A cut gets an output's span in `out`.
-    """
-    code = array_at(program, 1, CODE)[0]
-    features, lines, rules, registers = _tables(code, state)
-    taken, base = np.int64(starts.ctypes.data) + 8 * code.feature_count, np.int64(out.ctypes.data)
-    for _ in range(code.feature_count):
-        feature = add_atomically(taken, 1)
-        if feature >= code.feature_count:
+@kernel((I64, write(I64), write(U8), write(U8), I64, I64))
+def run_tasks(
+    program: int, state: Array, out: Array, lane: Array, space_bytes: int, lanes: int
+) -> Any:
+    """Take tasks until none is left, or one is refused. The last of the lanes ends the call."""
+    code, taken = array_at(program, 1, CODE)[0], np.int64(state[-1:].ctypes.data)
+    tasks = array_at(code.tasks, code.tasks_count, np.int64)
+    memory = _memory(out, lane[space_bytes:], lane)
+    for _ in range(tasks.size - 2):
+        task = add_atomically(taken, 1)
+        if task >= tasks.size - 2:
             break
-        in_outputs, in_scratch = base + starts[feature], np.int64(scratch.ctypes.data)
-        for at in range(features[feature], features[feature + 1]):
-            line = lines[at]
-            in_outputs, in_scratch = _place_outputs(line, rules, registers, in_outputs, in_scratch)
-            x, target = registers[line.source], registers[line.target]
-            if call(line.kernel, x, target, line.given, 0, 1, in_scratch):
-                return feature  # type: ignore[no-any-return]
-            for each in range(line.target, line.target + line.outputs):
-                rule, own = rules[each], registers[each]
-                if rule.cut >= 0:
-                    start = (own.values - base) // rule.width
-                    cuts[rule.cut, 1], cuts[rule.cut, 2] = start, start + own.count + rule.is_text
-                    if rule.is_text:
-                        cuts[rule.cut + 1, 1] = own.text - base
-                        cuts[rule.cut + 1, 2] = own.text - base + own.text_bytes
-    return -1
+        line, position = _run_lines(code, state, (tasks[task], tasks[task + 1]), memory, 0, 1)
+        if line >= 0:
+            return line, position
+    if add_atomically(taken - 8, 1) == lanes - 1:
+        _run_lines(code, state, (tasks[-2], tasks[-1]), memory, 0, 1)
+        _cut(code, state, memory[0])
+    return -1, -1
+
+
+@kernel((I64, write(I64), write(U8), write(U8), write(U8), I64, I64, I64, I64))
+def run_part(
+    program: int,
+    state: Array,
+    out: Array,
+    scratch: Array,
+    space: Array,
+    first: int,
+    stop: int,
+    part: int,
+    parts: int,
+) -> Any:
+    """One lane's part of the lines of one node, where a column is long enough for all to share."""
+    code = array_at(program, 1, CODE)[0]
+    return _run_lines(code, state, (first, stop), _memory(out, scratch, space), part, parts)

@@ -1,11 +1,13 @@
-"""A feature set's further nulls: certain texts, and NaN."""
+"""Marking a feature set's further nulls, which are certain texts and NaN, and refusing nulls."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from tensorops.core import dtypes
+from tensorops.core.graph.lowering import NullRefusal
 from tensorops.core.strings import Strings
+from tensorops.core.tensor import Spec
 from tensorops_server.backends.cpu.jit import inline, u64
 from tensorops_server.backends.cpu.native.addresses import address_of, array_at, filled, record
 from tensorops_server.backends.cpu.native.registers import (
@@ -19,15 +21,28 @@ from tensorops_server.backends.cpu.native.registers import (
 _GIVEN = record("float_width count offsets text")
 
 
-def of(dtype: str, null_values: Sequence[str]) -> list[Instruction]:
-    """They fill only the nulls of their output. There are none if the dtype has no such values."""
-    if dtype in ("float16", "float32", "float64"):
-        return [Instruction(_blank, filled(_GIVEN, float_width=dtypes.width(dtype)), weight=0.1)]
-    if dtype not in (dtypes.STRING, dtypes.BYTES) or not null_values:
-        return []
-    own = Strings.from_text(null_values, (len(null_values),))
-    places = {"offsets": address_of(own.offsets), "text": address_of(own.text)}
-    return [Instruction(_blank, filled(_GIVEN, count=own.size, **places), own, weight=0.2)]
+def mark_nulls(markers: Sequence[str], x: Spec) -> list[Instruction]:
+    if x.dtype in dtypes.FLOATS:
+        return [Instruction(_mark, filled(_GIVEN, float_width=dtypes.width(x.dtype)), weight=0.1)]
+    texts = Strings.from_text(markers, (len(markers),))
+    places = {"offsets": address_of(texts.offsets), "text": address_of(texts.text)}
+    return [Instruction(_mark, filled(_GIVEN, count=texts.size, **places), texts, weight=0.2)]
+
+
+def refuse_nulls(refusal: NullRefusal, x: Spec) -> list[Instruction]:
+    return [Instruction(_refuse, filled(_GIVEN), weight=0.02, refusal=refusal.at)]
+
+
+@instruction(_GIVEN)
+def _refuse(x: Register, out: Register, given: Given, part: int, parts: int, space: int) -> int:
+    start, stop = span(x.count if x.nulls else 0, part, parts)
+    nulls, seen = array_at(x.nulls, stop, np.uint8), np.uint8(0)
+    for i in range(u64(start), u64(stop)):
+        seen = max(seen, nulls[i])
+    for i in range(start, stop if seen else 0):
+        if nulls[i]:
+            return 1 + i
+    return 0
 
 
 @inline
@@ -38,7 +53,7 @@ def _mark_nan(values: int, dtype: type, start: int, stop: int, absent: dtypes.Ar
 
 
 @instruction(_GIVEN)
-def _blank(x: Register, out: Register, given: Given, part: int, parts: int, space: int) -> int:
+def _mark(x: Register, out: Register, given: Given, part: int, parts: int, space: int) -> int:
     start, stop = span(x.count, part, parts)
     nulls, absent = array_at(x.nulls, stop, np.uint8), array_at(out.nulls, stop, np.uint8)
     has_nulls = x.nulls != 0
@@ -54,13 +69,13 @@ def _blank(x: Register, out: Register, given: Given, part: int, parts: int, spac
     ends = array_at(given.offsets, given.count + 1, np.int64)
     for marker in range(given.count):
         size = ends[marker + 1] - ends[marker]
-        own = array_at(given.text + ends[marker], size, np.uint8)
+        marker_text = array_at(given.text + ends[marker], size, np.uint8)
         for i in range(u64(start), u64(0 if size else stop)):
             absent[i] |= offsets[i + u64(1)] == offsets[i]
         for at in range(start, stop if size else 0):
             if offsets[at + 1] - offsets[at] == size:
                 same = 0
-                while same < size and text[offsets[at] + same] == own[same]:
+                while same < size and text[offsets[at] + same] == marker_text[same]:
                     same += 1
                 absent[at] |= same == size
     return 0
