@@ -141,8 +141,8 @@ def _dump(array: Array) -> bytes:
         # Widened, since the shortest text of a narrow float can round wrongly through a double.
         wide = (dtypes.parts(array) if array.dtype.kind == "c" else array).astype(np.float64)
     text = _dump_numbers(wide)
-    odd = wide[~np.isfinite(wide)]
-    if odd.size:  # orjson has written null for each of these.
+    if b"n" in text:  # orjson has written null for each number that is not finite.
+        odd = wide[~np.isfinite(wide)]
         names = np.where(odd != odd, b'"NaN"', np.where(odd > 0, b'"Infinity"', b'"-Infinity"'))
         text = text.replace(b"null", b"%b") % tuple(names.tolist())
     return text

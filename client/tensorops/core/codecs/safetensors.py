@@ -40,8 +40,8 @@ def encode(outputs: Mapping[str, Tensor]) -> Body:
     text = orjson.dumps(header)
     text += b" " * (-len(text) % 8)
     head = len(text).to_bytes(8, "little") + text
-    if size <= CHUNK_BYTES // 4:
-        return Body([head, *[array.tobytes() for array in arrays]], len(head) + size)
+    if size <= CHUNK_BYTES:
+        return Body([b"".join([head, *map(np.ascontiguousarray, arrays)])], len(head) + size)
     return Body.join([Body.of_bytes(head), *map(Body.of_array, arrays)])
 
 
