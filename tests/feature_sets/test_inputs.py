@@ -69,7 +69,8 @@ def sets(tmp_path_factory):
     filled = {name: Feature(name, FillNull(value=0)) for name in ("u.x", "item")}
     filled = {"x": filled["u.x"], "item": filled["item"]}
     fit(data, FeatureSet(inputs={"u.x": "int8", "item": "int8"}, features=filled), folder / "keys")
-    fit(data, FeatureSet(inputs={"x": "float64"}, features={"f": Feature("x")}), folder / "plain")
+    plain = {"f": Feature("x", FillNull(value=1))}
+    fit(data, FeatureSet(inputs={"x": "float64"}, features=plain), folder / "plain")
     return folder
 
 
@@ -223,6 +224,8 @@ def test_a_json_number_in_a_file_and_in_a_call(post, from_file, tmp_path, name, 
     ways = {
         "file": lambda: from_file(name, "a.jsonl"),
         "call": lambda: post(name, f'{{"rows": [{row}]}}'),
+        "columns": lambda: post(name, f'{{"input": {{"x": [{text}]}}}}'),
+        "context": lambda: post(name, f'{{"rows": [{{}}], "context": {row}}}'),
     }
     check(ways, meant, INPUTS[name].arrow_type)
 
