@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from tensorops.core.calls import FilePath, Info, Transport
@@ -14,6 +13,7 @@ from tensorops.sdk import transports
 from tensorops.sdk.call import PreparedCall
 from tensorops.sdk.feature_sets import KnownVersion
 from tensorops.sdk.methods import Methods
+from tensorops.sdk.models import model
 from tensorops.sdk.retries import Patience
 from tensorops.sdk.signatures import Awaiting, Blocking
 from tensorops.sdk.transports.base import Endpoint
@@ -74,25 +74,25 @@ class Client(_Base, Blocking):
         client._versions = {}
         return client
 
-    def _call(self, kind: type[Op], x: object, /, **params: object) -> Any:
+    def _call(self, kind: type[Op], x: object, params: dict[str, Any]) -> Any:
         if sys.modules.get("torch"):
             from tensorops.sdk import torch_transforms
 
             return torch_transforms.call(self, kind, x, params)
-        return self._send(self._op(kind, params), x)
+        return self._send(model(kind, params), x)
 
     def _send(self, op: Op, x: object) -> Any:
         self._require_open()
         call = PreparedCall(op, x, remote=self._remote)
-        outputs = self._patience.run(partial(self._transport.call, call.request))
+        outputs = self._patience.run(self._transport.call, call.request)
         return call.result(outputs, lambda: self)
 
     def _call_set(self, reference: str, table: Any, context: Context) -> Any:
         self._require_open()
         known = self._versions.get(reference)
         version = self._versions[reference] = known or KnownVersion(reference, self.info())
-        send = partial(self._transport.call, version.request(table, context))
-        return version.result(self._patience.run(send))
+        request = version.request(table, context)
+        return version.result(self._patience.run(self._transport.call, request))
 
     def info(self) -> Info:
         """The server's version, device, backend, ops, limits, vocabularies and feature sets."""
@@ -130,18 +130,18 @@ class AsyncClient(_Base, Awaiting):
         )
         return self._twin
 
-    async def _call(self, kind: type[Op], x: object, /, **params: object) -> Any:
+    async def _call(self, kind: type[Op], x: object, params: dict[str, Any]) -> Any:
         self._require_open()
-        call = PreparedCall(self._op(kind, params), x, remote=True)
-        outputs = await self._patience.run_async(partial(self._transport.call, call.request))
+        call = PreparedCall(model(kind, params), x, remote=True)
+        outputs = await self._patience.run_async(self._transport.call, call.request)
         return call.result(outputs, self._blocking)
 
     async def _call_set(self, reference: str, table: Any, context: Context) -> Any:
         self._require_open()
         known = self._versions.get(reference)
         version = self._versions[reference] = known or KnownVersion(reference, await self.info())
-        send = partial(self._transport.call, version.request(table, context))
-        return version.result(await self._patience.run_async(send))
+        request = version.request(table, context)
+        return version.result(await self._patience.run_async(self._transport.call, request))
 
     async def info(self) -> Info:
         """The server's version, device, backend, ops, limits, vocabularies and feature sets."""

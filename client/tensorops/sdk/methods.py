@@ -1,38 +1,20 @@
-"""The ops as methods, written once for `Client` and `AsyncClient`."""
+"""The ops as methods, declared once for `Client` and `AsyncClient`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Never
 
-from tensorops.core.ops import (
-    Cross,
-    Feature,
-    Fold,
-    Hash,
-    HashBucket,
-    Lookup,
-    Op,
-    Pad,
-    Pipeline,
-    Stack,
-    Step,
-    Transform,
-    Unfold,
-    Unique,
-    Unstack,
-)
+from tensorops.core.ops import Feature, Op, Pipeline, Step, Transform
 from tensorops.core.ops.hashing import CrossScheme, Scheme
 from tensorops.core.ops.layout import Tail
 from tensorops.sdk import signatures as returns
-from tensorops.sdk.models import ABSENT, model
-from tensorops.sdk.value_methods import ValueMethods
+from tensorops.sdk.models import ABSENT
 
 
-class Methods(ValueMethods):
-    """Each method takes `dim` and `dimension` for `axis`, and `hash_size` for `mod_by`."""
+class Methods:
+    """A method that has no body gets one from its decorator, which calls the step of its name.
 
-    @staticmethod
-    def _op(kind: type[Op], params: dict[str, Any]) -> Op:
-        return model(kind, params)
+    Each method takes `dim` and `dimension` for `axis`, and `hash_size` for `mod_by`.
+    """
 
     @returns.unique_result
     def unique(
@@ -62,34 +44,16 @@ class Methods(ValueMethods):
         is -1. Of a `Ragged` or a column of lists, `axis=0` compares the rows inside the sequences;
         `of_sequences` compares the sequences themselves.
         """
-        return self._call(
-            Unique,
-            x,
-            sorted=sorted,
-            return_inverse=return_inverse,
-            return_counts=return_counts,
-            return_index=return_index,
-            axis=axis,
-            equal_nan=equal_nan,
-            consecutive=consecutive,
-            index_dtype=index_dtype,
-            per_sequence=per_sequence,
-            skip_nulls=skip_nulls,
-            of_sequences=of_sequences,
-            **spellings,
-        )
 
     @returns.dense_list
     def unstack(
         self, x: Any, /, axis: int = ABSENT, num: int | None = None, **spellings: int
     ) -> Any:
         """The slices of `x` along `axis` (default 0), as a list. `num` must be their number."""
-        return self._call(Unstack, x, axis=axis, num=num, **spellings)
 
     @returns.dense_tensor
     def stack(self, pieces: Any, /, axis: int = ABSENT, **spellings: int) -> Any:
         """Join pieces along a new `axis` (default 0). A piece that is `None` stands for zeros."""
-        return self._call(Stack, pieces, axis=axis, **spellings)
 
     @returns.any_tensor
     def unfold(
@@ -111,10 +75,6 @@ class Methods(ValueMethods):
         On a `Ragged`, each sequence is padded and cut into windows on its own. `tail="pad"` pads
         what is left after the last whole window to one more.
         """
-        padding = {"pad_before": pad_before, "pad_after": pad_after, "pad_value": pad_value}
-        return self._call(
-            Unfold, x, axis=axis, size=size, step=step, tail=tail, **padding, **spellings
-        )
 
     @returns.dense_tensor
     def fold(
@@ -133,16 +93,6 @@ class Methods(ValueMethods):
 
         `tail` is the one that unfold made the windows with.
         """
-        return self._call(
-            Fold,
-            windows,
-            axis=axis,
-            length=length,
-            step=step,
-            reduce=reduce,
-            tail=tail,
-            **spellings,
-        )
 
     @returns.padded
     def pad(
@@ -162,8 +112,6 @@ class Methods(ValueMethods):
         A longer one keeps its first or last rows, and `side` is where the padding goes. With
         `return_lengths`, the pair `padded, lengths`, which counts the rows kept.
         """
-        padding = {"side": side, "pad_value": pad_value, "return_lengths": return_lengths}
-        return self._call(Pad, x, length=length, keep=keep, **padding, **spellings)
 
     @returns.any_tensor
     def hash(self, x: Any, /, mod_by: int = ABSENT, num_hash: int = 1, **spellings: int) -> Any:
@@ -172,7 +120,6 @@ class Methods(ValueMethods):
         Integers `[..., D]` give `[..., num_hash, 1]`, and `[N]` counts as `[N, 1]`. Their width
         changes the result.
         """
-        return self._call(Hash, x, mod_by=mod_by, num_hash=num_hash, **spellings)
 
     @returns.buckets
     def hash_bucket(
@@ -193,17 +140,6 @@ class Methods(ValueMethods):
         With `return_signs` (sklearn only), the pair `buckets, signs`. `mask` keeps bucket 0 for
         nulls, and `mask_value` sends that value there too. `salt` is that of Keras's `Hashing`.
         """
-        return self._call(
-            HashBucket,
-            x,
-            mod_by=mod_by,
-            scheme=scheme,
-            return_signs=return_signs,
-            mask=mask,
-            mask_value=mask_value,
-            salt=salt,
-            **spellings,
-        )
 
     @returns.of_columns
     def cross(
@@ -220,7 +156,6 @@ class Methods(ValueMethods):
 
         `mask` keeps bucket 0 for rows that have a null.
         """
-        return self._call(Cross, columns, mod_by=mod_by, scheme=scheme, mask=mask, **spellings)
 
     @returns.any_tensor
     def lookup(
@@ -238,19 +173,60 @@ class Methods(ValueMethods):
         A null and `mask_value` are 0, an unknown value is one of 1 to `oov_buckets`, and row i is
         `1 + oov_buckets + i`, as in Keras's lookup layers with a mask token.
         """
-        return self._call(
-            Lookup,
-            x,
-            vocabulary=vocabulary,
-            oov_buckets=oov_buckets,
-            mask_value=mask_value,
-            **unknown,
-        )
+
+    @returns.any_tensor
+    def fill_null(self, x: Any, /, value: float | str = ABSENT, **unknown: Never) -> Any:
+        """`x` with `value` in place of each null and each NaN."""
+
+    @returns.any_tensor
+    def clip(
+        self, x: Any, /, min: float | None = None, max: float | None = None, **unknown: Never
+    ) -> Any:
+        """Each number, raised to at least `min` and lowered to at most `max`."""
+
+    @returns.any_tensor
+    def log(self, x: Any, /, offset: float = 0, **unknown: Never) -> Any:
+        """ln(x + offset) as float32, with the same bits on every machine."""
+
+    @returns.any_tensor
+    def standardize(
+        self, x: Any, /, mean: float | None = None, std: float | None = None, **unknown: Never
+    ) -> Any:
+        """(x - mean) / max(std, 1e-7) as float32."""
+
+    @returns.any_tensor
+    def bucketize(
+        self,
+        x: Any,
+        /,
+        boundaries: Sequence[float] | None = None,
+        *,
+        quantiles: int | None = None,
+        mask: bool = False,
+        **unknown: Never,
+    ) -> Any:
+        """For each number, how many `boundaries` are at most that. `mask` keeps 0 for nulls."""
+
+    @returns.any_tensor
+    def lower(self, x: Any, /, **unknown: Never) -> Any:
+        """Each string with A to Z in lower case."""
+
+    @returns.any_tensor
+    def strip_punctuation(self, x: Any, /, **unknown: Never) -> Any:
+        """Each string without its ASCII punctuation."""
+
+    @returns.ragged
+    def split(self, x: Any, /, separator: str | None = None, **unknown: Never) -> Any:
+        """A `Ragged` of each string's pieces: by default its words, and with "" its characters."""
+
+    @returns.dense_or_ragged
+    def minhash(self, x: Any, /, num_perm: int = 128, seed: int = 1, **unknown: Never) -> Any:
+        """datasketch's signature of each innermost sequence, or of each row of a dense input."""
 
     @returns.last_step
     def pipeline(self, x: Any, /, *steps: Step) -> Any:
         """Run ops one after another in one call, and return what the last one returns."""
-        return self._call(Pipeline, x, steps=steps)
+        return self._call(Pipeline, x, {"steps": steps})
 
     @returns.by_feature
     def transform(
@@ -273,7 +249,10 @@ class Methods(ValueMethods):
         if isinstance(features, str):
             return self._call_set(features, table, context)
         more = {} if context is None else {"context": context}
-        return self._call(Transform, table, features=features, **more)
+        return self._call(Transform, table, {"features": features, **more})
+
+    def _call(self, kind: type[Op], x: Any, params: dict[str, Any]) -> Any:
+        raise NotImplementedError
 
     def _call_set(self, reference: str, table: Any, context: Mapping[str, Any] | None) -> Any:
         raise NotImplementedError

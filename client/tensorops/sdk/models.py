@@ -16,8 +16,6 @@ class _Absent:
 
 
 ABSENT: Any = _Absent()
-# Equal values of one of these types are the same parameter, which 0.0 and -0.0 are not.
-_PLAIN = frozenset({bool, int, str, type(None), _Absent})
 # Ops that are made anew for each call never come again, so what they can pile up is bounded.
 _MOST_KEPT_STEPS = 4096
 _LEAST_STEPS = 16
@@ -45,14 +43,11 @@ def _key(kind: type[Op], params: Mapping[str, Any]) -> Hashable:
 
     Steps and features are frozen and their op keeps them alive, so their addresses will do.
     """
-    values = tuple(params.values())
-    if _PLAIN.issuperset(types := tuple(map(type, values))):
-        return kind, tuple(params), values, types
     if kind is Pipeline and all(isinstance(step, Op) for step in params["steps"]):
         return kind, *map(id, params["steps"])
-    if kind is Transform and len(params) == 1 and type(features := params["features"]) is dict:
-        if set(map(type, features.values())) == {Feature}:
-            return kind, *features, *map(id, features.values())
-        with suppress(Exception):  # The model will say what is wrong with them.
-            return kind, pickle.dumps(features)
+    features = params["features"] if kind is Transform and len(params) == 1 else None
+    if type(features) is dict and set(map(type, features.values())) == {Feature}:
+        return kind, *features, *map(id, features.values())
+    with suppress(Exception):  # The model will say what is wrong with them.
+        return kind, pickle.dumps(params)  # Unlike `==`, this tells 0 from -0.0 and 1 from True.
     return None

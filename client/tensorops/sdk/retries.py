@@ -40,11 +40,12 @@ class Patience:
         if self.retries is not None and self.retries < 0:
             raise InvalidArgumentError(f"retries={self.retries} must not be negative")
 
-    def run(self, attempt: Callable[[float | None], T]) -> T:
+    def run(self, attempt: Callable[..., T], *args: object) -> T:
+        """Call `attempt(*args, seconds_left)` until it succeeds, or no try is left."""
         start, tries = time.monotonic(), None
         while True:
             try:
-                result = attempt(tries.time_left() if tries else self.timeout)
+                result = attempt(*args, tries.time_left() if tries else self.timeout)
             except UnavailableError as error:
                 tries = tries or _Tries(self, start)
                 time.sleep(tries.pause_after(error))
@@ -52,11 +53,11 @@ class Patience:
                 self.answered = True
                 return result
 
-    async def run_async(self, attempt: Callable[[float | None], Awaitable[T]]) -> T:
+    async def run_async(self, attempt: Callable[..., Awaitable[T]], *args: object) -> T:
         start, tries = time.monotonic(), None
         while True:
             try:
-                result = await attempt(tries.time_left() if tries else self.timeout)
+                result = await attempt(*args, tries.time_left() if tries else self.timeout)
             except UnavailableError as error:
                 tries = tries or _Tries(self, start)
                 await asyncio.sleep(tries.pause_after(error))

@@ -1,4 +1,4 @@
-"""How type checkers see the clients' methods. Nothing here has an effect at run time.
+"""How type checkers see the clients' methods.
 
 A result's type depends on the input (NumPy or torch, dense or ragged) and on the client (a value
 or a coroutine). The decorators say that once, so `methods.py` need not repeat it per op.
@@ -6,7 +6,9 @@ or a coroutine). The decorators say that once, so `methods.py` need not repeat i
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from functools import wraps
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -23,6 +25,7 @@ from typing import (
 from tensorops.core.dtypes import Array
 from tensorops.core.ops import Step, Unique, Unstack
 from tensorops.core.ops.hashing import Scheme
+from tensorops.core.ops.steps import STEPS
 from tensorops.sdk.inputs import TorchLike
 from tensorops.sdk.ragged import Ragged
 from tensorops.sdk.results import UniqueResult
@@ -71,6 +74,20 @@ class Method(Generic[OfBlocking, OfAwaiting]):
         def __get__(self, client: Any, owner: Any) -> Any: ...
 
 
+def calling_its_step(declaration: Definition[P]) -> Method[Any, Any]:
+    """The method that passes the arguments it is given to the step of the same name."""
+    kind, (_, _, *names) = STEPS[declaration.__name__], inspect.signature(declaration).parameters
+
+    @wraps(declaration)
+    def method(client: Any, x: Any, /, *args: Any, **params: Any) -> Any:
+        if args:
+            declaration(client, x, *args, **params)  # Has Python refuse too many, or one twice.
+            params = dict(zip(names, args, strict=False), **params)
+        return client._call(kind, x, params)
+
+    return method  # type: ignore[return-value]
+
+
 class OnDense(Protocol[P, A_co, T_co]):
     @overload
     def __call__(
@@ -96,7 +113,7 @@ class OnAny(Protocol[P, A_co, T_co, RA_co, RT_co]):
 def dense_tensor(
     method: Definition[P],
 ) -> Method[OnDense[P, Array, Tensor], OnDense[P, Later[Array], Later[Tensor]]]:
-    return method  # type: ignore[return-value]
+    return calling_its_step(method)
 
 
 def dense_list(
@@ -104,7 +121,7 @@ def dense_list(
 ) -> Method[
     OnDense[P, list[Array], list[Tensor]], OnDense[P, Later[list[Array]], Later[list[Tensor]]]
 ]:
-    return method  # type: ignore[return-value]
+    return calling_its_step(method)
 
 
 def any_tensor(
@@ -113,15 +130,14 @@ def any_tensor(
     OnAny[P, Array, Tensor, Ragged[Array], Ragged[Tensor]],
     OnAny[P, Later[Array], Later[Tensor], Later[Ragged[Array]], Later[Ragged[Tensor]]],
 ]:
-    return method  # type: ignore[return-value]
+    return calling_its_step(method)
 
 
 # Those of the first four where a flag changes the result.
 FA_co = TypeVar("FA_co", covariant=True)
 FT_co = TypeVar("FT_co", covariant=True)
 FRA_co = TypeVar("FRA_co", covariant=True)
-
-
+# Those of unique with `of_sequences`.
 SA_co = TypeVar("SA_co", covariant=True)
 ST_co = TypeVar("ST_co", covariant=True)
 
@@ -197,7 +213,7 @@ def unique_result(
         Later[FoundSequences[Tensor]],
     ],
 ]:
-    return method  # type: ignore[return-value]
+    return calling_its_step(method)
 
 
 class BucketCall(Protocol[P, A_co, T_co, RA_co, RT_co, FA_co, FRA_co]):
@@ -252,7 +268,7 @@ def buckets(
         Later[Pair[Ragged[Array]]],
     ],
 ]:
-    return method  # type: ignore[return-value]
+    return calling_its_step(method)
 
 
 class OnColumns(Protocol[P, A_co, T_co]):
@@ -271,7 +287,7 @@ class OnColumns(Protocol[P, A_co, T_co]):
 def of_columns(
     method: Definition[P],
 ) -> Method[OnColumns[P, Array, Tensor], OnColumns[P, Later[Array], Later[Tensor]]]:
-    return method  # type: ignore[return-value]
+    return calling_its_step(method)
 
 
 class PadCall(Protocol[P, A_co, T_co, FA_co, FT_co]):
@@ -311,7 +327,20 @@ def padded(
     PadCall[P, Array, Tensor, Pair[Array], Pair[Tensor]],
     PadCall[P, Later[Array], Later[Tensor], Later[Pair[Array]], Later[Pair[Tensor]]],
 ]:
-    return method  # type: ignore[return-value]
+    return calling_its_step(method)
+
+
+class OnAll(Protocol[P, A_co]):
+    def __call__(self, x: object, /, *args: P.args, **kwargs: P.kwargs) -> A_co: ...
+
+
+def ragged(method: Definition[P]) -> Method[OnAll[P, Ragged[Any]], OnAll[P, Later[Ragged[Any]]]]:
+    return calling_its_step(method)
+
+
+def dense_or_ragged(method: Definition[P]) -> Method[OnAll[P, Any], OnAll[P, Later[Any]]]:
+    """Which it is depends on the input's number of levels, which no type tells."""
+    return calling_its_step(method)
 
 
 Steps: TypeAlias = tuple[Step, ...]

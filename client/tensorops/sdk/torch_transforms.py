@@ -3,7 +3,7 @@
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch._compile import _disable_dynamo
@@ -13,26 +13,23 @@ from tensorops.core.ops import INPUT, Op, Pipeline, Stack, Unfold, Unstack
 from tensorops.core.tensor import Spec
 from tensorops.sdk import inputs, torch_arrays, torch_operators
 from tensorops.sdk.linear import Linear, Sender
+from tensorops.sdk.models import model
 
 
-class Caller(Sender, Protocol):
-    @staticmethod
-    def _op(kind: type[Op], params: dict[str, object]) -> Op: ...
-
-
-def call(caller: Caller, kind: type[Op], x: object, params: dict[str, object]) -> Any:
+def call(sender: Sender, kind: type[Op], x: object, params: dict[str, object]) -> Any:
     """`torch.compile` traces this function, so whatever it cannot follow is kept out of it."""
-    if torch.compiler.is_compiling() or torch_arrays.is_watched():
-        output = _by_operators(caller, kind, x, params)
+    may_be_torch = isinstance(x, (torch.Tensor, list, tuple))
+    if may_be_torch and (torch.compiler.is_compiling() or torch_arrays.is_watched()):
+        output = _by_operators(sender, kind, x, params)
         if output is not None:
             return output
     # Left to itself, the compiler would turn the SDK's NumPy into torch, which has other dtypes.
     send = _uncompiled if "torch._dynamo" in sys.modules else _send
-    return send(caller, kind, x, params)
+    return send(sender, kind, x, params)
 
 
-def _send(caller: Caller, kind: type[Op], x: object, params: dict[str, object]) -> Any:
-    return caller._send(caller._op(kind, params), x)
+def _send(sender: Sender, kind: type[Op], x: object, params: dict[str, object]) -> Any:
+    return sender._send(model(kind, params), x)
 
 
 # Unlike `torch.compiler.disable`, this does not import the compiler, which takes seconds.
@@ -40,16 +37,16 @@ _uncompiled: Callable[..., Any] = _disable_dynamo(_send)
 
 
 def _by_operators(
-    caller: Caller, kind: type[Op], x: Any, params: dict[str, Any]
+    sender: Sender, kind: type[Op], x: Any, params: dict[str, Any]
 ) -> torch.Tensor | list[torch.Tensor] | None:
     """None unless the steps are linear, and the input a dense torch tensor or a stack's pieces."""
     pieces = x if isinstance(x, list | tuple) else [x]
     if not any([isinstance(piece, torch.Tensor) and not piece.is_nested for piece in pieces]):  # noqa: C419
         return None
     if kind is Pipeline:
-        described = _describe(caller, kind, *params["steps"])
+        described = _describe(sender, kind, *params["steps"])
     else:
-        described = _describe(caller, kind, **{k: _constant(v) for k, v in params.items()})
+        described = _describe(sender, kind, **{k: _constant(v) for k, v in params.items()})
     if not described:
         return None
     client, steps = described
@@ -72,11 +69,11 @@ def _constant(value: object) -> object:
 
 
 def _describe(
-    caller: Caller, kind: type[Op], /, *steps: object, **params: object
+    sender: Sender, kind: type[Op], /, *steps: object, **params: object
 ) -> tuple[str, tuple[tuple[str, str, bool], ...]] | None:
     """The client's handle and each step: its name, its JSON, and whether a 0-d input will do."""
     try:
-        op = caller._op(kind, {"steps": steps} if kind is Pipeline else params)
+        op = model(kind, {"steps": steps} if kind is Pipeline else params)
     except TensorOpsError:
         return None  # Raised again outside of the compiler, which would wrap it.
     if op.takes_table:
@@ -85,7 +82,7 @@ def _describe(
     linear = [step for step in chain.steps if isinstance(step, Linear)]
     if len(linear) < len(chain.steps):
         return None
-    return torch_operators.handle(caller), tuple(
+    return torch_operators.handle(sender), tuple(
         (step.name, torch_operators.written(step), _takes_scalar(step)) for step in linear
     )
 
