@@ -1,15 +1,17 @@
-"""What the SDK adds to a small call, and what a Unix socket saves."""
+"""What the SDK adds to a small call, and what a Unix socket saves, and what TLS costs."""
 
 import http.client
 import io
 import tempfile
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 import httpx
 import numpy as np
 
 from benchmarks import inputs
+from benchmarks.criteo.online import certificates
 from benchmarks.harness import check, compare, heading
 from benchmarks.inputs import BOTH, torch_unique
 from benchmarks.sizes import rounds_for
@@ -62,3 +64,10 @@ def connections(sizes=(1_000, 100_000, 10_000_000)):
                         check(call(), torch_unique(x, **BOTH))
                     work = f"unique of {size:,} ids, {name} on a Unix socket"
                     compare(work, ours, {"TCP": peer}, rounds=rounds_for(size))
+
+        with Server(**certificates(Path(folder))) as secure:
+            x = inputs.skewed(sizes[-1])
+            ours = partial(Client(secure.http, ca_file=f"{folder}/ca.pem").unique, x, **BOTH)
+            check(ours(), torch_unique(x, **BOTH))
+            peers = {"HTTP": partial(Client(server.http).unique, x, **BOTH)}
+            compare(f"unique of {x.size:,} ids, HTTPS", ours, peers, rounds=rounds_for(x.size))
