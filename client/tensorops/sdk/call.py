@@ -39,13 +39,13 @@ class PreparedCall:
             raise error.within(op.name) from None
         # Widening positions here is faster than the wire.
         self._narrow = remote and _elements(tensors) >= _NARROW_FROM
-        self.request = Request(op.derived(_narrowed) if self._narrow else op, tensors)
+        self.request = Request(op.derived(type(op).narrowed) if self._narrow else op, tensors)
 
     def result(self, outputs: Outputs, blocking: Callable[[], Sender]) -> Any:
         """`blocking` gives the client that a backward pass is to call."""
         forms, positions = self._op.derived(_result_forms)
-        for name in positions if self._narrow else ():
-            outputs[name] = _converted(outputs[name], "int64")
+        if self._narrow:
+            outputs |= {name: _converted(outputs[name], "int64") for name in positions}
         arrays = containers(outputs)
         for each in self._torch:
             arrays |= each.results(outputs, blocking)
@@ -69,19 +69,15 @@ def results(forms: Sequence[Form], arrays: Mapping[str, Any]) -> Any:
     return found.get(None, found)
 
 
-def _narrowed(op: Op) -> Op:
-    return op.narrowed()
-
-
 def _takes_pieces(op: Op) -> bool:
     (chain,) = op.chains([INPUT])
     return isinstance(chain.steps[0], Stack)
 
 
-def _one_input(op: Op, x: Any) -> table_inputs.Table:
+def _one_input(op: Op, x: Any) -> tuple[Inputs, Mapping[str, object]]:
     x = inputs.stacked(x) if op.derived(_takes_pieces) else x
     given = {} if type(x) is np.ndarray and x.dtype.kind != "O" else {INPUT: x}
-    return table_inputs.Table({INPUT: inputs.to_tensor(x)}, given)
+    return {INPUT: inputs.to_tensor(x)}, given
 
 
 def _check_given_nulls(op: Op, tensors: Inputs) -> None:

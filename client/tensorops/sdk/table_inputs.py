@@ -29,7 +29,7 @@ class Table(NamedTuple):
 
 
 def read(op: Op, table: Any) -> Table:
-    if op.columns is None and isinstance(table, list | tuple):
+    if isinstance(table, (list, tuple)) and op.columns is None:
         table = {str(position): column for position, column in enumerate(table)}
     if (given := given_columns(op, table)) is None:
         return Table(arrow.Batch(op, _to_arrow(table), _IN_TABLE, Allowance()), {})
@@ -86,6 +86,8 @@ def _has_no_type(column: Any) -> bool:
 
 def _columns(table: Any) -> Columns | None:
     """Those of a table that hands them over one by one, so that unused ones are never converted."""
+    if isinstance(table, pa.Table):
+        return None
     if isinstance(table, Mapping):
         keys = list(table)
         return Columns(list(map(str, keys)), lambda position: table[keys[position]])
