@@ -93,8 +93,10 @@ def test_an_error_survives_the_trip_between_processes(kind, duplicate):
 def test_an_error_has_the_request_id_of_the_log(server, client):
     with pytest.raises(TooLargeError) as refused:
         client.hash(list(range(100_000)), num_hash=60_000)
-    own = refused.value.request_id
-    (line,) = eventually(lambda: [e for e in server.events("call") if e["request_id"] == own])
+    request_id = refused.value.request_id
+    (line,) = eventually(
+        lambda: [e for e in server.events("call") if e["request_id"] == request_id]
+    )
     assert line["code"] == "too_large"
     with pytest.raises(InvalidArgumentError) as unsent:
         client.hash([1], 0)

@@ -61,7 +61,7 @@ def containers(outputs: Outputs) -> dict[str, Any]:
     }
 
 
-def results(forms: Sequence[Form], arrays: Mapping[str, Any]) -> Any:
+def results(forms: Sequence[ResultForm], arrays: Mapping[str, Any]) -> Any:
     found = {
         feature: build(names, pick(arrays)) if build else pick(arrays)
         for feature, names, pick, build in forms
@@ -99,7 +99,7 @@ def _elements(tensors: Inputs) -> int:
     return sum([x.data.size for x in tensors.values()])
 
 
-class Form(NamedTuple):
+class ResultForm(NamedTuple):
     """How a feature's result, or that of a lone op, is made of the call's outputs."""
 
     feature: str | None
@@ -109,13 +109,13 @@ class Form(NamedTuple):
     build: Callable[[Sequence[str], Any], Any] | None
 
 
-def form_of(feature: str | None, names: Sequence[str]) -> Form:
+def form_of(feature: str | None, names: Sequence[str]) -> ResultForm:
     keys = [name if feature is None else f"{feature}.{name}" for name in names]
     build: Any = {Unique.outputs[0]: UniqueResult, Unstack.outputs[0]: _pieces}.get(names[0])
-    return Form(feature, names, itemgetter(*keys), build)
+    return ResultForm(feature, names, itemgetter(*keys), build)
 
 
-def _result_forms(op: Op) -> tuple[list[Form], list[str]]:
+def _result_forms(op: Op) -> tuple[list[ResultForm], list[str]]:
     """Also the outputs that `narrowed` turns from int64 to int32."""
     forms, positions = [], []
     for chain in op.chains([INPUT]):

@@ -22,17 +22,17 @@ from tensorops.sdk import inputs
 _IN_TABLE = ReadOptions(trusted=True, in_table=True)
 
 
-class Table(NamedTuple):
+class GivenTable(NamedTuple):
     tensors: Inputs
     given: Mapping[str, object]
     """Each column as the caller had it, where it could be torch's."""
 
 
-def read(op: Op, table: Any) -> Table:
+def read(op: Op, table: Any) -> GivenTable:
     if isinstance(table, (list, tuple)) and op.columns is None:
         table = {str(position): column for position, column in enumerate(table)}
     if (given := given_columns(op, table)) is None:
-        return Table(arrow.Batch(op, _to_arrow(table), _IN_TABLE, Allowance()), {})
+        return GivenTable(arrow.Batch(op, _to_arrow(table), _IN_TABLE, Allowance()), {})
     found = selection.each_column(op, given, lambda name: _to_column(given[name]))
     rows = {x.rows if isinstance(x, Tensor) else len(x) for x in found.values()}
     if len(rows) > 1:  # Columns of different lengths make no Arrow table.
@@ -41,10 +41,10 @@ def read(op: Op, table: Any) -> Table:
     blank = {n for n, x in tensors.items() if untyped.is_blank(x) and _has_no_type(given[n])}
     tensors |= untyped.settled(op, found, blank)
     if len(tensors) == len(found):
-        return Table(tensors, given)
+        return GivenTable(tensors, given)
     arrays = [pa.nulls(*rows) if name in tensors else x for name, x in found.items()]
     whole = pa.Table.from_arrays(arrays, list(found))
-    return Table(arrow.Batch(op, whole, _IN_TABLE, Allowance(), tensors), given)
+    return GivenTable(arrow.Batch(op, whole, _IN_TABLE, Allowance(), tensors), given)
 
 
 def given_columns(op: Op, table: Any) -> dict[str, Any] | None:

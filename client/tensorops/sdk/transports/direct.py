@@ -15,7 +15,7 @@ import httptools
 from tensorops.core.codecs.body import CHUNK_BYTES, Body, Chunk
 from tensorops.sdk.transports.base import CONNECT_SECONDS, Endpoint
 from tensorops.sdk.transports.http_messages import HttpRequest, Reply
-from tensorops.sdk.transports.pool import Connection
+from tensorops.sdk.transports.pool import HttpConnection
 from tensorops.sdk.transports.proxies import as_address
 from tensorops.sdk.transports.waits import (
     READ,
@@ -31,7 +31,7 @@ _SCRATCH_BYTES = 64 << 10
 _MAX_HEAD_BYTES = 4 << 20
 
 
-class DirectConnection(Connection):
+class DirectConnection(HttpConnection):
     _socket: socket.socket
 
     def __init__(self, endpoint: Endpoint, blocking: bool) -> None:

@@ -14,7 +14,7 @@ from tensorops.sdk.transports import certificates, http_messages
 from tensorops.sdk.transports.base import Endpoint
 from tensorops.sdk.transports.direct import DirectConnection
 from tensorops.sdk.transports.http_messages import HttpRequest, Reply
-from tensorops.sdk.transports.pool import CONNECTIONS, Connection, Pool
+from tensorops.sdk.transports.pool import CONNECTIONS, ConnectionPool, HttpConnection
 from tensorops.sdk.transports.proxies import proxy_for
 from tensorops.sdk.transports.waits import LATE, deadline_after, time_left
 
@@ -28,13 +28,15 @@ class HttpTransport:
         proxy = None if has_client else proxy_for(endpoint)
         self._certificate_in_doubt = endpoint.is_secure and not (proxy or has_client)
         self._is_direct = not (endpoint.is_secure or proxy or has_client)
-        self._connect: Callable[[], Connection] = partial(DirectConnection, endpoint, blocking)
+        self._connect: Callable[[], HttpConnection] = partial(DirectConnection, endpoint, blocking)
         if not self._is_direct:
             from tensorops.sdk.transports import httpx_connections
 
             self._connect = httpx_connections.factory(endpoint, proxy, blocking)
-        self._pool = Pool(self._connect)
-        self._by_loop: dict[asyncio.AbstractEventLoop, tuple[Pool, asyncio.Semaphore]] = {}
+        self._pool = ConnectionPool(self._connect)
+        self._by_loop: dict[
+            asyncio.AbstractEventLoop, tuple[ConnectionPool, asyncio.Semaphore]
+        ] = {}
 
     def __reduce__(self) -> tuple[type[Self], tuple[Endpoint, bool]]:
         return type(self), (self._endpoint, self._blocking)
@@ -68,7 +70,7 @@ class HttpTransport:
             if turns:
                 turns.release()
 
-    async def _take_turn(self, deadline: float) -> tuple[Pool, asyncio.Semaphore]:
+    async def _take_turn(self, deadline: float) -> tuple[ConnectionPool, asyncio.Semaphore]:
         """The running loop's pool, once fewer than `CONNECTIONS` of its calls are under way."""
         loop = asyncio.get_running_loop()
         if loop not in self._by_loop:
@@ -76,7 +78,7 @@ class HttpTransport:
                 if other.is_closed():
                     self._by_loop.pop(other, None)
             # A connection of httpx belongs to the loop that opened it.
-            pool = self._pool if self._is_direct else Pool(self._connect)
+            pool = self._pool if self._is_direct else ConnectionPool(self._connect)
             self._by_loop[loop] = pool, asyncio.Semaphore(CONNECTIONS)
         pool, turns = self._by_loop[loop]
         try:
@@ -86,7 +88,7 @@ class HttpTransport:
             raise errors.DeadlineExceededError(LATE) from None
         return pool, turns
 
-    async def _ask(self, pool: Pool, request: HttpRequest, deadline: float) -> Reply:
+    async def _ask(self, pool: ConnectionPool, request: HttpRequest, deadline: float) -> Reply:
         try:
             reply = await pool.ask(request, deadline)
         except errors.TensorOpsError:

@@ -24,7 +24,7 @@ from tensorops.core.codecs.body import Body
 from tensorops.sdk.transports import certificates
 from tensorops.sdk.transports.base import CONNECT_SECONDS, Endpoint
 from tensorops.sdk.transports.http_messages import USER_AGENT, HttpRequest, Reply
-from tensorops.sdk.transports.pool import Connection
+from tensorops.sdk.transports.pool import HttpConnection
 from tensorops.sdk.transports.proxies import as_address
 from tensorops.sdk.transports.waits import LATE, on_thread, run_blocking, time_left
 
@@ -33,7 +33,9 @@ _WRITE_BYTES = 128 << 10
 _PROXY_WANTS_CREDENTIALS = ("407", "Invalid username", "Requested")
 
 
-def factory(endpoint: Endpoint, proxy_url: str | None, blocking: bool) -> Callable[[], Connection]:
+def factory(
+    endpoint: Endpoint, proxy_url: str | None, blocking: bool
+) -> Callable[[], HttpConnection]:
     """What makes a client's connections."""
     kind = _BlockingConnection if blocking else _AsyncConnection
     if endpoint.http_client is None:
@@ -52,7 +54,7 @@ def factory(endpoint: Endpoint, proxy_url: str | None, blocking: bool) -> Callab
     if not isinstance(endpoint.http_client, wanted):
         raise errors.InvalidTypeError(f"http_client must be an httpx.{wanted.__name__}")
 
-    def connect() -> Connection:
+    def connect() -> HttpConnection:
         if os.getpid() != process:
             raise errors.InvalidArgumentError(
                 "a client with an http_client cannot be used in a fork; make both in each worker"
@@ -62,7 +64,7 @@ def factory(endpoint: Endpoint, proxy_url: str | None, blocking: bool) -> Callab
     return connect
 
 
-class _BlockingConnection(Connection):
+class _BlockingConnection(HttpConnection):
     deadline: float
 
     def __init__(self, endpoint: Endpoint, options: dict[str, Any]) -> None:
@@ -88,7 +90,7 @@ class _BlockingConnection(Connection):
         return reply
 
 
-class _AsyncConnection(Connection):
+class _AsyncConnection(HttpConnection):
     def __init__(self, endpoint: Endpoint, options: dict[str, Any]) -> None:
         self._endpoint = endpoint
         self._send: Callable[[httpx.Request], Awaitable[httpx.Response]]
@@ -167,7 +169,7 @@ def _start(reply: Reply, response: httpx.Response) -> bool:
 
 @contextmanager
 def _translating_errors(reply: Reply) -> Iterator[None]:
-    """Lets out only what `Connection.ask` may raise."""
+    """Lets out only what `HttpConnection.ask` may raise."""
     try:
         yield
     except httpx.HTTPStatusError as failure:  # From a hook that calls `raise_for_status`.
@@ -236,7 +238,7 @@ class _TimedStream(httpcore.NetworkStream):
 
 
 class _AsyncBackend(httpcore.AnyIOBackend):
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: HttpConnection) -> None:
         self._connection = connection
 
     async def connect_tcp(self, *args: Any, **options: Any) -> httpcore.AsyncNetworkStream:

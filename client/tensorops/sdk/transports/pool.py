@@ -19,7 +19,7 @@ CONNECTIONS = 64
 """The most that a pool keeps, and that one event loop uses at once."""
 
 
-class Connection(ABC):
+class HttpConnection(ABC):
     """It connects when it is first asked, and belongs to the process that made it."""
 
     _socket: socket.socket | None = None
@@ -61,11 +61,11 @@ class Connection(ABC):
             self._socket.close()
 
 
-class Pool:
-    def __init__(self, make: Callable[[], Connection]) -> None:
+class ConnectionPool:
+    def __init__(self, make: Callable[[], HttpConnection]) -> None:
         self._make = make
-        self._idle: deque[Connection] = deque()
-        self._busy: set[Connection] = set()
+        self._idle: deque[HttpConnection] = deque()
+        self._busy: set[HttpConnection] = set()
         self._closed = False
 
     async def ask(self, request: HttpRequest, deadline: float) -> Reply:
@@ -102,7 +102,7 @@ class Pool:
         while idle := self._pop():
             idle.close()
 
-    def _pop(self) -> Connection | None:
+    def _pop(self) -> HttpConnection | None:
         try:
             return self._idle.pop()
         except IndexError:
