@@ -140,7 +140,7 @@ def test_a_gradient_reaches_a_jagged_tensor(client):
 def test_values_and_offsets_feed_an_embedding_bag(client):
     ids = client.hash_bucket(jagged(torch.tensor(FLAT), offsets=OFFSETS), 50, scheme="tensorflow")
     bag = torch.nn.EmbeddingBag(50, 3, mode="sum", include_last_offset=True)
-    expected = torch.stack([bag.weight[own].sum(0) for own in ids])
+    expected = torch.stack([bag.weight[sequence].sum(0) for sequence in ids])
     torch.testing.assert_close(bag(ids.values, ids.offsets), expected)
 
 
