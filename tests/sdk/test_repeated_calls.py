@@ -57,3 +57,20 @@ def test_a_kept_program_holds_nothing_of_a_call():
 def test_cross_names_the_column_that_has_a_null(ops):
     with pytest.raises(InvalidArgumentError, match=r"column 1: .*null at position 1"):
         ops.cross(pa.table({"a": ["x", "y"], "b": ["p", None]}), 9, scheme="tensorflow")
+
+
+def test_parameters_that_look_alike_or_are_changed_in_place_take_effect(ops):
+    for value in (0.0, -0.0, 0.0):
+        assert np.signbit(ops.fill_null(np.array([np.nan]), value)) == np.signbit(value)
+    boundaries = [1.0]
+    assert ops.bucketize([5], boundaries).tolist() == [1]
+    boundaries.append(2.0)
+    assert ops.bucketize([5], boundaries).tolist() == [2]
+
+
+def test_a_method_takes_only_the_arguments_of_its_signature():
+    ops = tensorops_server.embedded()
+    with pytest.raises(TypeError, match="positional"):
+        ops.pad([[1]], 2, "last")
+    with pytest.raises(TypeError, match="multiple values for argument 'mod_by'"):
+        ops.hash([1], 8, mod_by=9)
