@@ -84,9 +84,11 @@ def _fingerprints(text: Array, starts: Array, ends: Array, out: Array, spare: Ar
         if most > 16:
             _load_edges(text, starts, ends, 8, count, inner)
             for i in range(count):
-                own = u64(ends[i] - starts[i])
-                h = fingerprint_to_32(outer[i], inner[i], inner[i + block], outer[i + block], own)
-                out[i] = select(own > u64(16), h, out[i])
+                text_size = u64(ends[i] - starts[i])
+                h = fingerprint_to_32(
+                    outer[i], inner[i], inner[i + block], outer[i + block], text_size
+                )
+                out[i] = select(text_size > u64(16), h, out[i])
     if most > 32 or ends[0] < 8 or starts[out.size - 1] > text.size - 8:
         for i in range(count):
             if (ends[i] - starts[i] > 32) | (ends[i] < 8) | (starts[i] > text.size - 8):
@@ -183,11 +185,13 @@ def _words(x: Register, given: Given, base: int, count: int, nulls: Array, space
         for i in range(inexact.size):
             wrong |= inexact[i] > nulls[i]
     elif given.infinity:  # Spark has one zero and one NaN.
-        own, at = array_at(space, count, np.uint64), space
+        canonical, at = array_at(space, count, np.uint64), space
         unsigned = ~u64(0) >> u64(65 - 8 * given.kind)
         for i in range(count):
             size = words[i] & unsigned
-            own[i] = select(size > given.infinity, given.nan, select(size == u64(0), 0, words[i]))
+            canonical[i] = select(
+                size > given.infinity, given.nan, select(size == u64(0), 0, words[i])
+            )
     elif given.is_date:
         for i in range(count):
             wrong |= (words[i] + u64(1 << 31) > LOW_32) > nulls[i]
@@ -223,16 +227,19 @@ def hash_column(x: Register, out: Register, given: Given, part: int, parts: int,
             spelling.decimal_fingerprints(words, form == SIGNED_DIGITS, absent, hashes, spare)
         else:
             text = array_at(x.text, x.text_bytes, np.uint8)
-            own_starts, own_ends = array_at(at, count, np.int64), array_at(at + 8, count, np.int64)
+            text_starts, text_ends = (
+                array_at(at, count, np.int64),
+                array_at(at + 8, count, np.int64),
+            )
             if form == SHORTEST:
                 spelling.shortest(words, cells, starts[:count])
             elif form != TEXT:
                 spelling.decimal(words, form == SIGNED_DIGITS, cells, starts[:count])
             if form != TEXT:
                 text = array_at(cells_at, 8 * cells.size, np.uint8)
-                own_starts, own_ends = starts, ends
+                text_starts, text_ends = starts, ends
             key = given.key0, given.key1
-            _hash_text(text, own_starts, own_ends, function, key, absent, hashes, spare)
+            _hash_text(text, text_starts, text_ends, function, key, absent, hashes, spare)
         if flags & LAST:
             signs = array_at(0, 0, np.int8)
             if flags & SIGNS:

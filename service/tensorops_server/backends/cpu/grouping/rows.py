@@ -90,10 +90,10 @@ def _pack(
         out = packed[row]
         at = word = used = position = u64(0)
         for column in range(bits.shape[1]):
-            own = column if lows.size > 1 else 0
+            range_at = column if lows.size > 1 else 0
             key = key_of(u64(bits[row, column]), sign, infinity)
-            value = u64(0) if position else key - lows[own]
-            at, word, used = _append(out, at, word, used, value, widths[own])
+            value = u64(0) if position else key - lows[range_at]
+            at, word, used = _append(out, at, word, used, value, widths[range_at])
             if position_bits and key > sign + infinity:
                 position = start + u64(row + 1)
         at, word, used = _append(out, at, word, used, position, position_bits)

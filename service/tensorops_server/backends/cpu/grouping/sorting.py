@@ -77,8 +77,10 @@ def sort(keys: Array, flip: np.uint64 = _NO_FLIP) -> tuple[Array, Array]:
 
     def sort_buckets(start: int, stop: int) -> None:
         first, last = bounds.searchsorted(np.array([start, stop], np.uint64))
-        own = bounds[first : last + 1]
-        _sort_runs(ordered, order, own, *workspace(int(np.diff(own).max(initial=0))))
+        span_bounds = bounds[first : last + 1]
+        _sort_runs(
+            ordered, order, span_bounds, *workspace(int(np.diff(span_bounds).max(initial=0)))
+        )
 
     pool.over(keys.size, sort_buckets, weight=4)
     return ordered, order

@@ -98,15 +98,15 @@ def _in_order_seen(keys: Array, want: Want, expected: int) -> Groups | None:
     numbered = [each for each in pool.run(number, spans) if each]
     if len(numbered) < len(spans):
         return None
-    (whole, own_counts), *others = numbered
+    (whole, part_counts), *others = numbered
     most = sum(table.found for table, _ in numbered) + 1
     counts = np.zeros(most * want.counts, np.int32)
-    counts[: own_counts.size] = own_counts
+    counts[: part_counts.size] = part_counts
     renumberings = []
-    for (start, stop), (table, own_counts) in zip(spans[1:], others, strict=True):
+    for (start, stop), (table, part_counts) in zip(spans[1:], others, strict=True):
         known, to = whole.found, np.empty(table.found, np.int32)
         whole.add(table.keys[: table.found], to, most)
-        _merge(to, own_counts, counts, table.first, start, whole.first[known : whole.found])
+        _merge(to, part_counts, counts, table.first, start, whole.first[known : whole.found])
         renumberings.append((start, stop, to))
     found = whole.found
     return Groups(
@@ -197,10 +197,10 @@ def _read_counts(slots: Array, counts: Array) -> None:
 
 @kernel((read(I32), read(I32), write(I32), read(I32), I32, write(I32)))
 def _merge(
-    to: Array, own_counts: Array, counts: Array, own_first: Array, start: int, new_first: Array
+    to: Array, part_counts: Array, counts: Array, part_first: Array, start: int, new_first: Array
 ) -> None:
     """`new_first` comes holding positions among a span's groups, and leaves with real ones."""
-    for i in range(own_counts.size):
-        counts[u64(to[i])] += own_counts[i]
+    for i in range(part_counts.size):
+        counts[u64(to[i])] += part_counts[i]
     for i in range(new_first.size):
-        new_first[i] = start + own_first[u64(new_first[i])]
+        new_first[i] = start + part_first[u64(new_first[i])]

@@ -48,17 +48,17 @@ def lookup(vocabularies: Vocabularies, op: Lookup, x: Spec) -> list[Instruction]
         return [masks.of_nulls(), tally]
     lines, first = memory[vocabulary.table], []
     if dtypes.is_strings(x.dtype):
-        own = {"offsets": address_of(memory[vocabulary.offsets])}
-        own["text"] = address_of(memory[vocabulary.text])
+        fields = {"offsets": address_of(memory[vocabulary.offsets])}
+        fields["text"] = address_of(memory[vocabulary.text])
         first = [buckets.fingerprints(x, op.oov_buckets)] if op.oov_buckets > 1 else []
     else:
-        own = {"widen": widening.as_integers.address, "kind": widening.kind_of(x.dtype)}
-        own["unsigned"] = x.dtype == "uint64"
-        own["foreign"] = (x.dtype == "uint64") != (vocabulary.dtype == "uint64")
+        fields = {"widen": widening.as_integers.address, "kind": widening.kind_of(x.dtype)}
+        fields["unsigned"] = x.dtype == "uint64"
+        fields["foreign"] = (x.dtype == "uint64") != (vocabulary.dtype == "uint64")
         if x.dtype != vocabulary.dtype and dtypes.kind(x.dtype) in dtypes.TEMPORAL:
-            own |= widening.scale_of(x.dtype, dtypes.describe(vocabulary.dtype).unit)
-    own |= {"table": address_of(lines), "table_bytes": lines.size, "seed": vocabulary.seed}
-    given = filled(_GIVEN, oov_buckets=op.oov_buckets, **own)
+            fields |= widening.scale_of(x.dtype, dtypes.describe(vocabulary.dtype).unit)
+    fields |= {"table": address_of(lines), "table_bytes": lines.size, "seed": vocabulary.seed}
+    given = filled(_GIVEN, oov_buckets=op.oov_buckets, **fields)
     masking = masks.of_value(op.mask_value, x) or [masks.of_nulls()]
     return [*first, Instruction(_look_up, given, memory, weight=8), *masking, tally]
 

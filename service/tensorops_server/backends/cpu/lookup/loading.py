@@ -123,19 +123,19 @@ class _Builder:
         row = 0
         for batch in self._batches:
             self.dtype = dtypes.BYTES if batch.dtype == dtypes.BYTES else self.dtype
-            own = batch.data.offsets
-            offsets[row : row + own.size] = own + offsets[row]
+            in_batch = batch.data.offsets
+            offsets[row : row + in_batch.size] = in_batch + offsets[row]
             text.write(batch.data.text)
-            row += own.size - 1
+            row += in_batch.size - 1
         text.flush()
 
     def add_strings(self, offsets: Array, text: Bytes) -> None:
         self.digest.add(offsets)
         self.digest.add(text)
         for row in range(0, offsets.size - 1, _BLOCK):
-            own = offsets[row : row + _BLOCK + 1]
-            keys = np.empty(own.size - 1, np.uint64)
-            table.keys_of(text, own, self.seed, keys)
+            in_block = offsets[row : row + _BLOCK + 1]
+            keys = np.empty(in_block.size - 1, np.uint64)
+            table.keys_of(text, in_block, self.seed, keys)
             self._insert(keys, row, offsets, text)
 
     def _insert(self, keys: Array, first: int, offsets: Array, text: Bytes) -> None:

@@ -57,24 +57,24 @@ def _row_in(table: Array, line: Word, key: Word) -> Word:
     """0 if there is none. The first match counts, since an empty slot has the key 0."""
     row = u64(0)
     for slot in range(_SLOTS - 1, -1, -1):
-        own = load32(table, line + _ROWS + u64(4 * slot))
-        row = select(load64(table, line + u64(8 * slot)) == key, own, row)
+        slot_row = load32(table, line + _ROWS + u64(4 * slot))
+        row = select(load64(table, line + u64(8 * slot)) == key, slot_row, row)
     return row
 
 
 @inline
 def _is_row(offsets: Array, text: Array, row: Word, data: Array, at: int, end: int) -> bool:
-    own, size = offsets[row - u64(1)], end - at
-    if offsets[row] - own != size:
+    stored_at, size = offsets[row - u64(1)], end - at
+    if offsets[row] - stored_at != size:
         return False
     differs = u64(0)
     if size >= 8:
         for i in range(0, size - 8, 8):
-            differs |= load64(text, own + i) ^ load64(data, at + i)
-        differs |= load64(text, own + size - 8) ^ load64(data, end - 8)
+            differs |= load64(text, stored_at + i) ^ load64(data, at + i)
+        differs |= load64(text, stored_at + size - 8) ^ load64(data, end - 8)
     else:
         for i in range(size):
-            differs |= u64(text[u64(own + i)] ^ data[u64(at + i)])
+            differs |= u64(text[u64(stored_at + i)] ^ data[u64(at + i)])
     return not differs
 
 
