@@ -44,11 +44,11 @@ ENV PATH=/opt/tensorops/bin:$PATH \
     TENSOROPS_HOST=0.0.0.0
 USER 10001:10001
 # On another CPU model the server compiles again when it starts, and keeps that in the volume.
-RUN python -c "import tensorops_server.process.worker, tensorops_server.datasets.fitting.phases; \
-from tensorops_server.backends.cpu import jit; jit.compile_all()"
+RUN python -c "import tensorops_server.server.process.worker, tensorops_server.jobs.fitting.phases; \
+from tensorops_server.engine.cpu import jit; jit.compile_all()"
 VOLUME /var/cache/tensorops
 EXPOSE 8000 50051
 HEALTHCHECK --interval=5s --timeout=5s --start-period=120s \
-    CMD python -I /opt/tensorops/lib/python3*/site-packages/tensorops_server/process/probe.py
+    CMD python -I /opt/tensorops/lib/python3*/site-packages/tensorops_server/server/process/probe.py
 ENTRYPOINT ["tensorops"]
 CMD ["serve"]

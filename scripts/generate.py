@@ -10,7 +10,7 @@ ROOT = Path(__file__).parent.parent
 
 def generate(out: Path) -> None:
     client = out / "client"
-    descriptors = out / "service/tensorops_server/transports/kserve/inference.binpb"
+    descriptors = out / "service/tensorops_server/server/kserve/inference.binpb"
     client.mkdir(parents=True, exist_ok=True)
     descriptors.parent.mkdir(parents=True, exist_ok=True)
     protoc = [sys.executable, "-m", "grpc_tools.protoc", "-Iproto"]

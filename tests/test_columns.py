@@ -20,17 +20,17 @@ from pyarrow import feather, parquet
 
 import tensorops_server
 from tensorops import InvalidArgumentError, InvalidTypeError, Ragged, Unique
-from tensorops.core import codecs
-from tensorops.core.codecs.arrow import writing
-from tensorops.core.codecs.json import to_tensor as from_json
-from tensorops.core.codecs.reading import Allowance, ReadOptions
 from tensorops.sdk.inputs import to_tensor
 from tensorops.v1 import tensorops_pb2 as pb
 from tensorops.v1.tensorops_pb2_grpc import TensorOpsStub
+from tensorops.wire import codecs
+from tensorops.wire.codecs.arrow import writing
+from tensorops.wire.codecs.json import to_tensor as from_json
+from tensorops.wire.codecs.reading import Allowance, ReadOptions
 from tensorops_server import cli
 from tests.conftest import BACKENDS
+from tests.server.test_bad_input import ARGUMENT, FORMAT, TYPE, assert_problem, assert_refused
 from tests.support.formats import JSON, NPY, STREAM, ipc, npy, npz
-from tests.transports.test_bad_input import ARGUMENT, FORMAT, TYPE, assert_problem, assert_refused
 
 ALL = {"return_inverse": True, "return_counts": True, "return_index": True}
 LOW, HIGH = UUID(int=256), UUID(int=2**127)

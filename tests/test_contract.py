@@ -13,11 +13,11 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 import tensorops
 import tensorops_server
-from tensorops.core.errors import BY_CODE
-from tensorops.core.ops import OPS, STEPS
-from tensorops.core.ops.base import Step
+from tensorops.errors import BY_CODE
+from tensorops.ops import OPS, STEPS
+from tensorops.ops.base import Step
 from tensorops.v1 import tensorops_pb2 as pb
-from tensorops_server.backends import cpu
+from tensorops_server.engine import cpu
 from tensorops_server.settings import Settings
 from tests.support.cases import CASES
 from tests.support.server import ROOT

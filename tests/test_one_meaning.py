@@ -28,7 +28,7 @@ from tensorops import (
     Unfold,
     Unique,
 )
-from tensorops.core.ops import Transform
+from tensorops.ops import Transform
 from tests.support import formats
 from tests.support.data_sets import write
 from tests.support.server import VOCABULARIES

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from tensorops import Client
+from tests.server.test_bad_input import BODIES, STATUS
 from tests.support.load import mixed_calls
 from tests.support.server import Server, eventually
 from tests.support.stalls import stalled_upload, unread_reply
-from tests.transports.test_bad_input import BODIES, STATUS
 
 ROUNDS, THREADS, CALLS = 10, 4, 2500
 

@@ -3,8 +3,7 @@
 The names below are public, and so is `tensorops.v1`. All other modules may change.
 """
 
-from tensorops.core.conversion.input import Input
-from tensorops.core.errors import (
+from tensorops.errors import (
     DeadlineExceededError,
     InternalError,
     InvalidArgumentError,
@@ -15,8 +14,9 @@ from tensorops.core.errors import (
     UnavailableError,
     UnsupportedFormatError,
 )
-from tensorops.core.feature_sets.feature_set import FeatureSet
-from tensorops.core.ops import (
+from tensorops.features.conversion.input import Input
+from tensorops.features.feature_set import FeatureSet
+from tensorops.ops import (
     Bucketize,
     Clip,
     Cross,

@@ -1,8 +1,8 @@
 """The tensorops server. These are its public names; the rest is run by `tensorops serve`."""
 
 from tensorops import Client
-from tensorops.core.calls import FilePath
-from tensorops_server.datasets import fit, transform
+from tensorops.wire.calls import FilePath
+from tensorops_server.jobs import fit, transform
 
 __all__ = ["embedded", "fit", "transform"]
 
@@ -24,7 +24,7 @@ def embedded(
     from tensorops_server import extras
 
     try:
-        from tensorops_server.programs.embedded import EmbeddedTransport
+        from tensorops_server.engine.programs.embedded import EmbeddedTransport
 
         transport = EmbeddedTransport(device, backend, max_reply_bytes, vocabularies, feature_sets)
     except ModuleNotFoundError as error:

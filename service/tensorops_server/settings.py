@@ -21,7 +21,7 @@ from pydantic import (
     model_validator,
 )
 
-from tensorops.core.errors import InvalidArgumentError, quoted
+from tensorops.errors import InvalidArgumentError, quoted
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 # Kubernetes writes a GiB as Gi.

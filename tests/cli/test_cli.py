@@ -18,7 +18,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import feather, parquet
 
-from tensorops.core.ops import OPS
+from tensorops.ops import OPS
 from tensorops_server import cli
 from tests.support import formats
 from tests.support.server import COMMAND, clean_environment

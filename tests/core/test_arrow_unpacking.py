@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 from tensorops import TooLargeError
-from tensorops.core.codecs import arrow
-from tensorops.core.codecs.reading import Allowance, ReadOptions
+from tensorops.wire.codecs import arrow
+from tensorops.wire.codecs.reading import Allowance, ReadOptions
 
 ROWS = 20_000
 ZEROS = pa.array(np.zeros(ROWS, np.int64))

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from tensorops import Input, TensorOpsError
-from tensorops.core.conversion.converter import Converter
+from tensorops.features.conversion.converter import Converter
 
 TEXTS = ["7", " 7.0", "-0", "300", "1e39", "inf", "nan", "0x10", "yes", "1.005", "", "é", "[1, 2]"]
 TEXTS += ["[1]", "2024-03-05", "9999-12-31 23:59:59.5", "2024-03-05T10:00:00Z", "PT1S", "a" * 32]

@@ -3,7 +3,7 @@
 import pytest
 
 from tensorops import InvalidArgumentError
-from tensorops.core.feature_sets import row_keys
+from tensorops.features import row_keys
 
 SPELLING = row_keys.Spelling(["item", "user_id", "c2", "feature_1", "id", "u.x"])
 

@@ -29,7 +29,7 @@ from tensorops import (
     Unique,
 )
 from tensorops_server import cli, fit, transform
-from tensorops_server.datasets.fitting import phases
+from tensorops_server.jobs.fitting import phases
 from tests.support.ranker import ByHand, items_in, of_result, ranker, rows_of
 from tests.support.server import ROOT
 from tests.support.set_oracle import by_frequency

@@ -13,7 +13,7 @@ from pyarrow import parquet
 
 import tensorops_server
 from tensorops import Feature, FeatureSet, InvalidArgumentError, Lookup
-from tensorops_server.feature_sets.folder import Folder
+from tensorops_server.engine.versions.folder import Folder
 from tests.support.server import COMMAND, Server, eventually
 
 # Root reads any file, unless it gives up the capabilities for that.
@@ -91,7 +91,7 @@ def test_embedded_loads_a_version_only_when_it_is_called_for(first, caplog):
 WITH_FEW_DESCRIPTORS = """
 import resource
 import tensorops_server
-from tensorops_server.feature_sets.folder import Folder
+from tensorops_server.engine.versions.folder import Folder
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
 ops = tensorops_server.embedded(feature_sets="sets")

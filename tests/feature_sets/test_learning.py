@@ -26,8 +26,8 @@ from tensorops import (
     Standardize,
     TensorOpsError,
 )
-from tensorops.core.feature_sets import stored
-from tensorops.core.feature_sets.statistics import Moments, Quantiles, Summary
+from tensorops.features import stored
+from tensorops.features.statistics import Moments, Quantiles, Summary
 from tensorops_server import embedded, fit, transform
 from tests.support.data_sets import write
 from tests.support.set_oracle import quantile_boundaries

@@ -11,7 +11,7 @@ import pytest
 import uvloop
 
 from tensorops import AsyncClient, Client, InvalidArgumentError, TooLargeError, UnavailableError
-from tensorops.core.errors import BY_CODE
+from tensorops.errors import BY_CODE
 from tensorops_server import embedded
 from tests.support.forks import check
 from tests.support.server import ROOT, eventually

@@ -424,8 +424,8 @@ def test_lists_of_unequal_length_name_from_lists(x):
 def test_no_call_imports_pandas():
     program = """
 import sys, numpy as np, pyarrow as pa, tensorops, tensorops_server, uuid
-from tensorops.core import codecs
-from tensorops.core.codecs.reading import Allowance, ReadOptions
+from tensorops.wire import codecs
+from tensorops.wire.codecs.reading import Allowance, ReadOptions
 from tensorops.sdk.inputs import to_tensor
 
 ops = tensorops_server.embedded()

@@ -15,7 +15,7 @@ import numpy as np
 from google.rpc import error_details_pb2, status_pb2
 
 import tensorops
-from tensorops.core.ops import STEPS
+from tensorops.ops import STEPS
 from tensorops.v1 import tensorops_pb2 as pb
 from tensorops.v1.tensorops_pb2_grpc import TensorOpsStub
 from tests.support import formats

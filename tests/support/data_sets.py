@@ -10,10 +10,10 @@ import pyarrow as pa
 from pyarrow import csv, feather, parquet
 
 from tensorops_server import fit
-from tensorops_server.datasets.reading.data_set import DataSet
-from tensorops_server.datasets.reading.dialect import read_dialect
-from tensorops_server.datasets.reading.formats.base import Reading
-from tensorops_server.datasets.reading.listing import list_files
+from tensorops_server.jobs.reading.data_set import DataSet
+from tensorops_server.jobs.reading.dialect import read_dialect
+from tensorops_server.jobs.reading.formats.base import Reading
+from tensorops_server.jobs.reading.listing import list_files
 from tests.support import formats
 from tests.support.server import clean_environment
 

@@ -12,7 +12,7 @@ HOLD, OUT_OF_MEMORY, BREAK_DEVICE, BUG = 9001, 9002, 9003, 9004
 def install():
     import torch
 
-    from tensorops_server.backends.torch import TorchBackend
+    from tensorops_server.engine.torch import TorchBackend
 
     apply, gate = TorchBackend.apply, Path(os.environ["GATE"])
 

@@ -103,7 +103,7 @@ def with_http_client(url):
 
 
 def kernels():
-    from tensorops_server.backends.cpu import jit, pool
+    from tensorops_server.engine.cpu import jit, pool
 
     def meet():
         both = threading.Barrier(2)

@@ -1,11 +1,11 @@
 """A call as the server prepares it, with its cost, in this process."""
 
-from tensorops.core.codecs.reading import Allowance
-from tensorops_server import backends
-from tensorops_server.programs.program import Programs
+from tensorops.wire.codecs.reading import Allowance
+from tensorops_server.engine import devices
+from tensorops_server.engine.programs.program import Programs
 
 
 def prepared(op, inputs):
     inputs = inputs if op.takes_table else {"input": inputs}
-    program = Programs(backends.create("cpu", "cpu")).find(op, inputs, Allowance())
+    program = Programs(devices.create("cpu", "cpu")).find(op, inputs, Allowance())
     return program.prepare(inputs, 2**32, Allowance())

@@ -8,12 +8,12 @@ import logging
 import signal
 from collections import Counter
 
-from tensorops.core.codecs.arrow import Batch
-from tensorops.core.errors import TensorOpsError
-from tensorops.core.tensor import Tensor
+from tensorops.data.tensor import Tensor
+from tensorops.errors import TensorOpsError
+from tensorops.wire.codecs.arrow import Batch
 from tensorops_server import cli
-from tensorops_server.admission.call import Call
-from tensorops_server.admission.upload import Upload
+from tensorops_server.server.admission.call import Call
+from tensorops_server.server.admission.upload import Upload
 
 OF_A_CALL = (Batch, Call, Tensor, TensorOpsError, Upload)
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tensorops.core.ops import OPS
+from tensorops.ops import OPS
 
 pytestmark = pytest.mark.tools
 

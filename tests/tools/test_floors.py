@@ -65,9 +65,9 @@ def test_the_cases_on_each_transport_and_backend(python):
 
 def test_what_leans_on_the_web_stack_and_the_telemetry(python):
     files = [
-        "tests/transports/test_http.py",
-        "tests/transports/test_kserve.py",
-        "tests/admission/test_observability.py",
+        "tests/server/test_http.py",
+        "tests/server/test_kserve.py",
+        "tests/server/test_observability.py",
     ]
     run_tests(sys.executable, *files, SERVER_PYTHON=python)
 
@@ -87,8 +87,5 @@ def test_torchs_transforms(python):
 def test_data_sets(python):
     run_tests(
         python,
-        *(
-            f"tests/datasets/test_{name}.py"
-            for name in ("transform", "text", "json_lines", "columnar")
-        ),
+        *(f"tests/jobs/test_{name}.py" for name in ("transform", "text", "json_lines", "columnar")),
     )

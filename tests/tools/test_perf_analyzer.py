@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tensorops.core.ops import OPS
+from tensorops.ops import OPS
 from tensorops_server import fit
 from tests.support.data_sets import write
 from tests.support.programs import output

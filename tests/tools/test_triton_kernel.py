@@ -12,7 +12,7 @@ pytestmark = pytest.mark.tools
 # In a process of its own, since Triton chooses the interpreter when it is imported.
 INTERPRETED = """
 import numpy as np, torch
-from tensorops_server.backends.torch import fused_hash, fusion
+from tensorops_server.engine.torch import fused_hash, fusion
 from tests.support import cases, oracles
 from tests.support.values import Value
 
@@ -40,7 +40,7 @@ def test_it_compiles_for_sm_90(tmp_path, monkeypatch):
     from triton.compiler import make_backend
     from triton.runtime.jit import create_function_from_signature
 
-    from tensorops_server.backends.torch.fused_hash import BLOCK, hash_kernel
+    from tensorops_server.engine.torch.fused_hash import BLOCK, hash_kernel
 
     # The types that a launch would give its arguments. Triton makes a constant of a 1 if it may.
     target = GPUTarget("cuda", 90, 32)

@@ -5,10 +5,10 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
-from tensorops.core import dtypes
-from tensorops.core.codecs.arrow import writing
-from tensorops.core.dtypes import Array
-from tensorops.core.tensor import Tensor
+from tensorops.data import dtypes
+from tensorops.data.dtypes import Array
+from tensorops.data.tensor import Tensor
+from tensorops.wire.codecs.arrow import writing
 
 
 def to_array(tensor: Tensor) -> Array | pa.Array:

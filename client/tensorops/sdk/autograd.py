@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from tensorops.core import dtypes
-from tensorops.core.errors import InvalidArgumentError
-from tensorops.core.ops import Pad
-from tensorops.core.ops.base import Stage
+from tensorops.data import dtypes
+from tensorops.errors import InvalidArgumentError
+from tensorops.ops import Pad
+from tensorops.ops.base import Stage
 from tensorops.sdk import linear, torch_arrays, torch_operators
 from tensorops.sdk.linear import Linear, Sender
 

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tensorops.core import buffers, dtypes
-from tensorops.core.calls import Request
-from tensorops.core.codecs.arrow import Batch
-from tensorops.core.errors import TensorOpsError
-from tensorops.core.ops import INPUT, Op, Stack, Unique, Unstack
-from tensorops.core.ops.base import Chain, Stage
-from tensorops.core.ops.plan import check_nulls, stages_of
-from tensorops.core.tensor import Inputs, Outputs, Tensor
+from tensorops.data import buffers, dtypes
+from tensorops.data.tensor import Inputs, Outputs, Tensor
+from tensorops.errors import TensorOpsError
+from tensorops.ops import INPUT, Op, Stack, Unique, Unstack
+from tensorops.ops.base import Chain, Stage
+from tensorops.ops.plan import check_nulls, stages_of
 from tensorops.sdk import inputs, table_inputs
 from tensorops.sdk.arrays import to_array
 from tensorops.sdk.ragged import Ragged
 from tensorops.sdk.results import UniqueResult
+from tensorops.wire.calls import Request
+from tensorops.wire.codecs.arrow import Batch
 
 if TYPE_CHECKING:
     from tensorops.sdk.linear import Sender

@@ -5,10 +5,9 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any, Self
 
-from tensorops.core.calls import FilePath, Info, Transport
-from tensorops.core.errors import InvalidArgumentError
-from tensorops.core.feature_sets.typed_inputs import Context
-from tensorops.core.ops import Op
+from tensorops.errors import InvalidArgumentError
+from tensorops.features.typed_inputs import Context
+from tensorops.ops import Op
 from tensorops.sdk import transports
 from tensorops.sdk.call import PreparedCall
 from tensorops.sdk.feature_sets import KnownVersion
@@ -17,6 +16,7 @@ from tensorops.sdk.models import model
 from tensorops.sdk.retries import Patience
 from tensorops.sdk.signatures import Awaiting, Blocking
 from tensorops.sdk.transports.base import Endpoint
+from tensorops.wire.calls import FilePath, Info, Transport
 
 if TYPE_CHECKING:
     import httpx

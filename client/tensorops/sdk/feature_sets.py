@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from tensorops.core.calls import Info, Request
-from tensorops.core.codecs.reading import Allowance
-from tensorops.core.conversion.converter import Converter
-from tensorops.core.conversion.input import Input
-from tensorops.core.errors import InvalidTypeError, TensorOpsError
-from tensorops.core.feature_sets import calls
-from tensorops.core.feature_sets.typed_inputs import Column, Context, TypedInputs
-from tensorops.core.ops import Transform
-from tensorops.core.tables import selection
-from tensorops.core.tensor import Inputs, Outputs
+from tensorops.data.tensor import Inputs, Outputs
+from tensorops.errors import InvalidTypeError, TensorOpsError
+from tensorops.features import calls
+from tensorops.features.conversion.converter import Converter
+from tensorops.features.conversion.input import Input
+from tensorops.features.typed_inputs import Column, Context, TypedInputs
+from tensorops.ops import Transform
 from tensorops.sdk import call, table_inputs
+from tensorops.wire.calls import Info, Request
+from tensorops.wire.codecs.reading import Allowance
+from tensorops.wire.tables import selection
 
 
 class KnownVersion:

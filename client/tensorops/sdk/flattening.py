@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorops.core import dtypes, lists
-from tensorops.core.dtypes import Array
-from tensorops.core.errors import InvalidTypeError, quoted
-from tensorops.core.tensor import check_levels
+from tensorops.data import dtypes, lists
+from tensorops.data.dtypes import Array
+from tensorops.data.tensor import check_levels
+from tensorops.errors import InvalidTypeError, quoted
 from tensorops.sdk import inputs
 
 

@@ -7,11 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from tensorops.core import dtypes, lists
-from tensorops.core.codecs import arrow
-from tensorops.core.codecs.reading import IN_PROCESS, Allowance, ReadOptions
-from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
-from tensorops.core.tensor import Tensor
+from tensorops.data import dtypes, lists
+from tensorops.data.tensor import Tensor
+from tensorops.errors import InvalidArgumentError, InvalidTypeError, quoted
+from tensorops.wire.codecs import arrow
+from tensorops.wire.codecs.reading import IN_PROCESS, Allowance, ReadOptions
 
 
 class TorchLike(Protocol):

@@ -5,8 +5,8 @@ from typing import Any, Protocol, TypeAlias
 
 import torch
 
-from tensorops.core.ops import Fold, Op, Pipeline, Stack, Unfold, Unstack
-from tensorops.core.ops.base import resolve_axis
+from tensorops.ops import Fold, Op, Pipeline, Stack, Unfold, Unstack
+from tensorops.ops.base import resolve_axis
 
 Linear: TypeAlias = Unstack | Stack | Unfold | Fold
 

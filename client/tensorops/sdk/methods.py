@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Never
 
-from tensorops.core.ops import Feature, Op, Pipeline, Step, Transform
-from tensorops.core.ops.hashing import CrossScheme, Scheme
-from tensorops.core.ops.layout import Tail
+from tensorops.ops import Feature, Op, Pipeline, Step, Transform
+from tensorops.ops.hashing import CrossScheme, Scheme
+from tensorops.ops.layout import Tail
 from tensorops.sdk import signatures as returns
 from tensorops.sdk.models import ABSENT
 

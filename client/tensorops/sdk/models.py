@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from tensorops.core.ops import INPUT, Feature, Op, Pipeline, Transform
+from tensorops.ops import INPUT, Feature, Op, Pipeline, Transform
 
 
 class _Absent:

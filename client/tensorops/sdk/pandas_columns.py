@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tensorops.core import dtypes, lists, times
-from tensorops.core.codecs import arrow, rows
-from tensorops.core.codecs.arrow import writing
-from tensorops.core.codecs.reading import Allowance, ReadOptions
-from tensorops.core.dtypes import Array, Described
-from tensorops.core.errors import InvalidTypeError, quoted
-from tensorops.core.strings import arrow_numbers
-from tensorops.core.tables import cells
-from tensorops.core.tensor import Tensor
+from tensorops.data import dtypes, lists, times
+from tensorops.data.dtypes import Array, Described
+from tensorops.data.strings import arrow_numbers
+from tensorops.data.tensor import Tensor
+from tensorops.errors import InvalidTypeError, quoted
+from tensorops.wire.codecs import arrow, rows
+from tensorops.wire.codecs.arrow import writing
+from tensorops.wire.codecs.reading import Allowance, ReadOptions
+from tensorops.wire.tables import cells
 
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
 

@@ -13,13 +13,13 @@ from typing import Any, Generic, SupportsIndex, TypeAlias, TypeVar, overload
 import numpy as np
 import pyarrow as pa
 
-from tensorops.core import dtypes, lists
-from tensorops.core.codecs.arrow import writing
-from tensorops.core.dtypes import Array
-from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
-from tensorops.core.tensor import Lod, Tensor, offsets_of, rows_of
+from tensorops.data import dtypes, lists
+from tensorops.data.dtypes import Array
+from tensorops.data.tensor import Lod, Tensor, offsets_of, rows_of
+from tensorops.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
 from tensorops.sdk import inputs
 from tensorops.sdk.flattening import flatten
+from tensorops.wire.codecs.arrow import writing
 
 Values = TypeVar("Values")
 Values_co = TypeVar("Values_co", covariant=True)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-from tensorops.core.errors import InvalidArgumentError
-from tensorops.core.ops import Unique
+from tensorops.errors import InvalidArgumentError
+from tensorops.ops import Unique
 
 Values_co = TypeVar("Values_co", covariant=True)
 Inverse_co = TypeVar("Inverse_co", covariant=True)

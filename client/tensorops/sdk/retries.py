@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, UnavailableError, quoted
+from tensorops.errors import InvalidArgumentError, InvalidTypeError, UnavailableError, quoted
 
 T = TypeVar("T")
 

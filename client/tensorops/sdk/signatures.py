@@ -22,10 +22,10 @@ from typing import (
     overload,
 )
 
-from tensorops.core.dtypes import Array
-from tensorops.core.ops import Step, Unique, Unstack
-from tensorops.core.ops.hashing import Scheme
-from tensorops.core.ops.steps import STEPS
+from tensorops.data.dtypes import Array
+from tensorops.ops import Step, Unique, Unstack
+from tensorops.ops.hashing import Scheme
+from tensorops.ops.steps import STEPS
 from tensorops.sdk.inputs import TorchLike
 from tensorops.sdk.ragged import Ragged
 from tensorops.sdk.results import UniqueResult

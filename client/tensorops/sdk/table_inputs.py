@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tensorops.core.codecs import arrow
-from tensorops.core.codecs.arrow.fields import field_of, struct_in
-from tensorops.core.codecs.reading import Allowance, ReadOptions
-from tensorops.core.errors import InvalidTypeError, TensorOpsError, quoted
-from tensorops.core.ops import Op
-from tensorops.core.tables import cells, selection, untyped
-from tensorops.core.tables.paths import Columns, fields_of_objects
-from tensorops.core.tensor import Inputs, Tensor
+from tensorops.data.tensor import Inputs, Tensor
+from tensorops.errors import InvalidTypeError, TensorOpsError, quoted
+from tensorops.ops import Op
 from tensorops.sdk import inputs
+from tensorops.wire.codecs import arrow
+from tensorops.wire.codecs.arrow.fields import field_of, struct_in
+from tensorops.wire.codecs.reading import Allowance, ReadOptions
+from tensorops.wire.tables import cells, selection, untyped
+from tensorops.wire.tables.paths import Columns, fields_of_objects
 
 _IN_TABLE = ReadOptions(trusted=True, in_table=True)
 

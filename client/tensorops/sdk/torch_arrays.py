@@ -6,10 +6,10 @@ import torch
 from torch._C import _functorch as functorch
 from torch._utils import _functionalize_sync
 
-from tensorops.core import dtypes
-from tensorops.core.dtypes import Array
-from tensorops.core.errors import InvalidTypeError
-from tensorops.core.tensor import Tensor
+from tensorops.data import dtypes
+from tensorops.data.dtypes import Array
+from tensorops.data.tensor import Tensor
+from tensorops.errors import InvalidTypeError
 
 
 def dtype_name(tensor: torch.Tensor) -> str:

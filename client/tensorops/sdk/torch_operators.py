@@ -15,8 +15,8 @@ import torch
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd.forward_ad import _set_fwd_grad_enabled
 
-from tensorops.core.errors import InvalidArgumentError
-from tensorops.core.ops.steps import read_steps, write_steps
+from tensorops.errors import InvalidArgumentError
+from tensorops.ops.steps import read_steps, write_steps
 from tensorops.sdk import linear
 from tensorops.sdk.linear import Linear, Sender
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch._compile import _disable_dynamo
 
-from tensorops.core.errors import TensorOpsError
-from tensorops.core.ops import INPUT, Op, Pipeline, Stack, Unfold, Unstack
-from tensorops.core.tensor import Spec
+from tensorops.data.tensor import Spec
+from tensorops.errors import TensorOpsError
+from tensorops.ops import INPUT, Op, Pipeline, Stack, Unfold, Unstack
 from tensorops.sdk import inputs, torch_arrays, torch_operators
 from tensorops.sdk.linear import Linear, Sender
 from tensorops.sdk.models import model

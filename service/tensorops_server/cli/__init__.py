@@ -9,7 +9,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from tensorops.core.errors import TensorOpsError
+from tensorops.errors import TensorOpsError
 from tensorops_server import extras
 from tensorops_server.cli import arguments, commands, data_sets
 

@@ -8,8 +8,8 @@ from typing import NoReturn
 from pydantic.fields import FieldInfo
 
 from tensorops import __version__
-from tensorops.core.ops import OPS, Op, Transform
-from tensorops.core.ops.parameters import SPELLINGS
+from tensorops.ops import OPS, Op, Transform
+from tensorops.ops.parameters import SPELLINGS
 from tensorops_server.cli import data_sets
 from tensorops_server.settings import Settings, flag, variable
 

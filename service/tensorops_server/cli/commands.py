@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from tensorops.core import dtypes, objects
-from tensorops.core.calls import Request, Transport
-from tensorops.core.codecs import parameters
-from tensorops.core.codecs.reading import ReadOptions
-from tensorops.core.errors import InvalidArgumentError, TensorOpsError, quoted
-from tensorops.core.ops import INPUT, Op
-from tensorops.core.ops.parameters import SPELLINGS
-from tensorops.core.ops.plan import plan
-from tensorops.core.tensor import Inputs, Outputs, Tensor
+from tensorops.data import dtypes, objects
+from tensorops.data.tensor import Inputs, Outputs, Tensor
+from tensorops.errors import InvalidArgumentError, TensorOpsError, quoted
+from tensorops.ops import INPUT, Op
+from tensorops.ops.parameters import SPELLINGS
+from tensorops.ops.plan import plan
 from tensorops.sdk import transports
 from tensorops.sdk.retries import Patience
 from tensorops.sdk.transports.base import Endpoint
+from tensorops.wire.calls import Request, Transport
+from tensorops.wire.codecs import parameters
+from tensorops.wire.codecs.reading import ReadOptions
 from tensorops_server.cli import files, table_files
 from tensorops_server.settings import Settings
 
@@ -32,7 +32,7 @@ _SHOWN = 40
 def serve(given: Namespace) -> None:
     flags = {name: value for name, value in vars(given).items() if name in Settings.model_fields}
     settings = Settings.load(flags)
-    from tensorops_server.process.serve import serve
+    from tensorops_server.server.process.serve import serve
 
     serve(settings)
 
@@ -87,7 +87,7 @@ def _op(given: Namespace, in_file: dict[str, Any]) -> Op:
 @contextmanager
 def _connected(given: Namespace) -> Iterator[Transport]:
     if not given.url:
-        from tensorops_server.programs.embedded import EmbeddedTransport
+        from tensorops_server.engine.programs.embedded import EmbeddedTransport
 
         yield EmbeddedTransport(given.device, "auto", sys.maxsize, given.vocabularies)
         return

@@ -6,8 +6,8 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from tensorops import FeatureSet
-from tensorops_server import datasets
-from tensorops_server.datasets.reading.dialect import Keywords
+from tensorops_server import jobs
+from tensorops_server.jobs.reading.dialect import Keywords
 
 _SHARED = (*Keywords.__annotations__, "memory_budget", "cluster", "progress")
 _CONNECTION = (
@@ -57,10 +57,10 @@ def add_fit(command: ArgumentParser) -> None:
 
 
 def fit(given: Namespace) -> None:
-    from tensorops_server.datasets import set_files
-    from tensorops_server.datasets.locations import Location
+    from tensorops_server.jobs import set_files
+    from tensorops_server.jobs.locations import Location
 
-    found: dict[str, int] | FeatureSet = datasets.fit(
+    found: dict[str, int] | FeatureSet = jobs.fit(
         given.source,
         set_files.read(given.feature_set) if given.feature_set else given.columns,
         given.output,
@@ -99,13 +99,13 @@ def add_transform(command: ArgumentParser) -> None:
 
 def transform(given: Namespace) -> None:
     keywords = (*_SHARED, *_CONNECTION, "keep")
-    from tensorops_server.datasets import set_files
+    from tensorops_server.jobs import set_files
 
     features, lookups = given.features, dict[str, Any]()
     if given.feature_set:
         features, _ = set_files.fitted(given.feature_set)
         features.folder = features.folder or given.feature_set
-    rows = datasets.transform(
+    rows = jobs.transform(
         given.source,
         features,
         given.output,

@@ -10,14 +10,14 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from tensorops.core import codecs
-from tensorops.core.codecs import arrow, json
-from tensorops.core.codecs.arrow.fields import Reader
-from tensorops.core.codecs.reading import Allowance, ReadOptions
-from tensorops.core.dtypes import Bytes
-from tensorops.core.errors import InvalidArgumentError, TensorOpsError, UnsupportedFormatError
-from tensorops.core.ops import Op, Pipeline
-from tensorops.core.tensor import Outputs, Spec, Tensor
+from tensorops.data.dtypes import Bytes
+from tensorops.data.tensor import Outputs, Spec, Tensor
+from tensorops.errors import InvalidArgumentError, TensorOpsError, UnsupportedFormatError
+from tensorops.ops import Op, Pipeline
+from tensorops.wire import codecs
+from tensorops.wire.codecs import arrow, json
+from tensorops.wire.codecs.arrow.fields import Reader
+from tensorops.wire.codecs.reading import Allowance, ReadOptions
 
 _PARQUET = "parquet"
 _BY_EXTENSION = {

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from tensorops.core import codecs
-from tensorops.core.codecs import arrow, json, json_tables, npz
-from tensorops.core.codecs.arrow.batch import layout_of
-from tensorops.core.codecs.reading import Allowance, ReadOptions
-from tensorops.core.dtypes import Bytes
-from tensorops.core.errors import TensorOpsError, UnsupportedFormatError
-from tensorops.core.ops import Op
-from tensorops.core.tables.needed_columns import NeededColumns
-from tensorops.core.tensor import Inputs
+from tensorops.data.dtypes import Bytes
+from tensorops.data.tensor import Inputs
+from tensorops.errors import TensorOpsError, UnsupportedFormatError
+from tensorops.ops import Op
+from tensorops.wire import codecs
+from tensorops.wire.codecs import arrow, json, json_tables, npz
+from tensorops.wire.codecs.arrow.batch import layout_of
+from tensorops.wire.codecs.reading import Allowance, ReadOptions
+from tensorops.wire.tables.needed_columns import NeededColumns
 from tensorops_server.cli import files
 
 

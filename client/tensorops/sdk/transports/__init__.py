@@ -6,10 +6,10 @@ they never suspend, and run to their end without an event loop.
 
 from dataclasses import dataclass
 
-from tensorops.core.calls import AsyncTransport, Info, Request, Transport
-from tensorops.core.tensor import Outputs
+from tensorops.data.tensor import Outputs
 from tensorops.sdk.transports.base import Endpoint
 from tensorops.sdk.transports.waits import run_blocking
+from tensorops.wire.calls import AsyncTransport, Info, Request, Transport
 
 
 def connect(endpoint: Endpoint) -> Transport:

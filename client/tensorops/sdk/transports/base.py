@@ -11,9 +11,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 from urllib.parse import SplitResult, quote, unquote, unquote_to_bytes, urlsplit
 
-from tensorops.core.calls import FilePath
-from tensorops.core.codecs.body import Body, Chunk
-from tensorops.core.errors import InvalidArgumentError, InvalidTypeError, quoted
+from tensorops.errors import InvalidArgumentError, InvalidTypeError, quoted
+from tensorops.wire.calls import FilePath
+from tensorops.wire.codecs.body import Body, Chunk
 
 if TYPE_CHECKING:
     import httpx

@@ -5,7 +5,7 @@ import ssl
 from contextlib import suppress
 from functools import partial
 
-from tensorops.core.errors import InvalidArgumentError, UnauthenticatedError
+from tensorops.errors import InvalidArgumentError, UnauthenticatedError
 from tensorops.sdk.transports.base import CONNECT_SECONDS, Endpoint
 from tensorops.sdk.transports.waits import on_thread
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import grpc
 
-from tensorops.core.codecs import proto
-from tensorops.core.errors import InvalidArgumentError
+from tensorops.errors import InvalidArgumentError
 from tensorops.sdk.transports import proxies
 from tensorops.sdk.transports.base import CONNECT_SECONDS, Endpoint
 from tensorops.v1.tensorops_pb2_grpc import TensorOpsStub
+from tensorops.wire.codecs import proto
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", -1),

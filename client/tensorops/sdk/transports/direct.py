@@ -12,7 +12,6 @@ from functools import partial
 
 import httptools
 
-from tensorops.core.codecs.body import CHUNK_BYTES, Body, Chunk
 from tensorops.sdk.transports.base import CONNECT_SECONDS, Endpoint
 from tensorops.sdk.transports.http_messages import HttpRequest, Reply
 from tensorops.sdk.transports.pool import HttpConnection
@@ -26,6 +25,7 @@ from tensorops.sdk.transports.waits import (
     on_thread,
     time_left,
 )
+from tensorops.wire.codecs.body import CHUNK_BYTES, Body, Chunk
 
 _SCRATCH_BYTES = 64 << 10
 _MAX_HEAD_BYTES = 4 << 20

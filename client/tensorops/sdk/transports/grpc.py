@@ -17,16 +17,16 @@ import grpc
 from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 
-from tensorops.core import errors
-from tensorops.core.calls import Info, Request
-from tensorops.core.codecs import proto
-from tensorops.core.codecs.inbox import Inbox
-from tensorops.core.codecs.reading import Allowance
-from tensorops.core.tensor import Outputs
+from tensorops import errors
+from tensorops.data.tensor import Outputs
 from tensorops.sdk.transports import certificates, channels, grpc_messages, proxies
 from tensorops.sdk.transports.base import Endpoint, new_request_id
 from tensorops.sdk.transports.waits import deadline_after, on_thread
 from tensorops.v1 import tensorops_pb2 as pb
+from tensorops.wire.calls import Info, Request
+from tensorops.wire.codecs import proto
+from tensorops.wire.codecs.inbox import Inbox
+from tensorops.wire.codecs.reading import Allowance
 
 T = TypeVar("T")
 _Metadata: TypeAlias = tuple[tuple[str, str], ...]

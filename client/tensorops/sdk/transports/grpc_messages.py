@@ -4,15 +4,15 @@ from contextlib import suppress
 
 from google.protobuf.message import Message
 
-from tensorops.core.calls import Request
-from tensorops.core.codecs import arrow, proto, proto_ops
-from tensorops.core.codecs.body import CHUNK_BYTES, Body
-from tensorops.core.codecs.reading import Allowance
-from tensorops.core.errors import TensorOpsError
-from tensorops.core.ops import INPUT, Op
-from tensorops.core.ops.plan import plan
-from tensorops.core.tensor import Outputs
+from tensorops.data.tensor import Outputs
+from tensorops.errors import TensorOpsError
+from tensorops.ops import INPUT, Op
+from tensorops.ops.plan import plan
 from tensorops.v1 import tensorops_pb2 as pb
+from tensorops.wire.calls import Request
+from tensorops.wire.codecs import arrow, proto, proto_ops
+from tensorops.wire.codecs.body import CHUNK_BYTES, Body
+from tensorops.wire.codecs.reading import Allowance
 
 
 def fits_one_message(request: Request) -> bool:

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Self, TypeVar
 
-from tensorops.core import errors
-from tensorops.core.calls import Info, Request
-from tensorops.core.dtypes import Bytes
-from tensorops.core.tensor import Outputs
+from tensorops import errors
+from tensorops.data.dtypes import Bytes
+from tensorops.data.tensor import Outputs
 from tensorops.sdk.transports import certificates, http_messages
 from tensorops.sdk.transports.base import Endpoint
 from tensorops.sdk.transports.direct import DirectConnection
@@ -17,6 +16,7 @@ from tensorops.sdk.transports.http_messages import HttpRequest, Reply
 from tensorops.sdk.transports.pool import CONNECTIONS, ConnectionPool, HttpConnection
 from tensorops.sdk.transports.proxies import proxy_for
 from tensorops.sdk.transports.waits import LATE, deadline_after, time_left
+from tensorops.wire.calls import Info, Request
 
 T = TypeVar("T")
 

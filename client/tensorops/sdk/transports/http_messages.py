@@ -13,15 +13,16 @@ from urllib.parse import urlencode
 import numpy as np
 import orjson
 
-from tensorops import __version__
-from tensorops.core import codecs, dtypes, errors
-from tensorops.core.calls import Info, Request
-from tensorops.core.codecs import arrow, npy, parameters, safetensors
-from tensorops.core.codecs.body import Body
-from tensorops.core.dtypes import Bytes
-from tensorops.core.ops import INPUT, Op
-from tensorops.core.tensor import Outputs, Tensor
+from tensorops import __version__, errors
+from tensorops.data import dtypes
+from tensorops.data.dtypes import Bytes
+from tensorops.data.tensor import Outputs, Tensor
+from tensorops.ops import INPUT, Op
 from tensorops.sdk.transports.base import Endpoint, new_request_id
+from tensorops.wire import codecs
+from tensorops.wire.calls import Info, Request
+from tensorops.wire.codecs import arrow, npy, parameters, safetensors
+from tensorops.wire.codecs.body import Body
 
 T = TypeVar("T")
 

@@ -19,14 +19,14 @@ import httpcore
 import httpx
 import socksio
 
-from tensorops.core import errors
-from tensorops.core.codecs.body import Body
+from tensorops import errors
 from tensorops.sdk.transports import certificates
 from tensorops.sdk.transports.base import CONNECT_SECONDS, Endpoint
 from tensorops.sdk.transports.http_messages import USER_AGENT, HttpRequest, Reply
 from tensorops.sdk.transports.pool import HttpConnection
 from tensorops.sdk.transports.proxies import as_address
 from tensorops.sdk.transports.waits import LATE, on_thread, run_blocking, time_left
+from tensorops.wire.codecs.body import Body
 
 _WRITE_BYTES = 128 << 10
 # How httpx starts its message when a proxy wants other credentials: after CONNECT, and for SOCKS.

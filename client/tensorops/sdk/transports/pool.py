@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from tensorops.core.errors import InvalidArgumentError, UnavailableError
+from tensorops.errors import InvalidArgumentError, UnavailableError
 from tensorops.sdk.transports.http_messages import HttpRequest, Reply
 from tensorops.sdk.transports.waits import READ, is_ready
 

@@ -5,7 +5,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-from tensorops.core.errors import InvalidArgumentError
+from tensorops.errors import InvalidArgumentError
 from tensorops.sdk.transports.base import Endpoint
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}

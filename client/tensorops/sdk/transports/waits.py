@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from tensorops.core.errors import DeadlineExceededError
+from tensorops.errors import DeadlineExceededError
 
 T = TypeVar("T")
 

@@ -1,0 +1,1 @@
+"""Tensors, strings and dtypes, as every other part holds them."""

@@ -1,0 +1,196 @@
+"""The `FeatureSet` that users write, fit, and load again."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import pyarrow as pa
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from tensorops.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
+from tensorops.features import checks, numbering, stored, vocabulary_files
+from tensorops.features.conversion.converter import Converter
+from tensorops.features.conversion.input import Input, Marker, checked_markers, marker_text
+from tensorops.features.groups import Group
+from tensorops.ops import Feature, Transform
+from tensorops.wire.calls import FilePath
+from tensorops.wire.codecs.json import parse
+from tensorops.wire.codecs.parameters import strict
+
+_KEYS = ("inputs", "features", "vocabularies", "groups", "null_values")
+
+
+class Limits(BaseModel):
+    """Which values a vocabulary keeps."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+    min_count: int = Field(default=1, ge=1, lt=2**60)
+    top_k: int | None = Field(default=None, ge=1, lt=2**60)
+
+
+class Fitted(BaseModel):
+    """A vocabulary's file."""
+
+    size: int
+    digest: str
+
+
+def _read(what: str, kind: Any, given: object) -> Any:
+    try:
+        return TypeAdapter(kind).validate_python(given)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        place = "".join(f"[{quoted(each)}]" for each in error["loc"])
+        raise InvalidArgumentError(f"{what}{place}: {error['msg']}") from None
+
+
+class FeatureSet:
+    """All that a model needs to turn raw rows into its input. It is checked when it is made.
+
+    `inputs` gives each column a type, such as "int64" or "list<string>", or an `Input`.
+    `vocabularies` may give each `min_count` and `top_k`. A group has a `layout`, "matrix" or
+    "jagged", and its `features`. `null_values` are the values that mean null in any input.
+    """
+
+    digest: str | None = None
+    """Stands for all of a fitted set. None before `fit`."""
+    folder: str | None = None
+    """Where a fitted set lies, such as /data/sets/ranker/1."""
+
+    def __init__(
+        self,
+        *,
+        features: Mapping[str, Feature | Mapping[str, Any]],
+        inputs: Mapping[str, Input | Mapping[str, Any] | str | pa.DataType] | None = None,
+        vocabularies: Mapping[str, Mapping[str, int]] | None = None,
+        groups: Mapping[str, Mapping[str, Any]] | None = None,
+        null_values: Sequence[Marker] = ("",),
+    ) -> None:
+        self.features: Mapping[str, Feature] = Transform(features=features).features  # type: ignore[arg-type]
+        self.columns = list({name: 0 for each in self.features.values() for name in each.columns})
+        self.declared: Mapping[str, Input] = {
+            name: self._input(name, given)
+            for name, given in _read("inputs", dict[str, Any], inputs or {}).items()
+        }
+        self.inputs: Mapping[str, str] = {
+            name: str(each.type) for name, each in self.declared.items()
+        }
+        """The name of each input's type."""
+        self.vocabularies: Mapping[str, Limits] = _read(
+            "vocabularies", dict[str, Limits], vocabularies or {}
+        )
+        self.groups: Mapping[str, Group] = _read("groups", dict[str, Group], groups or {})
+        self.null_values: Sequence[str] = tuple(map(marker_text, checked_markers(null_values)))
+        self.fitted: Mapping[str, Fitted] = {}
+        self._check_names()
+        self.outputs = checks.check(self.features, self.types, self.groups)
+        """What a call gives, as far as the inputs' types are known."""
+        self._values: dict[str, pa.Array] = {}
+
+    def _input(self, name: str, given: Any) -> Input:
+        if name not in self.columns:
+            raise InvalidArgumentError(
+                f"inputs[{quoted(name)}]: no feature reads it; they read {quoted(self.columns)}"
+            )
+        try:
+            return Input.of(given)
+        except TensorOpsError as error:
+            raise error.within(f"inputs[{quoted(name)}]") from None
+
+    def _check_names(self) -> None:
+        used = checks.lookups(self.features)
+        for name in used:
+            if not stored.NAME.fullmatch(name):
+                raise InvalidArgumentError(
+                    f"vocabulary {quoted(name)} must be named with letters, digits, _, . and -"
+                )
+        if len({name.lower() for name in used}) < len(used):
+            raise InvalidArgumentError("two vocabularies' names differ only in case")
+        for name in self.vocabularies.keys() - used.keys():
+            raise InvalidArgumentError(f"vocabularies[{quoted(name)}]: no feature looks it up")
+        for name, group in self.groups.items():
+            if not (name.isprintable() and name and group.features):
+                raise InvalidArgumentError(f"groups[{quoted(name)}] needs a name and features")
+
+    @property
+    def types(self) -> dict[str, pa.DataType]:
+        return {name: each.arrow_type for name, each in self.declared.items()}
+
+    def converters(self) -> dict[str, Converter]:
+        """How each declared input is read."""
+        return {name: Converter.of(each, self.null_values) for name, each in self.declared.items()}
+
+    def description(self) -> dict[str, Any]:
+        """The keywords that make it, as JSON has them."""
+        return {
+            "inputs": {name: each.description() for name, each in self.declared.items()},
+            "features": strict(Transform(features=self.features).given()["features"]),
+            "vocabularies": {
+                name: each.model_dump(exclude_defaults=True)
+                for name, each in self.vocabularies.items()
+            },
+            "groups": {name: each._asdict() for name, each in self.groups.items()},
+            "null_values": list(self.null_values),
+        }
+
+    def save(self, path: FilePath) -> None:
+        """Write the description as JSON, for `tensorops fit --feature-set`."""
+        Path(path).write_bytes(written(self.description()))
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """A description's file, or the folder of a fitted version such as sets/ranker/1."""
+        file = Path(path, stored.FILE) if Path(path).is_dir() else Path(path)
+        if Path(path).is_dir() and not file.exists():
+            raise InvalidArgumentError(f"{path} has no {stored.FILE}; name a version's folder")
+        with vocabulary_files.blaming(file):
+            found = cls.parse(file.read_bytes())
+        found.folder = str(file.absolute().parent) if found.digest else None
+        return found
+
+    @classmethod
+    def parse(cls, text: bytes) -> Self:
+        """The JSON of a description or of a fitted version."""
+        document, fitted, digest = parse(text), dict[str, Any](), None
+        if not isinstance(document, dict):
+            raise InvalidTypeError("a feature set must be a JSON object")
+        if not document.keys().isdisjoint(("format", "fitted", "digest")):
+            document, fitted, digest = stored.opened(document)
+        if "features" not in document or not document.keys() <= {*_KEYS}:
+            raise InvalidArgumentError(
+                f"it has the keys {quoted(list(document))}, but takes {', '.join(_KEYS)}, "
+                "and needs features"
+            )
+        found = cls(**document)
+        found.fitted, found.digest = _read("fitted", dict[str, Fitted], fitted), digest
+        return found
+
+    def num_embeddings(self, feature: str) -> int:
+        """How many rows an embedding table needs for this feature's ids."""
+        sizes = {name: each.size for name, each in self.fitted.items()}
+        return numbering.count(feature, self._feature(feature).steps, sizes)
+
+    def decode(self, feature: str, ids: Any) -> pa.Array:
+        """The values that these ids stand for, in their shape. 0 and unknown values give null."""
+        step = numbering.lookup_of(feature, self._feature(feature).steps)
+        if self.folder is None or "://" in self.folder:
+            raise InvalidArgumentError("decode needs a fitted set, in a local folder")
+        if (name := step.vocabulary) not in self._values:
+            path = Path(self.folder, f"{name}.parquet")
+            self._values[name] = vocabulary_files.values(path, self.fitted[name].digest)
+        return numbering.decoded(ids, self._values[name], step, self.num_embeddings(feature))
+
+    def _feature(self, name: str) -> Feature:
+        if name not in self.features:
+            raise InvalidArgumentError(
+                f"there is no feature {quoted(name)}, only {quoted(list(self.features))}"
+            )
+        return self.features[name]
+
+
+def written(document: Mapping[str, Any]) -> bytes:
+    return json.dumps(document, indent=2, allow_nan=False).encode() + b"\n"

@@ -1,0 +1,149 @@
+"""The table of all functions that a graph can have.
+
+The engine has a kernel of the same name for each. A scalar function needs nothing more than its row
+here and that kernel, since the executor has the loops, the conversions and the nulls.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from tensorops.features.graph.types import Part, Type
+
+Measure: TypeAlias = Literal["count", "text_bytes", "sequences"]
+
+VALUES: tuple[Part, ...] = ("numbers", "offsets", "text")
+NULLABLE: tuple[Part, ...] = (*VALUES, "nulls")
+
+
+class Term(NamedTuple):
+    """Adds `factor` times a measure of an operand to a measure of the result."""
+
+    result: Measure
+    factor: float
+    measure: Measure
+    operand: int | None = None
+    """By default the first that is a column."""
+
+
+SizeRule: TypeAlias = Callable[[Any, Sequence[Type], Type], list[Term]]
+"""Bounds a result, given the node's detail. The kernel gets this much room, and no more."""
+
+
+def _same(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
+    measures: tuple[Measure, ...] = ("count", "text_bytes", "sequences")
+    return [Term(each, 1, each) for each in measures]
+
+
+def _a_row_for_each_sequence(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
+    return [Term("count", math.prod(result.row), "sequences")]
+
+
+def _filled_text(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
+    return [
+        *_same(detail, operands, result),
+        Term("text_bytes", len(detail.value.encode()), "count"),
+    ]
+
+
+def _pieces(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
+    """At most every other byte is a piece, unless each character is one."""
+    pieces = [Term("count", 0.5, "text_bytes"), Term("count", 0.5, "count")]
+    if detail.separator == "":
+        pieces = [Term("count", 1, "text_bytes")]
+    return [*pieces, Term("text_bytes", 1, "text_bytes"), Term("sequences", 1, "count")]
+
+
+def _one_for_each_row(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
+    x = operands[0]
+    if x.is_list:
+        return [Term("count", 1, "sequences")]
+    return [Term("count", 1 / math.prod(x.row), "count")]
+
+
+def _all_operands(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
+    return [Term("count", 1, "count", position) for position in range(len(operands))]
+
+
+class Function(NamedTuple):
+    name: str
+    signatures: tuple[str, ...] = ()
+    """Those of a scalar function. The first is used that can take the operands without loss, and
+    float64 takes any number. `[]` marks a constant list. A step's `plan` types the other functions.
+    """
+    size: SizeRule = _same
+    fills: tuple[Part, ...] = NULLABLE
+    """The buffers that the kernel writes. The result shares the others with its operand, except
+    that it has no nulls unless it fills them."""
+    is_exact: bool = True
+    """False if the result can be smaller than `size` says."""
+    most_elements: int = 1 << 40
+    """A result that may be larger is left to the way for tensors."""
+    keeps_type: bool = False
+    """Whether the result has the dtype of the last operand, though it is computed in a wider."""
+    refusal: str | None = None
+    """What is said of an element whose result is not finite. Without it, that is no fault."""
+
+    @property
+    def takes_sequences(self) -> bool:
+        return self.size is _a_row_for_each_sequence
+
+
+def _for_each_type(signature: str, *dtypes: str) -> tuple[str, ...]:
+    every = dtypes or ("int32", "float32", "int64", "uint64", "float64")
+    return tuple(signature.replace("T", dtype) for dtype in every)
+
+
+_PUT_CLIP = "put clip before it"
+_FITS_THE_CACHE = 1 << 18
+
+_TABLE = (
+    # Functions of single values.
+    Function("clip", _for_each_type("T T T -> T"), keeps_type=True),
+    Function("fill_null", _for_each_type("T T -> T"), fills=VALUES, keeps_type=True),
+    Function(
+        "log",
+        ("float64 float64 -> float32",),
+        refusal=f"plus the offset is not positive and finite; {_PUT_CLIP}",
+    ),
+    Function(
+        "standardize",
+        ("float64 float64 float64 -> float32",),
+        refusal=f"is infinite, or would be as float32; {_PUT_CLIP}",
+    ),
+    Function("bucketize", _for_each_type("T T[] -> int64", "int64", "uint64", "float64")),
+    Function(
+        "finite",
+        _for_each_type("T -> T", "float32", "float64"),
+        keeps_type=True,
+        refusal="is infinite, which no output may be; give clip a min and a max",
+    ),
+    # Steps on whole columns.
+    Function("lookup", fills=VALUES),
+    Function("hash_bucket", fills=VALUES),
+    Function("cross", fills=VALUES),
+    Function("lower"),
+    Function("strip_punctuation", is_exact=False),
+    Function("fill_text", size=_filled_text, fills=VALUES, is_exact=False),
+    Function(
+        "split",
+        size=_pieces,
+        fills=(*VALUES, "lengths"),
+        is_exact=False,
+        most_elements=_FITS_THE_CACHE,
+    ),
+    Function("count_pieces", fills=VALUES),
+    Function("pad", size=_a_row_for_each_sequence, fills=VALUES),
+    Function("minhash", size=_a_row_for_each_sequence, fills=VALUES),
+    Function("unique", fills=VALUES, is_exact=False, most_elements=_FITS_THE_CACHE),
+    # What takes columns in, checks them, and hands them out.
+    Function("input", fills=()),
+    Function("constant", fills=()),
+    Function("load_arrow", fills=("offsets", "nulls", "lengths")),
+    Function("mark_nulls", fills=("nulls",)),
+    Function("refuse_nulls", fills=()),
+    Function("copy"),
+    Function("row_lengths", size=_one_for_each_row, fills=VALUES),
+    Function("matrix", size=_all_operands, fills=VALUES),
+)
+FUNCTIONS = {each.name: each for each in _TABLE}

@@ -1,0 +1,74 @@
+"""What a feature's ids stand for, and how many there are."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tensorops import ops
+from tensorops.data import dtypes, lists
+from tensorops.data.strings import arrow_numbers
+from tensorops.data.tensor import offsets_of
+from tensorops.errors import InvalidArgumentError, InvalidTypeError, quoted
+from tensorops.features.conversion import arrow_types
+from tensorops.wire.tables import cells
+
+_REARRANGING = ops.Pad | ops.Unfold | ops.Unique | ops.Stack | ops.Unstack | ops.FillNull
+
+
+def _numbering(steps: Sequence[ops.Step]) -> tuple[ops.Step | None, int]:
+    """The step that makes the ids, and the greatest id that a later one adds."""
+    added = 0
+    for step in reversed(steps):
+        if not isinstance(step, _REARRANGING):
+            return step, added
+        value = getattr(step, "pad_value", getattr(step, "value", 0))
+        added = max(added, int(value)) if isinstance(value, int | float) else added
+    return None, added
+
+
+def count(feature: str, steps: Sequence[ops.Step], sizes: Mapping[str, int]) -> int:
+    step, added = _numbering(steps)
+    if isinstance(step, ops.HashBucket | ops.Cross | ops.Hash):
+        return max(step.mod_by, added + 1)
+    if isinstance(step, ops.Bucketize) and step.boundaries is not None:
+        return max(step.mask + len(step.boundaries), added) + 1
+    if isinstance(step, ops.Lookup) and step.vocabulary in sizes:
+        return max(step.oov_buckets + sizes[step.vocabulary], added) + 1
+    is_unfitted = isinstance(step, ops.Lookup | ops.Bucketize)
+    why = "is not fitted yet" if is_unfitted else "gives no ids: it has no lookup, hash or buckets"
+    raise InvalidArgumentError(f"the feature {quoted(feature)} {why}")
+
+
+def lookup_of(feature: str, steps: Sequence[ops.Step]) -> ops.Lookup:
+    if not isinstance(step := _numbering(steps)[0], ops.Lookup):
+        raise InvalidArgumentError(f"the ids of {quoted(feature)} do not come from a lookup")
+    return step
+
+
+def decoded(ids: Any, values: pa.Array, step: ops.Lookup, count: int) -> pa.Array:
+    if hasattr(ids, "to_arrow"):  # A `Ragged`, or a Polars column.
+        ids = ids.to_arrow()
+    if isinstance(ids, pa.Array | pa.ChunkedArray):
+        x = arrow_types.to_tensor(ids)
+    elif isinstance(ids, list | tuple):
+        x = cells.to_tensor(ids)
+    else:
+        x = lists.from_array(np.atleast_1d(ids.cpu() if hasattr(ids, "cpu") else ids))
+    if x.dtype not in dtypes.INTEGERS:
+        raise InvalidTypeError(f"the ids are {x.dtype}, but must be integers")
+    numbers = (x.data if x.nulls is None else x.data * ~x.nulls).reshape(-1)
+    if numbers.size and not 0 <= numbers.min() <= numbers.max() < count:
+        raise InvalidArgumentError(
+            f"the ids must lie in [0, {count}); are they of another version?"
+        )
+    rows = numbers.astype(np.int64) - 1 - step.oov_buckets
+    found = values.take(arrow_numbers(rows, (rows < 0) | (rows >= len(values))))
+    for axis in range(len(x.shape) - 1, 0, -1):
+        kind = pa.list_(found.type, x.shape[axis])
+        found = pa.Array.from_buffers(kind, math.prod(x.shape[:axis]), [None], children=[found])
+    for lengths in reversed(x.lod):
+        found = pa.LargeListArray.from_arrays(arrow_numbers(offsets_of(lengths)), found)
+    return found

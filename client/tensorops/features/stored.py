@@ -1,0 +1,42 @@
+"""A fitted feature set as a folder. docs/feature-sets.md describes the format."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tensorops.errors import InvalidArgumentError, quoted
+
+FILE = "feature-set.json"
+FORMATS = (1, 2)
+NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
+"""Of a set, or of one of its vocabularies."""
+VERSION = re.compile(r"[1-9][0-9]{0,8}")
+
+
+def digest(document: Mapping[str, Any]) -> str:
+    """Of all else in the file. The order of keys counts, since that of the features does."""
+    rest = {key: value for key, value in document.items() if key != "digest"}
+    return hashlib.sha256(json.dumps(rest, separators=(",", ":")).encode()).hexdigest()[:16]
+
+
+def sealed(description: Mapping[str, Any], fitted: Mapping[str, Any]) -> dict[str, Any]:
+    """It has the oldest format that can hold it, so that more releases can read it."""
+    has_options = any(not isinstance(each, str) for each in description["inputs"].values())
+    document = {"format": 2 if has_options else 1, **description, "fitted": fitted}
+    return {**document, "digest": digest(document)}
+
+
+def opened(document: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any], str]:
+    """The description, its vocabularies' sizes and digests, and the digest of the whole."""
+    if document.get("format") not in FORMATS:
+        raise InvalidArgumentError(
+            f"it is of format {quoted(document.get('format'))}, and this release reads only "
+            f"formats up to {FORMATS[-1]}; upgrade tensorops"
+        )
+    if document.get("digest") != digest(document) or "fitted" not in document:
+        raise InvalidArgumentError("it is damaged or was edited: its digest does not match")
+    stamps = ("format", "fitted", "digest")
+    description = {key: value for key, value in document.items() if key not in stamps}
+    return description, document["fitted"], document["digest"]

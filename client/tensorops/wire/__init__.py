@@ -1,0 +1,1 @@
+"""What a call and its reply are, and how they travel as bytes."""

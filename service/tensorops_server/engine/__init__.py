@@ -1,0 +1,1 @@
+"""What computes: programs, their kernels, and the versions of feature sets that they serve."""

@@ -1,0 +1,223 @@
+"""What all scalar functions share: their loops, conversions, nulls, row masks and faults.
+
+A column goes through in blocks that stay in the first cache. One instruction, `_apply`, serves all
+functions. For each block it calls a loop that was compiled around the function's kernel.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numba.extending import register_jitable
+
+from tensorops.data import dtypes
+from tensorops.data.dtypes import Array
+from tensorops.errors import InvalidArgumentError
+from tensorops.features.graph.functions import FUNCTIONS, Function
+from tensorops.features.graph.nodes import Node, signature
+from tensorops_server.engine.cpu.jit import OPTIONS, Routine, inline, prefer_wide_vectors, u64
+from tensorops_server.engine.cpu.native import widening
+from tensorops_server.engine.cpu.native.addresses import (
+    address_of,
+    array_at,
+    beside,
+    call,
+    filled,
+    record,
+    routine,
+)
+from tensorops_server.engine.cpu.native.registers import (
+    Given,
+    Instruction,
+    Register,
+    instruction,
+    span,
+)
+
+_MOST_OPERANDS = 3
+_BLOCK = 1024
+# The working memory has a slot for each operand's block, and then these.
+_SLOT_BYTES = 8 * _BLOCK + 64
+_RESULT, _NULLS, _PLACES = (_SLOT_BYTES * (_MOST_OPERANDS + n) for n in range(3))
+
+_COLUMN, _CONSTANT, _LIST = range(3)
+_OPERAND = record("role widen kind width")
+"""`widen` is 0 if the loop takes it as it is. `width` is that of a number in the loop."""
+_GIVEN = record("loop operands count has_mask refuses narrow kind width")
+_PLACE = record("values count")
+"""Where the loop finds an operand."""
+
+_loops: dict[tuple[str, ...], Routine] = {}
+
+
+def of_values(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel that gives one value for one value of each operand. A NaN is a null.
+
+    A null operand makes the result null. But a function that leaves no nulls is first told
+    whether there is one.
+    """
+    return _register(kernel, takes_blocks=False)
+
+
+def of_blocks(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel that fills its first argument, where a block of values gains by going together."""
+    return _register(kernel, takes_blocks=True)
+
+
+def _register(kernel: Callable[..., Any], *, takes_blocks: bool) -> Callable[..., Any]:
+    function = FUNCTIONS[kernel.__name__]
+    register_jitable(**OPTIONS, forceinline=True)(kernel)
+    for each in function.signatures:
+        *takes, _, gives = each.split()
+        loop = _loop(function, kernel, takes, gives, takes_blocks)
+        # numba names the files of its cache so.
+        loop.__name__ = loop.__qualname__ = f"{function.name}_{len(_loops)}"
+        _loops[function.name, *takes] = routine()(loop)
+    return kernel
+
+
+@inline
+def _has_nan(a: Array, b: Array, c: Array, i: int, only_first: bool) -> Any:
+    return a[i] != a[i] if only_first else (a[i] != a[i]) | (b[i] != b[i]) | (c[i] != c[i])
+
+
+def _loop(
+    function: Function, kernel: Any, takes: list[str], gives: str, takes_blocks: bool
+) -> Callable[..., int]:
+    """numba takes the variables of this function as constants, and drops the loads not in use."""
+    padded = [*takes, *takes[:1] * _MOST_OPERANDS][:_MOST_OPERANDS]
+    first, second, third = (np.dtype(each.removesuffix("[]")).type for each in padded)
+    result, refuses = np.dtype(gives).type, function.refusal is not None
+    start, stop = int("nulls" in function.fills), len(takes) + 1
+
+    def loop(places_at: int, values: int, nulls: int, count: int, _: int, __: int) -> int:
+        """Tells whether a result that must be finite is not."""
+        prefer_wide_vectors()
+        places = array_at(places_at, _MOST_OPERANDS, _PLACE)
+        a = array_at(places[0].values, places[0].count, first)
+        b = array_at(places[1].values, places[1].count, second)
+        c = array_at(places[2].values, places[2].count, third)
+        out, absent = array_at(values, count, result), array_at(nulls, count, np.uint8)
+        has_nan = False
+        for i in range(u64(count)):
+            has_nan |= _has_nan(a, b, c, i, takes_blocks)
+        for i in range(u64(count if has_nan else 0)):
+            absent[i] |= _has_nan(a, b, c, i, takes_blocks)
+        if takes_blocks:
+            kernel(*(out, a, b, c)[:stop])
+        else:
+            for i in range(u64(count)):
+                out[i] = kernel(*(absent[i] != 0, a[i], b[i], c[i])[start:stop])
+        has_fault = False
+        for i in range(u64(count if refuses else 0)):
+            has_fault |= (absent[i] == 0) & (out[i] - out[i] != 0)
+        return int(has_fault)
+
+    return loop
+
+
+def instructions(node: Node) -> list[Instruction]:
+    function, dtype = node.function, node.type.dtype
+    takes, gives = signature(function, [each.type for each in node.operands])
+    operands = np.array(list(map(_operand, node.operands, takes)), _OPERAND)
+    given = filled(
+        _GIVEN,
+        loop=_loops[function.name, *takes].address,
+        operands=address_of(operands),
+        count=len(takes),
+        has_mask=node.mask is not None,
+        refuses=dtypes.width(gives) * (function.refusal is not None),
+        narrow=0 if dtype == gives else widening.narrow.address,
+        kind=widening.kind_of(dtype, floats=True),
+        width=dtypes.width(dtype),
+    )
+    reads = tuple(range(len(node.needs)))
+    return [Instruction(_apply, given, operands, reads, 0.6, refusal=partial(_refusal, function))]
+
+
+def _operand(node: Node, taken: str) -> tuple[int, int, int, int]:
+    dtype = taken.removesuffix("[]")
+    role = _LIST if dtype != taken else _CONSTANT if node.is_constant else _COLUMN
+    widen = widening.as_floats if dtype == "float64" else widening.as_integers
+    is_ready = node.type.dtype == dtype or node.type.is_untyped
+    kind = widening.kind_of(node.type.dtype, floats=True)
+    return role, 0 if is_ready else widen.address, kind, dtypes.width(dtype)
+
+
+def _refusal(function: Function, position: int) -> InvalidArgumentError:
+    return InvalidArgumentError(f"element {position} {function.refusal}")
+
+
+@inline
+def _block_of(x: Register, operand: Any, start: int, count: int, slot: int) -> int:
+    """Its address, which is `slot` if it had to be converted."""
+    if operand.widen:
+        return call(operand.widen, x.values, operand.kind, start, count, slot, 0)  # type: ignore[no-any-return]
+    return x.values + start * operand.width  # type: ignore[no-any-return]
+
+
+@inline
+def _repeat(dtype: Any, value: int, count: int, slot: int) -> None:
+    number, block = array_at(value, 1, dtype)[0], array_at(slot, count, dtype)
+    for i in range(u64(count)):
+        block[i] = number
+
+
+@inline
+def _first_fault(x: Register, given: Given, values: int, absent: Array, start: int) -> int:
+    """The position of a result that is not finite, in a row that counts. Or else -1."""
+    mask = beside(x, given.count)
+    for i in range(absent.size):
+        if given.refuses == 4:
+            value = np.float64(array_at(values, absent.size, np.float32)[i])
+        else:
+            value = array_at(values, absent.size, np.float64)[i]
+        counts = not absent[i]
+        if given.has_mask:
+            counts &= array_at(mask.values, mask.count, np.uint8)[start + i] != 0
+            counts &= not (mask.nulls and array_at(mask.nulls, mask.count, np.uint8)[start + i])
+        if counts and not abs(value) < np.inf:
+            return start + i
+    return -1
+
+
+@instruction(_GIVEN)
+def _apply(x: Register, out: Register, given: Given, part: int, parts: int, space: int) -> int:
+    start, stop = span(out.count, part, parts)
+    operands = array_at(given.operands, given.count, _OPERAND)
+    places = array_at(space + _PLACES, _MOST_OPERANDS, _PLACE)
+    for k in range(given.count):
+        operand, slot = operands[k], space + k * _SLOT_BYTES
+        places[k].values, places[k].count = beside(x, k).values, beside(x, k).count
+        if operand.role == _CONSTANT:
+            value, places[k].values = _block_of(beside(x, k), operand, 0, 1, slot), slot
+            if operand.width == 4:
+                _repeat(np.int32, value, min(_BLOCK, stop - start), slot)
+            else:
+                _repeat(np.int64, value, min(_BLOCK, stop - start), slot)
+    for base in range(start, stop, _BLOCK):
+        count = min(_BLOCK, stop - base)
+        nulls = out.nulls + base if out.nulls else space + _NULLS
+        absent = array_at(nulls, count, np.uint8)
+        for i in range(u64(count)):
+            absent[i] = 0
+        for k in range(given.count):
+            if operands[k].role == _COLUMN:
+                column, slot = beside(x, k), space + k * _SLOT_BYTES
+                places[k].values = _block_of(column, operands[k], base, count, slot)
+                places[k].count = count
+                flags = array_at(column.nulls + base, count, np.uint8)
+                for i in range(u64(count if column.nulls else 0)):
+                    absent[i] |= flags[i]
+        for k in range(given.count, _MOST_OPERANDS):
+            places[k].values = places[0].values
+        target = out.values + base * given.width
+        values = space + _RESULT if given.narrow else target
+        has_fault = call(given.loop, space + _PLACES, values, nulls, count, 0, 0)
+        position = _first_fault(x, given, values, absent, base) if has_fault else -1
+        if position >= 0:
+            return 1 + position
+        if given.narrow:
+            call(given.narrow, values, given.kind, count, target, 0, 0)
+    return 0

@@ -1,0 +1,266 @@
+"""The way for tensors: chains that run a step at a time, each planned for the call at hand.
+
+That is for steps that work along axes or on a GPU, for inputs of several axes or levels, and for
+results whose bounds are too loose. The executor still runs every step that has a function.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorops.data import dtypes
+from tensorops.data.strings import Strings
+from tensorops.data.tensor import Inputs, Outputs, Spec, Tensor
+from tensorops.errors import TensorOpsError, TooLargeError
+from tensorops.features.graph import lowering
+from tensorops.features.graph.functions import FUNCTIONS
+from tensorops.features.graph.nodes import Graph, Node
+from tensorops.features.graph.types import Type
+from tensorops.ops import Split
+from tensorops.ops.base import Chain, Stage
+from tensorops.ops.plan import stage_of, stages_of
+from tensorops.wire.codecs.body import CHUNK_BYTES
+from tensorops.wire.codecs.reading import Allowance
+from tensorops_server.engine.backend import Backend
+from tensorops_server.engine.cpu import pool, row_major, strided
+from tensorops_server.engine.programs.code import Code
+from tensorops_server.engine.programs.cost import Cost
+from tensorops_server.engine.programs.outputs import Deliveries
+
+# What a step takes however small its input, in bytes that would take as long.
+_STEP_EFFORT = 16 << 10
+
+
+class Planned(NamedTuple):
+    chain: Chain
+    inputs: Sequence[Tensor]
+    stages: Sequence[Stage]
+    """The chain's last ones, where the others have run already."""
+
+
+class Stepwise:
+    """For the chains of one program."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._codes: dict[Hashable, tuple[list[Type], Code]] = {}
+        """For each use of the executor, the last types that it had, and the code for those."""
+
+    def plan(
+        self, chains: Sequence[Chain], inputs: Inputs, limit: int, allowance: Allowance
+    ) -> list[Planned]:
+        """The reply's `limit` holds for each step of a chain."""
+        planned, reply = [], 0
+        for chain in chains:
+            operands = [inputs[name] for name in chain.inputs]
+            if chain.null_values is not None:
+                operands = [self._marked(x, chain.null_values, allowance) for x in operands]
+            each = Planned(chain, operands, stages_of(chain, [x.spec for x in operands]))
+            for position, step in enumerate(chain.steps):
+                if type(step) is Split:
+                    each = self._counted(each, step, position, limit - reply, allowance)
+            self._check(chain, each.stages, len(chain.steps) - len(each.stages), limit, reply)
+            reply += each.stages[-1].nbytes
+            planned.append(each)
+        return planned
+
+    def _marked(self, x: Tensor, null_values: Sequence[str], allowance: Allowance) -> Tensor:
+        if not (x.data.size and lowering.has_markers(x.dtype, null_values)):
+            return x
+        allowance.spend(x.spec.nbytes + 2 * x.data.size)
+        mark = partial(lowering.mark_nulls, null_values=null_values)
+        (marked,) = self._execute((x.dtype, *null_values), mark, [_flat(x)])
+        return x if marked.nulls is None else x.with_nulls(marked.nulls.reshape(x.shape))
+
+    def _counted(
+        self, planned: Planned, step: Split, position: int, limit: int, allowance: Allowance
+    ) -> Planned:
+        """From this step on, with exact sizes. Its bound is several times what usual text gives."""
+        chain, inputs, stages = planned
+        start = len(chain.steps) - len(stages)
+        if ahead := stages[: position - start]:
+            self._check(chain, ahead, start, limit, 0)
+            allowance.spend(sum([stage.nbytes + self._backend.scratch(stage) for stage in ahead]))
+            work = partial(self._run_steps, chain, inputs, ahead, start)
+            inputs = list(self._backend.run(work, ahead).values())
+        allowance.spend(16 * inputs[0].data.size)
+
+        def count(graph: Graph, x: Node) -> Node:
+            return graph.call("count_pieces", [x], [Type("int64")], step)
+
+        (pieces,) = self._execute((id(chain), position, "count"), count, [_flat(inputs[0])])
+        x = inputs[0].spec
+        stage = Stage(step, [x], {"output": step.with_pieces(x, pieces.data, x.text_bytes)})
+        return Planned(chain, inputs, [stage, *stages_of(chain, [stage.output], position + 1)])
+
+    def _check(
+        self, chain: Chain, stages: Sequence[Stage], start: int, limit: int, reply: int
+    ) -> None:
+        for position, stage in enumerate(stages, start):
+            try:
+                self._backend.accept(stage)
+                if (nbytes := reply + stage.nbytes) > limit:
+                    raise TooLargeError(
+                        f"the output could take {nbytes} bytes, past the reply limit of {limit}"
+                    )
+            except TensorOpsError as error:
+                raise chain.blame(error, position) from None
+
+    def cost(self, planned: Sequence[Planned]) -> Cost:
+        reply = least = kept = effort = 0
+        passing: list[int] = []
+        for _, _, stages in planned:
+            held = scratch = size = 0
+            for stage in stages:
+                held, size = held + size, stage.nbytes
+                scratch = max(scratch, self._backend.scratch(stage))
+                for x in stage.inputs:
+                    effort += stage.step.work(x) or _rows(x)
+                effort += _STEP_EFFORT + (size or max(map(_rows, stage.outputs.values())))
+            reply += size
+            least += sum([each.nbytes for each in stage.outputs.values() if each.exact])
+            if stage.step.is_view(stage.x):  # It keeps alive all that it looks at.
+                kept += held + scratch + min(size, stage.x.nbytes + 4 * CHUNK_BYTES)
+            else:
+                kept += size
+                passing.append(held + scratch)
+        at_once = sum(passing if len(passing) <= 1 else sorted(passing)[-self._lanes(planned) :])
+        return Cost(reply, least, kept + at_once, kept, len(planned) - len(passing), effort)
+
+    def _lanes(self, planned: Sequence[Planned]) -> int:
+        elements = sum([stage.x.size for each in planned for stage in each.stages])
+        return self._backend.lanes(len(planned), elements)
+
+    def run(self, planned: Sequence[Planned]) -> Outputs:
+        """Each lane takes the next chain as it comes free, so one hand-off serves any number."""
+        if len(planned) == 1:
+            return self._run_chain(planned[0])
+        waiting = deque(enumerate(planned))
+        done: dict[int, Outputs] = {}
+        failed: dict[int, TensorOpsError] = {}
+
+        def work() -> None:
+            while not failed:
+                try:
+                    position, each = waiting.popleft()
+                except IndexError:
+                    return
+                try:
+                    done[position] = self._run_chain(each)
+                except TensorOpsError as error:
+                    failed[position] = error
+
+        pool.run(work, [()] * self._lanes(planned))
+        if failed:
+            try:
+                raise failed[min(failed)]  # The same one, however the lanes were timed.
+            finally:
+                failed.clear()  # Or the error and this frame would keep each other alive.
+        return {name: x for position in range(len(planned)) for name, x in done[position].items()}
+
+    def _run_chain(self, planned: Planned) -> Outputs:
+        chain, inputs, stages = planned
+        start = len(chain.steps) - len(stages)
+        return self._backend.run(partial(self._run_steps, chain, inputs, stages, start), stages)
+
+    def _run_steps(
+        self, chain: Chain, inputs: Sequence[Tensor], stages: Sequence[Stage], start: int
+    ) -> Outputs:
+        """Data stays on the device from the first step to the last."""
+        backend = self._backend
+        for position, stage in enumerate(stages, start):
+            try:
+                # The plan may have had only a bound of the shape, and a step may make nulls of NaN.
+                is_known = stage.x.exact and (position == start or inputs[0].nulls is None)
+                stage = stage if is_known else stage_of(stage.step, [inputs[0].spec])
+                if backend.applies(stage):
+                    outputs = backend.apply(stage, *inputs)
+                else:
+                    checks = lowering.checks_after(chain, position, stages[-1].output.dtype)
+                    on_host = list(map(backend.to_host, inputs))
+                    outputs = self._apply_function((id(chain), position), stage, on_host, checks)
+                inputs = list(outputs.values())
+            except TensorOpsError as error:
+                raise chain.blame(error, position) from None
+        return {chain.prefix + name: backend.to_host(each) for name, each in outputs.items()}
+
+    def _apply_function(
+        self, place: Hashable, stage: Stage, inputs: Sequence[Tensor], checks: lowering.Checks
+    ) -> Outputs:
+        """The stage's outputs must be planned to their exact shapes."""
+        specs = stage.outputs
+        if not any(spec.size for spec in specs.values()):  # It may have any number of empty rows.
+            return {name: _empty(spec) for name, spec in specs.items()}
+
+        def lower(graph: Graph, *operands: Node) -> Node:
+            example = stage_of(stage.step, [each.type.example() for each in operands])
+            return lowering.lower_step(graph, example, operands, checks)
+
+        flatten = _sequences if FUNCTIONS[stage.step.name].takes_sequences else _flat
+        results = self._execute((place, checks), lower, list(map(flatten, inputs)))
+        outputs = {}
+        for (name, spec), x in zip(specs.items(), results, strict=True):
+            outputs[name] = x.reshape(spec.shape)
+            outputs[name].lod = spec.lod
+        return outputs
+
+    def _execute(
+        self, place: Hashable, lower: Callable[..., Node], columns: Sequence[Tensor]
+    ) -> list[Tensor]:
+        """The results of the node that `lower` makes of a graph and its inputs."""
+        inputs = {str(position): x for position, x in enumerate(columns)}
+        types = [Type.of(x.spec) for x in columns]
+        known = self._codes.get(place)
+        if known is None or known[0] != types:
+            graph, wanted = Graph(), Deliveries()
+            node = lower(graph, *map(graph.input, inputs, types))
+            for result in range(len(node.types)):
+                wanted.add(str(result), node, result, with_nulls=True)
+            known = self._codes[place] = types, Code(wanted, [*inputs], [*inputs], self._backend)
+        measured = known[1].measure(inputs)
+        assert measured
+        return list(known[1].run(measured).values())
+
+
+def _flat(x: Tensor) -> Tensor:
+    return row_major(x).reshape((x.data.size,))
+
+
+def _sequences(x: Tensor) -> Tensor:
+    """With one level, of its innermost sequences or else of its rows."""
+    if x.lod:
+        return Tensor(row_major(x).data, x.dtype, x.lod[-1:], x.nulls)
+    rows, length, *rest = x.shape
+    lists = row_major(x).reshape((rows * length, *rest))
+    lists.lod = (np.full(rows, length, np.int64),)
+    return lists
+
+
+def _empty(spec: Spec) -> Tensor:
+    if dtypes.is_strings(spec.dtype):
+        return Tensor(Strings.blank(spec.dtype, spec.shape), spec.dtype, spec.lod)
+    data = np.empty(spec.shape, dtypes.NUMPY[dtypes.storage(spec.dtype)])
+    return Tensor(data, spec.dtype, spec.lod)
+
+
+def _rows(empty: Spec) -> int:
+    """An empty tensor has no bytes, but JSON spells out each of its rows."""
+    return math.prod(filter(None, empty.shape))
+
+
+def detached(output: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+    """What the wire would make of an output: row-major, and sharing nothing with an input."""
+    data, lod = output.data, output.lod
+    if isinstance(data, np.ndarray):
+        apart = data.flags.c_contiguous
+        for x in inputs:
+            apart &= not (isinstance(x.data, np.ndarray) and np.may_share_memory(data, x.data))
+        data = data if apart else strided.copy(data)
+    if lod:
+        given = {id(level) for x in inputs for level in x.lod}
+        lod = tuple(level.copy() if id(level) in given else level for level in lod)
+    return Tensor(data, output.dtype, lod, output.nulls)

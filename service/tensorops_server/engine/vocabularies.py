@@ -1,0 +1,151 @@
+"""The vocabularies that a process serves, in memory that all of its workers share."""
+
+import mmap
+import os
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from multiprocessing import reduction
+from pathlib import Path
+from typing import IO, Protocol, Self, TypedDict
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from tensorops.data import dtypes
+from tensorops.data.dtypes import Array, Bytes
+from tensorops.data.tensor import Spec
+from tensorops.errors import InvalidArgumentError, InvalidTypeError, quoted
+
+RESULTS = ("known", "unknown", "null")
+_TEXT = (dtypes.STRING, dtypes.BYTES)
+
+
+class Listing(TypedDict):
+    size: int
+    digest: str
+    dtype: str
+
+
+class _Descriptor(Protocol):
+    def detach(self) -> int: ...
+
+
+class SharedMemory:
+    """A file that has no name, mapped read-only.
+
+    A fork inherits it, and multiprocessing hands it to another process, which maps it once.
+    """
+
+    def __init__(self, file: IO[bytes], token: str | None = None) -> None:
+        self._file, self._token = file, token or secrets.token_hex(8)
+        # Mapped in full now, so that no call pays for page faults.
+        flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+        self.bytes: Bytes = np.frombuffer(
+            mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ), np.uint8
+        )
+        _mapped[self._token] = self
+
+    def __reduce__(self) -> tuple[Callable[..., "SharedMemory"], tuple[object, ...]]:
+        return _attach, (self._token, reduction.DupFd(self._file.fileno()))
+
+    def __del__(self) -> None:
+        self._file.close()
+
+
+_mapped: WeakValueDictionary[str, SharedMemory] = WeakValueDictionary()
+
+
+def _attach(token: str, descriptor: _Descriptor) -> SharedMemory:
+    file = os.fdopen(descriptor.detach(), "rb")
+    if (known := _mapped.get(token)) is None:
+        return SharedMemory(file, token)
+    file.close()
+    return known
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    dtype: str
+    size: int
+    digest: str
+    seed: int
+    """The salt of its table."""
+    table: slice
+    """Where its parts lie in the memory. Only strings have the other two."""
+    offsets: slice
+    text: slice
+    memory: SharedMemory
+
+
+def _comparable(first: str, second: str) -> bool:
+    # Binary data that happens to be UTF-8 is read as strings.
+    for kinds in (dtypes.INTEGERS, _TEXT, (dtypes.BYTES, dtypes.UUID)):
+        if first in kinds and second in kinds:
+            return True
+    a, b = dtypes.describe(first), dtypes.describe(second)
+    return a.kind == b.kind and (a.zone is None) == (b.zone is None)
+
+
+class Vocabularies:
+    """Those of a folder, or of a feature set's version, with this process's counts of lookups."""
+
+    def __init__(self, folder: Path | None, by_name: Mapping[str, Vocabulary]) -> None:
+        self.folder, self.by_name = folder, by_name
+        self._counts = np.zeros((len(by_name), len(RESULTS)), np.int64)
+        self._told = self._counts.copy()
+        self._rows = dict(zip(by_name, self._counts, strict=True))
+
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+        return type(self), (self.folder, self.by_name)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(memory.bytes.size for memory in {each.memory for each in self.by_name.values()})
+
+    def counts(self, reference: str) -> Array:
+        """One for each of `RESULTS`, which the kernel adds to."""
+        return self._rows[self._name(reference)]
+
+    def new_counts(self) -> Iterator[tuple[str, str, int]]:
+        """Those since the last time: a vocabulary, a result and how many."""
+        new = self._counts - self._told
+        self._told += new
+        names = list(self.by_name)
+        for row, result in zip(*new.nonzero(), strict=True):
+            yield names[row], RESULTS[result], int(new[row, result])
+
+    def listings(self) -> dict[str, Listing]:
+        return {
+            name: {"size": each.size, "digest": each.digest, "dtype": each.dtype}
+            for name, each in sorted(self.by_name.items())
+        }
+
+    def find(self, reference: str, x: Spec) -> Vocabulary:
+        """By `name` or `name@digest`. An input that could only ever be unknown is refused."""
+        found = self.by_name[name := self._name(reference)]
+        if not _comparable(x.dtype, found.dtype) and not x.is_untyped:
+            raise InvalidTypeError(
+                f"the input is {x.dtype}, but the vocabulary {quoted(name)} holds {found.dtype}"
+            )
+        return found
+
+    def _name(self, reference: str) -> str:
+        if reference in self.by_name:
+            return reference
+        name, _, digest = reference.rpartition("@")
+        if (found := self.by_name.get(name)) is None:
+            known = f"there are {quoted(list(self.by_name))}"
+            raise InvalidArgumentError(
+                f"there is no vocabulary {quoted(reference)}; "
+                + (known if self.by_name else "none is loaded (see --vocabularies)")
+            )
+        if digest != found.digest:
+            raise InvalidArgumentError(
+                f"the vocabulary {quoted(name)} is here in version {found.digest}, "
+                f"not {quoted(digest)}"
+            )
+        return name
+
+
+NONE = Vocabularies(None, {})

@@ -1,0 +1,212 @@
+"""fit and transform of whole data sets, in bounded memory, here or on a Dask cluster.
+
+What they need is imported when they are called, since every use of the package imports this.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, TypeAlias, Unpack, overload
+
+from tensorops.errors import InvalidArgumentError
+from tensorops.features.calls import Version
+from tensorops.features.feature_set import FeatureSet
+from tensorops.sdk.transports.base import Endpoint
+from tensorops.wire.calls import FilePath
+from tensorops_server import extras
+from tensorops_server.jobs.reading.dialect import Keywords, read_dialect
+
+if TYPE_CHECKING:
+    from tensorops_server.jobs.running.runners import Starter
+    from tensorops_server.jobs.transforming.planning import Lookups
+    from tensorops_server.jobs.transforming.task import Executor
+
+Source: TypeAlias = FilePath | Sequence[FilePath]
+
+
+class FitOptions(Keywords, total=False):
+    min_count: int
+    top_k: int | None
+    overwrite: bool
+    extend: FilePath | None
+    memory_budget: int | str | None
+    scratch: FilePath | None
+    cluster: str | None
+    progress: bool | None
+
+
+@overload
+def fit(
+    source: Source, columns: str | Sequence[str], output: FilePath, **options: Unpack[FitOptions]
+) -> dict[str, int]: ...
+@overload
+def fit(
+    source: Source,
+    columns: FeatureSet | None = None,
+    output: FilePath = ...,
+    **options: Unpack[FitOptions],
+) -> FeatureSet: ...
+def fit(
+    source: Source,
+    columns: str | Sequence[str] | FeatureSet | None = None,
+    output: FilePath = "",
+    *,
+    extend: FilePath | None = None,
+    min_count: int = 1,
+    top_k: int | None = None,
+    overwrite: bool = False,
+    memory_budget: int | str | None = None,
+    scratch: FilePath | None = None,
+    cluster: str | None = None,
+    progress: bool | None = None,
+    **written_as: Unpack[Keywords],
+) -> dict[str, int] | FeatureSet:
+    """Write `output/<column>.parquet`, the vocabulary of each column, and return their sizes.
+
+    Given a `FeatureSet`, or only a version to `extend`, write the set's next version in `output`
+    and return that. `source` is a file, a folder or a glob, or several. The keywords are the flags
+    of `tensorops fit`. Progress is shown on a terminal unless `progress` says otherwise.
+    """
+    with _advising():
+        from tensorops_server.jobs.fitting import of_columns, of_sets
+    from tensorops_server.jobs import set_files
+    from tensorops_server.jobs.locations import Location
+    from tensorops_server.jobs.reading.listing import list_files
+
+    dialect, start = read_dialect(**written_as), _starter(cluster, memory_budget, progress)
+    if not isinstance(columns, FeatureSet | None):
+        return of_columns.fit(
+            list_files(source),
+            dialect,
+            [columns] if isinstance(columns, str) else columns,
+            Location.of(output),
+            start,
+            min_count=min_count,
+            top_k=top_k,
+            scratch=scratch,
+            overwrite=overwrite,
+            extend=None if extend is None else Location.of(extend),
+        )
+    if (min_count, top_k, overwrite) != (1, None, False):
+        raise InvalidArgumentError(
+            "--min-count, --top-k and --overwrite are for --columns; a feature set has its "
+            "limits under vocabularies, and each fit makes a new version"
+        )
+    if (columns is None) == (extend is None):
+        raise InvalidArgumentError("give one of --columns, --feature-set and --extend of a version")
+    described, base = (columns, None) if extend is None else set_files.fitted(extend)
+    assert described
+    if described.digest and not base:
+        raise InvalidArgumentError(
+            "the feature set is fitted already; --extend it, or fit its description for new ids"
+        )
+    folder, fitted = of_sets.fit(
+        list_files(source),
+        dialect,
+        described,
+        Location.of(output),
+        start,
+        scratch=scratch,
+        extend=base,
+    )
+    # A URL keeps the endpoint and the keys, without which it would mean another store.
+    path, mark, query = os.fspath(output).partition("?")
+    url = f"{path.rstrip('/')}/{folder.name}{mark}{query}"
+    fitted.folder = folder.path if folder.is_local else url
+    return fitted
+
+
+def transform(
+    source: Source,
+    features: Mapping[str, object] | FeatureSet | FilePath,
+    output: FilePath,
+    *,
+    vocabularies: FilePath | None = None,
+    keep: str | Sequence[str] = (),
+    memory_budget: int | str | None = None,
+    cluster: str | None = None,
+    progress: bool | None = None,
+    device: str = "cpu",
+    url: str | None = None,
+    token: str | None = None,
+    timeout: float | None = None,
+    ca_file: FilePath | None = None,
+    cert_file: FilePath | None = None,
+    key_file: FilePath | None = None,
+    on_lookups: Callable[[Mapping[str, "Lookups"]], object] | None = None,
+    **written_as: Unpack[Keywords],
+) -> int:
+    """Write a Parquet file of features for each file of `source`, and return the number of rows.
+
+    `features` is what `Client.transform` takes or a JSON file of it, or a fitted `FeatureSet` or
+    its folder. The keywords are the flags of `tensorops transform`. `on_lookups` is given, by
+    vocabulary, how many values were `known`, `unknown` and `null`.
+    """
+    from tensorops_server.jobs import set_files
+    from tensorops_server.jobs.locations import Location
+    from tensorops_server.jobs.reading.listing import list_files
+    from tensorops_server.jobs.transforming import planning, remote
+
+    dialect, start = read_dialect(**written_as), _starter(cluster, memory_budget, progress)
+    folder = None if vocabularies is None else Location.of(vocabularies)
+    digests, other_inputs = dict[str, str](), list[Location]()
+    if isinstance(features, Mapping):
+        op = planning.read_features(features)
+    elif isinstance(features, FeatureSet) or Location.of(features).is_folder:
+        if url or folder:
+            raise InvalidArgumentError(
+                "a feature set has its own vocabularies and runs here, so it goes with neither "
+                "--vocabularies nor --url"
+            )
+        fitted, folder = set_files.fitted(features)
+        op, dialect = Version.of("", fitted, grouped=False), dialect.for_inputs(fitted)
+        digests = {name: each.digest for name, each in fitted.fitted.items()}
+    else:
+        op, other_inputs = planning.read_features(features), [Location.of(features)]
+    listing = list_files(source)
+    executor: Executor
+    if url and folder:
+        raise InvalidArgumentError("--vocabularies does not go with --url: a server has its own")
+    if url:
+        executor = remote.Remote(op, Endpoint(url, token, ca_file, cert_file, key_file), timeout)
+    else:
+        with _advising():
+            from tensorops_server.jobs.engine import Engine
+        executor = Engine(device, planning.vocabularies_in(folder, op) if folder else {}, digests)
+    rows, lookups = planning.transform(
+        listing,
+        dialect,
+        op,
+        Location.of(output),
+        start,
+        executor,
+        keep=[keep] if isinstance(keep, str) else keep,
+        other_inputs=[*other_inputs, *executor.files.values()],
+    )
+    if on_lookups:
+        on_lookups(lookups)
+    return rows
+
+
+def _starter(
+    cluster: str | None, memory_budget: int | str | None, progress: bool | None
+) -> "Starter":
+    from tensorops_server.jobs.running import runners
+
+    budget = runners.read_budget(memory_budget)
+    if cluster is None:
+        return partial(runners.Threads, budget, progress=progress)
+    try:
+        from tensorops_server.jobs.running.cluster import connected
+    except ModuleNotFoundError as error:
+        raise InvalidArgumentError(extras.advice(error.name, "cluster")) from None
+    return partial(connected, cluster, budget, progress=progress)
+
+
+@contextmanager
+def _advising() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(extras.to_compute(error.name), name=error.name) from None

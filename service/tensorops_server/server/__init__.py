@@ -1,0 +1,1 @@
+"""The server: its protocols, the admission of each call, and its processes."""
