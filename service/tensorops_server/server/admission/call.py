@@ -23,10 +23,10 @@ from tensorops.data.dtypes import Bytes
 from tensorops.errors import TooLargeError, UnavailableError
 from tensorops.wire.codecs.body import CHUNK_BYTES, Body, Chunk
 from tensorops.wire.codecs.inbox import Inbox
-from tensorops_server.server.admission.engine import Engine
 from tensorops_server.server.admission.json_bodies import JsonBody
 from tensorops_server.server.admission.ledger import overloaded
 from tensorops_server.server.admission.report import Report
+from tensorops_server.server.admission.runtime import Runtime
 from tensorops_server.server.admission.tiers import Tier
 from tensorops_server.server.admission.upload import Upload
 from tensorops_server.server.admission.waiting import Waiting
@@ -52,21 +52,23 @@ _MEMORY_PER_BYTE, _EFFORT_PER_BYTE = 8, 4
 class Call:
     """As a context manager, it turns any failure into a `TensorOpsError` and frees the call."""
 
-    def __init__(self, engine: Engine, transport: str, op: str, headers: Mapping[str, str]) -> None:
-        self.engine = engine
-        self.report = Report(engine, transport, op, headers)
-        self.waiting = Waiting(engine.watchdog, engine.settings.stall_timeout, self._paced)
-        self.snapshot = engine.catalog.snapshot
+    def __init__(
+        self, runtime: Runtime, transport: str, op: str, headers: Mapping[str, str]
+    ) -> None:
+        self.runtime = runtime
+        self.report = Report(runtime, transport, op, headers)
+        self.waiting = Waiting(runtime.watchdog, runtime.settings.stall_timeout, self._paced)
+        self.snapshot = runtime.catalog.snapshot
         self._authorization = headers.get("authorization")
-        self._account = engine.ledger.open()
+        self._account = runtime.ledger.open()
         self._overhead = _OVERHEAD_BYTES
         self._upload: Upload | None = None
         self._work: Work | None = None
         self._on_thread: Future[Any] | None = None
 
     def __enter__(self) -> Self:
-        self.engine.calls_in_flight += 1
-        self.engine.schedule_metrics()
+        self.runtime.calls_in_flight += 1
+        self.runtime.schedule_metrics()
         return self
 
     def __exit__(
@@ -90,9 +92,9 @@ class Call:
 
     def _free(self) -> None:
         self._release()
-        self.engine.ledger.close(self._account)
-        self.engine.calls_in_flight -= 1
-        self.engine.schedule_metrics()
+        self.runtime.ledger.close(self._account)
+        self.runtime.calls_in_flight -= 1
+        self.runtime.schedule_metrics()
 
     def _release(self) -> int:
         """Drop the request, and tell how much of it the reply keeps in memory."""
@@ -102,9 +104,9 @@ class Call:
     # Accept
 
     def accept(self, timeout: float | None) -> None:
-        self.engine.tokens.check(self._authorization)
-        if not self.engine.accepting:
-            cause = "the server is shutting down" if self.engine.live else "its device is broken"
+        self.runtime.tokens.check(self._authorization)
+        if not self.runtime.accepting:
+            cause = "the server is shutting down" if self.runtime.live else "its device is broken"
             raise UnavailableError(f"{cause}; try another replica")
         self.limit_time(timeout)
 
@@ -113,7 +115,7 @@ class Call:
             self.waiting.deadline = min(self.waiting.deadline, perf_counter() + timeout)
 
     def check_size(self, nbytes: int, *, is_json: bool = False) -> None:
-        settings = self.engine.settings
+        settings = self.runtime.settings
         if is_json and nbytes > settings.max_json_bytes:
             raise TooLargeError(
                 f"a JSON body of {nbytes} bytes is past the limit of {settings.max_json_bytes}; "
@@ -125,7 +127,7 @@ class Call:
             )
 
     def check_reply(self, body: Body) -> Body:
-        size, limit = body.nbytes or body.at_least, self.engine.settings.max_reply_bytes
+        size, limit = body.nbytes or body.at_least, self.runtime.settings.max_reply_bytes
         if size > limit + CHUNK_BYTES:  # Strings that .npy pads to the longest one, that is.
             raise TooLargeError(
                 f"in this format the reply takes {size} bytes, past the limit of {limit}; "
@@ -139,7 +141,7 @@ class Call:
         """Reserve memory for a body, and then read it."""
         self.check_size(declared or 0)
         await self._hold_body(declared or 0, declared or 0)
-        upload = self._upload = Upload(declared, self.engine.heap.spare.allocate)
+        upload = self._upload = Upload(declared, self.runtime.heap.spare.allocate)
         self.waiting.expect("upload")
         more = True
         while more:
@@ -164,19 +166,19 @@ class Call:
         self.report.received += upload.filled
         self.check_size(upload.filled)
         nbytes, expected = self._overhead + upload.filled, _MEMORY_PER_BYTE * upload.filled
-        self.engine.heap.make_room(expected)  # The pieces that it came in are free, but scattered.
+        self.runtime.heap.make_room(expected)  # The pieces that it came in are free, but scattered.
         if (
-            not self.engine.ledger.take(self._account, nbytes, expected)
+            not self.runtime.ledger.take(self._account, nbytes, expected)
             and nbytes > 2 * _OVERHEAD_BYTES
         ):
-            await self._in(self.engine.tiers.short, upload.put_aside)
+            await self._in(self.runtime.tiers.short, upload.put_aside)
 
     async def read_header(self, read: Callable[[Bytes], T], expansion: int) -> T:
         """Take what has been received for a header, which `read` makes this many times larger."""
         assert self._upload
         nbytes = expansion * self._upload.filled
         await self._hold(self._overhead + nbytes)
-        tier = self.engine.tiers.for_effort(nbytes)
+        tier = self.runtime.tiers.for_effort(nbytes)
         header = await self._in(tier, partial(read, self._upload.contents()), "decode")
         self._release()
         self._overhead += nbytes // 4  # Only a header that is refused comes near the bound.
@@ -185,26 +187,26 @@ class Call:
     def _received(self) -> None:
         self.waiting.rest()
         if self._account.slow:
-            self.engine.ledger.set_slow(self._account, False)
+            self.runtime.ledger.set_slow(self._account, False)
 
     def _paced(self, slow: bool) -> None:
-        self.engine.ledger.set_slow(self._account, slow)
+        self.runtime.ledger.set_slow(self._account, slow)
         if slow and self._upload:
-            self.engine.ledger.lend(self._account, self._overhead + self._upload.filled)
+            self.runtime.ledger.lend(self._account, self._overhead + self._upload.filled)
 
     # Run
 
     async def run(self, decode: Decoder, encode: Encoder, *, one_message: bool = False) -> Body:
         """Decode, compute, and start the reply. With `one_message`, that cannot be streamed."""
         assert self._upload
-        engine, size = self.engine, self._upload.filled
+        runtime, size = self.runtime, self._upload.filled
         base = self._overhead + size
         if self._account.held < base:
             await self._hold_body(size, size)
         self._work = Work(
-            engine,
+            runtime,
             self.snapshot,
-            Meter(engine, self._account, base, engine.tiers.for_effort(_EFFORT_PER_BYTE * size)),
+            Meter(runtime, self._account, base, runtime.tiers.for_effort(_EFFORT_PER_BYTE * size)),
             self.report,
             self.waiting,
             self._upload,
@@ -215,9 +217,9 @@ class Call:
         try:
             reply, kept = await self._see_through(self._work)
         except RuntimeError:
-            await engine.check_device()
+            await runtime.check_device()
             raise
-        engine.ledger.keep(self._account, self._overhead + kept + self._release())
+        runtime.ledger.keep(self._account, self._overhead + kept + self._release())
         return reply
 
     async def _see_through(self, work: Work) -> tuple[Body, int]:
@@ -230,17 +232,17 @@ class Call:
                 continue
             except ShortOfMemory as short:
                 # A decoder asks bit by bit. Doubling has it start over only a few times.
-                doubled = 0 if work.decoded else min(2 * wanted, self.engine.ledger.largest)
+                doubled = 0 if work.decoded else min(2 * wanted, self.runtime.ledger.largest)
                 wanted = max(short.nbytes, doubled)
             work.decoded = None
-            self.engine.ledger.keep(self._account, meter.base)
+            self.runtime.ledger.keep(self._account, meter.base)
             await self._hold(wanted)
 
     def json_body(self, text: Bytes) -> JsonBody:
         """For a decoder, which may take one."""
         assert self._work
         self.check_size(text.size, is_json=True)
-        return JsonBody(text, self.engine, self._work.meter, self.snapshot.ops)
+        return JsonBody(text, self.runtime, self._work.meter, self.snapshot.ops)
 
     # Send
 
@@ -255,7 +257,7 @@ class Call:
             if not more or self.report.sent == body.nbytes:
                 return
             self.waiting.check()
-            tier = self.engine.tiers.short
+            tier = self.runtime.tiers.short
             ready, more = await self._in(tier, take, "encode") if body.computed else take()
 
     async def write(self, writing: Awaitable[None]) -> None:
@@ -270,24 +272,24 @@ class Call:
 
     async def _hold(self, nbytes: int, expected: int = 0) -> None:
         """Have the account hold this much, and the body be in memory."""
-        if not self.engine.ledger.take(self._account, nbytes, expected):
+        if not self.runtime.ledger.take(self._account, nbytes, expected):
             await self._queue(nbytes, expected)
-        self.engine.heap.make_room(nbytes)
+        self.runtime.heap.make_room(nbytes)
         if self._upload and self._upload.is_aside:
-            await self._in(self.engine.tiers.short, self._upload.take_back)
+            await self._in(self.runtime.tiers.short, self._upload.take_back)
 
     async def _queue(self, nbytes: int, expected: int) -> None:
-        engine, account, start = self.engine, self._account, perf_counter()
+        runtime, account, start = self.runtime, self._account, perf_counter()
         woken, loop = asyncio.Event(), asyncio.get_running_loop()
-        engine.ledger.ask(account, nbytes, expected, lambda: loop.call_soon_threadsafe(woken.set))
-        engine.schedule_metrics()
-        self.waiting.limit(engine.settings.queue_timeout, overloaded)
+        runtime.ledger.ask(account, nbytes, expected, lambda: loop.call_soon_threadsafe(woken.set))
+        runtime.schedule_metrics()
+        self.waiting.limit(runtime.settings.queue_timeout, overloaded)
         try:
             while wish := account.wish:
                 if wish.step_aside and account.held:
                     if self._upload and not self._upload.is_aside:
-                        await self._in(engine.tiers.short, self._upload.put_aside)
-                    engine.ledger.step_aside(account)
+                        await self._in(runtime.tiers.short, self._upload.put_aside)
+                    runtime.ledger.step_aside(account)
                 else:
                     await woken.wait()
                     woken.clear()

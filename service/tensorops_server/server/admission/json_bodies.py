@@ -15,7 +15,7 @@ from tensorops_server.engine.programs import packing
 from tensorops_server.engine.programs.binding import Binder, Survey
 from tensorops_server.engine.programs.bound import Bound
 from tensorops_server.server.admission import json_helpers
-from tensorops_server.server.admission.engine import Engine
+from tensorops_server.server.admission.runtime import Runtime
 from tensorops_server.server.admission.work import Meter, WrongTier
 
 T = TypeVar("T")
@@ -24,15 +24,15 @@ _PARAMETERS_OF_ROWS = {"feature_set", "context"}
 
 
 class JsonBody:
-    def __init__(self, text: Bytes, engine: Engine, meter: Meter, versions: Versions) -> None:
-        self._text, self._engine, self._meter, self._versions = text, engine, meter, versions
+    def __init__(self, text: Bytes, runtime: Runtime, meter: Meter, versions: Versions) -> None:
+        self._text, self._runtime, self._meter, self._versions = text, runtime, meter, versions
         self._reserved, self._in_helper = 0, False
         self._reserve(json.EXPANSION * text.size)
 
     def parse(self, parse: Callable[..., T], *arguments: object) -> T:
         """`parse(text, *arguments)`, whose objects must be dropped before the next parse."""
         if self._in_helper:
-            return self._engine.json.run(parse, self._text.tobytes(), *arguments)
+            return self._runtime.json.run(parse, self._text.tobytes(), *arguments)
         return parse(self._text.tobytes(), *arguments)
 
     def table(
@@ -64,8 +64,8 @@ class JsonBody:
         """Ask for memory for Python's objects, which also tells how long the GIL would be held."""
         self._reserved += nbytes
         self._in_helper = self._reserved >= json.EXPANSION * json_helpers.FROM_BYTES
-        if self._in_helper and self._meter.tier is not self._engine.tiers.json:
-            raise WrongTier(self._engine.tiers.json)
+        if self._in_helper and self._meter.tier is not self._runtime.tiers.json:
+            raise WrongTier(self._runtime.tiers.json)
         self._meter.in_python = 2 * self._reserved
         self._meter.spend(nbytes)
 

@@ -13,8 +13,8 @@ from time import perf_counter
 from tensorops.errors import InternalError, TensorOpsError, UnavailableError
 from tensorops.ops.base import Chain
 from tensorops_server.server.admission import outline
-from tensorops_server.server.admission.engine import Engine
 from tensorops_server.server.admission.metrics import STAGES, Usage
+from tensorops_server.server.admission.runtime import Runtime
 from tensorops_server.server.admission.tracing import Facts
 from tensorops_server.server.admission.waiting import CallerGone
 
@@ -48,7 +48,9 @@ def _cause(exception: BaseException, error: TensorOpsError) -> Facts:
 
 
 class Report:
-    def __init__(self, engine: Engine, transport: str, op: str, headers: Mapping[str, str]) -> None:
+    def __init__(
+        self, runtime: Runtime, transport: str, op: str, headers: Mapping[str, str]
+    ) -> None:
         self.op = op
         self.request_id = request_id(headers)
         self.seconds = dict.fromkeys(STAGES, 0.0)
@@ -59,7 +61,7 @@ class Report:
         self.inputs: outline.Outline | None = None
         self.chains: Sequence[Chain] = ()
         self.outputs: outline.Outline | None = None
-        self._engine = engine
+        self._runtime = runtime
         self._transport = transport
         self._headers = headers
         self._start = perf_counter()
@@ -75,15 +77,15 @@ class Report:
         code = error.code if error else "cancelled" if exception else "ok"
         elapsed = perf_counter() - self._start
         usage = Usage(elapsed, self.seconds, self.received, self.sent)
-        self._engine.metrics.record(self.op, self._transport, code, usage)
-        self._engine.schedule_metrics()
+        self._runtime.metrics.record(self.op, self._transport, code, usage)
+        self._runtime.schedule_metrics()
         level = (
             logging.ERROR if code == "internal" else logging.INFO if exception else logging.DEBUG
         )
-        if self._engine.tracing or log.isEnabledFor(level):
+        if self._runtime.tracing or log.isEnabledFor(level):
             facts = self._facts(code)
-            if self._engine.tracing:
-                self._engine.tracing.record(self._headers, elapsed, facts)
+            if self._runtime.tracing:
+                self._runtime.tracing.record(self._headers, elapsed, facts)
             facts["ms"] = round(1000 * elapsed, 3)
             if exception and error:
                 facts |= _cause(exception, error)

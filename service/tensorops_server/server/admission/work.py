@@ -22,9 +22,9 @@ from tensorops_server.engine.programs.bound import Bound
 from tensorops_server.engine.programs.catalog import Snapshot
 from tensorops_server.engine.programs.program import Job
 from tensorops_server.server.admission import outline
-from tensorops_server.server.admission.engine import Engine
 from tensorops_server.server.admission.ledger import Account
 from tensorops_server.server.admission.report import Report
+from tensorops_server.server.admission.runtime import Runtime
 from tensorops_server.server.admission.tiers import Tier
 from tensorops_server.server.admission.upload import Upload
 from tensorops_server.server.admission.waiting import Waiting
@@ -56,9 +56,9 @@ class Meter(Allowance):
     or a refused call's memory would stay in use until a garbage collection.
     """
 
-    def __init__(self, engine: Engine, account: Account, base: int, tier: Tier) -> None:
-        super().__init__(limit=engine.settings.max_request_bytes)
-        self._engine, self._account = engine, account
+    def __init__(self, runtime: Runtime, account: Account, base: int, tier: Tier) -> None:
+        super().__init__(limit=runtime.settings.max_request_bytes)
+        self._runtime, self._account = runtime, account
         self.base = base
         """What the call holds anyway: its body, and its own objects."""
         self.tier = tier
@@ -70,18 +70,18 @@ class Meter(Allowance):
         self.check_tier(self.spent - self.in_python)
         if (needed := self.base + self.spent) > self._account.held:
             # Some more if it is there, since a table's decoder asks for every column.
-            ample = min(needed + min(self.spent, CHUNK_BYTES), self._engine.ledger.small)
-            if ample < needed or not self._engine.ledger.take(self._account, ample):
+            ample = min(needed + min(self.spent, CHUNK_BYTES), self._runtime.ledger.small)
+            if ample < needed or not self._runtime.ledger.take(self._account, ample):
                 self.take(needed)
 
     def check_tier(self, effort: int) -> None:
         if effort > self.tier.most_effort:
-            raise WrongTier(self._engine.tiers.for_effort(effort))
+            raise WrongTier(self._runtime.tiers.for_effort(effort))
 
     def take(self, nbytes: int) -> None:
-        if not self._engine.ledger.take(self._account, nbytes):
+        if not self._runtime.ledger.take(self._account, nbytes):
             raise ShortOfMemory(nbytes)
-        self._engine.heap.make_room(nbytes)
+        self._runtime.heap.make_room(nbytes)
 
 
 @dataclass(slots=True)
@@ -94,7 +94,7 @@ class _Decoded:
 
 @dataclass(slots=True)
 class Work:
-    engine: Engine
+    runtime: Runtime
     snapshot: Snapshot
     meter: Meter
     report: Report
@@ -119,7 +119,7 @@ class Work:
         self.report.outputs = outline.of_tensors(outputs)
         if isinstance(decoded.op, Version):
             for name, count in getattr(decoded.job.inputs, "invalid", {}).items():
-                self.engine.metrics.input_values.labels(decoded.op.reference, name, "invalid").inc(
+                self.runtime.metrics.input_values.labels(decoded.op.reference, name, "invalid").inc(
                     count
                 )
         cost = decoded.job.cost
@@ -132,7 +132,7 @@ class Work:
         seconds["compute"] += (computed := perf_counter()) - start
 
         self.waiting.check()
-        if self.one_message and size > self.engine.settings.max_grpc_message_bytes:
+        if self.one_message and size > self.runtime.settings.max_grpc_message_bytes:
             self._check_message(sum([x.spec.nbytes for x in outputs.values()]))
         reply = self._encode(decoded.op, outputs)
         seconds["encode"] += perf_counter() - computed
@@ -142,7 +142,7 @@ class Work:
         return reply, kept + _chunks(size)
 
     def _decode(self) -> _Decoded:
-        settings, allowance = self.engine.settings, self.meter
+        settings, allowance = self.runtime.settings, self.meter
         allowance.spent = 0  # What an earlier attempt decoded has been dropped.
         op, inputs = self.decode(self.upload.contents(), allowance)
         program = self.snapshot.programs(op).find(op, inputs, allowance)
@@ -166,11 +166,13 @@ class Work:
         self.meter.check_tier(cost.effort)
         sending = _chunks(cost.reply)
         if self.one_message:
-            sending = _MESSAGE_COPIES * min(cost.reply, self.engine.settings.max_grpc_message_bytes)
+            sending = _MESSAGE_COPIES * min(
+                cost.reply, self.runtime.settings.max_grpc_message_bytes
+            )
         self.meter.take(self.meter.base + decoded.nbytes + max(cost.memory, cost.kept + sending))
 
     def _check_message(self, nbytes: int) -> None:
-        if self.one_message and nbytes > (limit := self.engine.settings.max_grpc_message_bytes):
+        if self.one_message and nbytes > (limit := self.runtime.settings.max_grpc_message_bytes):
             raise TooLargeError(
                 f"a reply of {nbytes} bytes is past the limit of {limit} for one gRPC message; "
                 "use REST or the streaming RPC, Run"

@@ -1,1 +1,1 @@
-"""The gRPC transport. It only translates between messages and the engine."""
+"""The gRPC transport. It only translates between messages and a call."""

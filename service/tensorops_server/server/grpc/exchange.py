@@ -19,9 +19,9 @@ from tensorops.ops import Op
 from tensorops.wire.codecs import proto
 from tensorops.wire.codecs.body import Body, Chunk
 from tensorops_server.server.admission.call import Call
-from tensorops_server.server.admission.engine import Engine
 from tensorops_server.server.admission.ledger import overloaded
 from tensorops_server.server.admission.refusals import RETRY_AFTER_SECONDS, NotFoundError
+from tensorops_server.server.admission.runtime import Runtime
 from tensorops_server.server.admission.waiting import CallerGone, Waiting
 from tensorops_server.server.admission.work import Decoder
 from tensorops_server.server.grpc.intake import Intake, Read
@@ -48,7 +48,7 @@ _CODES = {
 class Exchange:
     def __init__(self, port: Port, op: str, context: Context) -> None:
         self.headers = read_metadata(context)
-        self.call = Call(port.engine, "grpc", op, self.headers)
+        self.call = Call(port.runtime, "grpc", op, self.headers)
         self._intake = port.intake
         self._context = context
 
@@ -91,10 +91,10 @@ class Exchange:
 class Port:
     """What the RPCs of one server share. It makes their handlers."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
-        self.intake = Intake(engine)
-        self._health_intake = Intake(engine, health=True)
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.intake = Intake(runtime)
+        self._health_intake = Intake(runtime, health=True)
         self._health_calls = 0
 
     def computing(self, op: str, handle: Callable[[Exchange], Awaitable[None]]) -> Handler:
@@ -127,7 +127,7 @@ class Port:
             self._health_calls += health
             try:
                 if not health:
-                    self.engine.tokens.check(read_metadata(context).get("authorization"))
+                    self.runtime.tokens.check(read_metadata(context).get("authorization"))
                 elif self._health_calls > _MOST_HEALTH_CALLS:
                     raise overloaded()
                 while (request := await self._read(kind, context, health, repeated)) is not None:
@@ -146,7 +146,7 @@ class Port:
 
     async def _read(self, kind: type[M], context: Context, health: bool, idles: bool) -> M | None:
         """A stream that `idles` may take its time, and may end."""
-        waiting = Waiting(self.engine.watchdog, self.engine.settings.stall_timeout)
+        waiting = Waiting(self.runtime.watchdog, self.runtime.settings.stall_timeout)
         try:
             async with Read(self._health_intake if health else self.intake, waiting, context.peer):
                 if not idles:

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
 
-from tensorops_server.server.admission.engine import Engine
 from tensorops_server.server.admission.ledger import Account, Ledger, overloaded
+from tensorops_server.server.admission.runtime import Runtime
 from tensorops_server.server.admission.waiting import Waiting
 from tensorops_server.server.grpc import received_bytes
 
@@ -69,9 +69,9 @@ class Read:
 class Intake:
     """The newest caller goes first, so that a backlog of stalled ones does not hold it up."""
 
-    def __init__(self, engine: Engine, *, health: bool = False) -> None:
-        self.ledger = Ledger(_HEALTH_BYTES, 0) if health else engine.ledger
-        self._engine, self._health = engine, health
+    def __init__(self, runtime: Runtime, *, health: bool = False) -> None:
+        self.ledger = Ledger(_HEALTH_BYTES, 0) if health else runtime.ledger
+        self._runtime, self._health = runtime, health
         self._turn_seconds = _HEALTH_TURN_SECONDS if health else _TURN_SECONDS
         self._queue: list[Read] = []
         self._turns: set[Read] = set()
@@ -88,7 +88,7 @@ class Intake:
         if len(self._queue) > _MOST_WAITING:
             self._count(-1)
             self._queue.pop(0).waiting.interrupt(overloaded())
-        read.waiting.limit(self._engine.settings.queue_timeout, overloaded)
+        read.waiting.limit(self._runtime.settings.queue_timeout, overloaded)
         await read.turn
         return read.waiting.rest()
 
@@ -101,7 +101,7 @@ class Intake:
         self._end_turn(read)
 
     def _count(self, change: int) -> None:
-        self._engine.unread_calls += change * (not self._health)
+        self._runtime.unread_calls += change * (not self._health)
 
     def _start(self, read: Read) -> None:
         read.started = perf_counter()
@@ -150,11 +150,11 @@ class Intake:
         """The most that gRPC can be holding for it."""
         total = None if read.descriptor is None else received_bytes.bytes_received(read.descriptor)
         if total is None:
-            return self._engine.max_message_bytes
+            return self._runtime.max_message_bytes
         moved = total - (read.received or total)
         read.received, read.growth = total, read.growth + moved
         read.waiting.moved(moved)
-        return min(total, self._engine.max_message_bytes) + _STREAM_BYTES
+        return min(total, self._runtime.max_message_bytes) + _STREAM_BYTES
 
     def _charge(self, read: Read, nbytes: int) -> bool:
         if read.account is None:

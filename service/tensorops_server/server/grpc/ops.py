@@ -37,7 +37,7 @@ def handlers(port: Port) -> dict[str, Handler]:
     """By the name of each RPC."""
 
     async def info(request: pb.InfoRequest, context: Context) -> pb.InfoResponse:
-        about = dict(port.engine.info())
+        about = dict(port.runtime.info())
         about["feature_sets"] = {
             name: _listed(each) for name, each in about["feature_sets"].items()
         }

@@ -11,7 +11,7 @@ from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from tensorops.wire.codecs import proto
-from tensorops_server.server.admission.engine import Engine
+from tensorops_server.server.admission.runtime import Runtime
 from tensorops_server.server.grpc import ops
 from tensorops_server.server.grpc.exchange import Context, Handler, Port
 from tensorops_server.settings import Settings
@@ -21,36 +21,36 @@ Services = Mapping[str, dict[str, Handler]]
 
 
 async def start(
-    engine: Engine, address: str, further: Callable[[Port], Services], connections: int
+    runtime: Runtime, address: str, further: Callable[[Port], Services], connections: int
 ) -> grpc.aio.Server:
-    server, port = grpc.aio.server(options=_options(engine, connections)), Port(engine)
+    server, port = grpc.aio.server(options=_options(runtime, connections)), Port(runtime)
     built_in = {proto.SERVICE: ops.handlers(port), health.SERVICE_NAME: await _health(port)}
     services = {**built_in, **_reflection(port), **further(port)}
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(*service) for service in services.items()]
     )
-    if engine.settings.tls_cert:
-        server.add_secure_port(address, _credentials(engine.settings))
+    if runtime.settings.tls_cert:
+        server.add_secure_port(address, _credentials(runtime.settings))
     else:
         server.add_insecure_port(address)
-    if path := engine.settings.grpc_unix_socket:
+    if path := runtime.settings.grpc_unix_socket:
         server.add_insecure_port(f"unix:{quote(bytes(path))}")
     await server.start()
     return server
 
 
-def _options(engine: Engine, connections: int) -> list[tuple[str, int]]:
+def _options(runtime: Runtime, connections: int) -> list[tuple[str, int]]:
     options = [
-        ("grpc.max_receive_message_length", engine.max_message_bytes),
+        ("grpc.max_receive_message_length", runtime.max_message_bytes),
         # A fixed window bounds what gRPC buffers for a call that has not been admitted yet.
         ("grpc.http2.bdp_probe", 0),
-        ("grpc.http2.lookahead_bytes", max(min(engine.ledger.budget >> 10, 1 << 20), 64 << 10)),
+        ("grpc.http2.lookahead_bytes", max(min(runtime.ledger.budget >> 10, 1 << 20), 64 << 10)),
         ("grpc.http2.max_frame_size", 1 << 20),
         ("grpc.max_allowed_incoming_connections", connections),
-        ("grpc.server_handshake_timeout_ms", int(1000 * engine.settings.stall_timeout) + 1000),
-        ("grpc.max_connection_idle_ms", math.ceil(1000 * engine.settings.idle_timeout)),
+        ("grpc.server_handshake_timeout_ms", int(1000 * runtime.settings.stall_timeout) + 1000),
+        ("grpc.max_connection_idle_ms", math.ceil(1000 * runtime.settings.idle_timeout)),
     ]
-    if age := engine.settings.grpc_connection_age:
+    if age := runtime.settings.grpc_connection_age:
         options.append(("grpc.max_connection_age_ms", int(1000 * age)))
     return options
 
@@ -67,7 +67,7 @@ async def _health(port: Port) -> dict[str, Handler]:
     servicer = health.aio.HealthServicer()
     await servicer.set(proto.SERVICE, health_pb2.HealthCheckResponse.SERVING)
     tasks = []
-    port.engine.health_listeners.append(
+    port.runtime.health_listeners.append(
         lambda: tasks.append(asyncio.create_task(servicer.enter_graceful_shutdown()))
     )
     return {

@@ -1,1 +1,1 @@
-"""The Open Inference Protocol (KServe v2), as an adapter on the engine: each op is a model."""
+"""The Open Inference Protocol (KServe v2), as an adapter: each op is a model."""

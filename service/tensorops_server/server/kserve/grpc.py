@@ -53,24 +53,24 @@ def _types(rpc: str) -> tuple[Any, Any]:
 
 
 def services(port: Port) -> dict[str, dict[str, Handler]]:
-    engine = port.engine
+    runtime = port.runtime
 
     def find(request: Any) -> models.Model:
-        return models.find(engine.catalog.snapshot, request.name, request.version)
+        return models.find(runtime.catalog.snapshot, request.name, request.version)
 
     health: dict[str, Callable[[Any], Any]] = {
-        "ServerLive": lambda _: {"live": engine.live},
-        "ServerReady": lambda _: {"ready": engine.ready},
+        "ServerLive": lambda _: {"live": runtime.live},
+        "ServerReady": lambda _: {"ready": runtime.ready},
         "ModelReady": lambda request: {
-            "ready": engine.ready
-            and models.exists(engine.catalog.snapshot, request.name, request.version)
+            "ready": runtime.ready
+            and models.exists(runtime.catalog.snapshot, request.name, request.version)
         },
     }
     others: dict[str, Callable[[Any], Any]] = {
         "ServerMetadata": lambda _: models.SERVER,
         "ModelMetadata": lambda request: descriptions.metadata(find(request)),
         "ModelConfig": lambda request: {"config": descriptions.config(find(request))},
-        "ModelStatistics": lambda request: statistics(engine, request.name, request.version),
+        "ModelStatistics": lambda request: statistics(runtime, request.name, request.version),
     }
     handlers = {
         rpc: port.describing(_types(rpc)[0], partial(_reply, rpc, answer), health=rpc in health)

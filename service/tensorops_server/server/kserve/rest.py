@@ -37,7 +37,7 @@ _BYTES_PER_ELEMENT = 25
 
 
 def add_routes(app: App) -> None:
-    engine = app.engine
+    runtime = app.runtime
     app.renderers["/v2"] = _render
     app.document_parts.append(openapi.add_routes)
     app.open_paths |= {"/v2/health/live", "/v2/health/ready"}
@@ -47,12 +47,12 @@ def add_routes(app: App) -> None:
             app.open_paths.add(f"{model}/ready")
 
     def find(name: str, version: str) -> Model:
-        return models.find(engine.catalog.snapshot, name, version)
+        return models.find(runtime.catalog.snapshot, name, version)
 
     def find_call(path: str) -> tuple[str, Handler] | None:
         """Of a feature set."""
         name, version = found.groups("") if (found := _INFER.fullmatch(path)) else ("", "")
-        if not models.exists(engine.catalog.snapshot, name, version):
+        if not models.exists(runtime.catalog.snapshot, name, version):
             return None
         return find(name, version).label, partial(_infer, name, version)
 
@@ -72,16 +72,16 @@ def add_routes(app: App) -> None:
         app.api.add_route(path, endpoint, ["GET"], include_in_schema=False)
 
     route("/v2", lambda *_: models.SERVER)
-    route("/v2/health/live", lambda *_: healthy(engine.live, "live"))
-    route("/v2/health/ready", lambda *_: healthy(engine.ready, "ready"))
-    route("/v2/models/stats", partial(statistics, engine))
+    route("/v2/health/live", lambda *_: healthy(runtime.live, "live"))
+    route("/v2/health/ready", lambda *_: healthy(runtime.ready, "ready"))
+    route("/v2/models/stats", partial(statistics, runtime))
     for model in ("/v2/models/{model}", "/v2/models/{model}/versions/{version}"):
         route(model, lambda *key: descriptions.metadata(find(*key)))
         route(f"{model}/config", lambda *key: descriptions.config(find(*key)))
-        route(f"{model}/stats", partial(statistics, engine))
+        route(f"{model}/stats", partial(statistics, runtime))
         route(
             f"{model}/ready",
-            lambda *key: {"name": find(*key).name, **healthy(engine.ready, "ready")},
+            lambda *key: {"name": find(*key).name, **healthy(runtime.ready, "ready")},
         )
 
 

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from typing import Any
 
-from tensorops_server.server.admission.engine import Engine
+from tensorops_server.server.admission.runtime import Runtime
 from tensorops_server.server.kserve import models
 
 _STAGES = {
@@ -15,13 +15,13 @@ _STAGES = {
 }
 
 
-async def statistics(engine: Engine, name: str = "", version: str = "") -> dict[str, Any]:
+async def statistics(runtime: Runtime, name: str = "", version: str = "") -> dict[str, Any]:
     """Those of one model or, with no name, of all."""
-    snapshot = engine.catalog.snapshot
+    snapshot = runtime.catalog.snapshot
     chosen = [models.find(snapshot, name, version)] if name else models.every(snapshot)
     totals: Counter[tuple[str, str, str]] = Counter()
-    engine.publish_metrics()
-    for family in await asyncio.to_thread(lambda: list(engine.metrics.registry.collect())):
+    runtime.publish_metrics()
+    for family in await asyncio.to_thread(lambda: list(runtime.metrics.registry.collect())):
         for sample in family.samples:
             scale = 1e9 if sample.name.endswith("_sum") else 1
             key = (sample.labels.get("op", ""), sample.name, sample.labels.get("stage", ""))

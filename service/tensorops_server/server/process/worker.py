@@ -1,4 +1,4 @@
-"""One server process: warm up, serve both ports from one engine, drain."""
+"""One server process: warm up, serve both ports from one runtime, drain."""
 
 import asyncio
 import gc
@@ -17,7 +17,7 @@ from tensorops_server.engine.backend import Backend
 from tensorops_server.engine.programs.catalog import Catalog
 from tensorops_server.engine.vocabularies import Vocabularies
 from tensorops_server.server.admission import heap
-from tensorops_server.server.admission.engine import Engine
+from tensorops_server.server.admission.runtime import Runtime
 from tensorops_server.server.grpc import server as grpc_server
 from tensorops_server.server.kserve import grpc as kserve_grpc
 from tensorops_server.server.kserve import rest as kserve_rest
@@ -75,32 +75,32 @@ async def _serve(
     stop = asyncio.Event()
     for number in STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    engine = Engine(settings, backend, catalog)
-    app = App(engine)
+    runtime = Runtime(settings, backend, catalog)
+    app = App(runtime)
     kserve_rest.add_routes(app)
     listener = ports.listen(settings.host, settings.http_port)
     http = HttpServer(app, settings, listener, connections)
     serving = asyncio.create_task(http.serve([listener, unix] if unix else [listener]))
     address = ports.address(settings.host, settings.grpc_port)
-    grpc = await grpc_server.start(engine, address, kserve_grpc.services, connections)
+    grpc = await grpc_server.start(runtime, address, kserve_grpc.services, connections)
     ready()
 
-    watching = asyncio.create_task(_keep_up(engine))
+    watching = asyncio.create_task(_keep_up(runtime))
     await asyncio.wait([asyncio.create_task(stop.wait()), serving], return_when="FIRST_COMPLETED")
     watching.cancel()
-    log.info("draining", extra={"calls": engine.calls_in_flight})
-    finished = await engine.drain()
+    log.info("draining", extra={"calls": runtime.calls_in_flight})
+    finished = await runtime.drain()
     if not finished:
-        log.warning("the drain timed out", extra={"calls": engine.calls_in_flight})
+        log.warning("the drain timed out", extra={"calls": runtime.calls_in_flight})
     http.should_exit = True
     await asyncio.gather(serving, grpc.stop(grace=2))
-    engine.close()
+    runtime.close()
     log.info("stopped")
     return finished
 
 
-async def _keep_up(engine: Engine) -> None:
-    while engine.live:
+async def _keep_up(runtime: Runtime) -> None:
+    while runtime.live:
         await asyncio.sleep(_UPKEEP_SECONDS)
-        await engine.check_device()
-        await engine.tidy()
+        await runtime.check_device()
+        await runtime.tidy()

@@ -1,1 +1,1 @@
-"""The REST transport. It only translates between HTTP and the engine."""
+"""The REST transport. It only translates between HTTP and a call."""

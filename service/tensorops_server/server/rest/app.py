@@ -1,4 +1,4 @@
-"""The HTTP application: ops go straight to the engine, and FastAPI serves everything else."""
+"""The HTTP application: ops go straight to admission, and FastAPI serves everything else."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -18,8 +18,8 @@ from starlette.types import Message, Receive, Scope, Send
 from tensorops import __version__
 from tensorops.errors import InvalidArgumentError, TensorOpsError, UnavailableError, quoted
 from tensorops.ops import OPS
-from tensorops_server.server.admission.engine import Engine
 from tensorops_server.server.admission.report import request_id
+from tensorops_server.server.admission.runtime import Runtime
 from tensorops_server.server.rest import openapi, openapi_sets, ops, problems, tags
 from tensorops_server.server.rest.exchange import Exchange, Handler, encoded, read_headers
 from tensorops_server.server.rest.problems import Rendered
@@ -58,8 +58,8 @@ class Info(BaseModel):
 
 
 class App:
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
         self.api: FastAPI = FastAPIOffline(
             title="tensorops",
             version=__version__,
@@ -82,7 +82,7 @@ class App:
         self.renderers: dict[str, Renderer] = {}
         """By the first three characters of a path, how its errors look if not like problems."""
         self.document_parts = [openapi.add_ops]
-        _add_routes(self.api, engine)
+        _add_routes(self.api, runtime)
         self._generated = self.api.openapi
         self.api.openapi = self._document  # type: ignore[method-assign]
 
@@ -90,7 +90,7 @@ class App:
         path = scope["path"]
         if scope["method"] == "POST" and (found := self.calls.get(path) or self.find_call(path)):
             op, handler = found
-            exchange = Exchange(self.engine, op, scope, receive, send)
+            exchange = Exchange(self.runtime, op, scope, receive, send)
             return await exchange.answer(handler, self._renderer(path))
         if scope["method"] == "HEAD":  # uvicorn keeps its own scope, and leaves out the body.
             scope = {**scope, "method": "GET"}
@@ -105,7 +105,7 @@ class App:
         respond: Any = self.api
         try:
             if path not in self.open_paths:
-                self.engine.tokens.check(headers.get("authorization"))
+                self.runtime.tokens.check(headers.get("authorization"))
         except TensorOpsError as error:
             respond = self._response(path, error)
         await respond(scope, receive, send_with_id)
@@ -146,11 +146,11 @@ class App:
             for add in self.document_parts:
                 add(document)
             openapi.add_security(document, self.open_paths)
-        sets = {name: each.fitted for name, each in self.engine.catalog.snapshot.versions.items()}
+        sets = {name: each.fitted for name, each in self.runtime.catalog.snapshot.versions.items()}
         return openapi_sets.with_sets(self.api.openapi_schema or {}, sets)
 
 
-def _add_routes(api: FastAPI, engine: Engine) -> None:
+def _add_routes(api: FastAPI, runtime: Runtime) -> None:
     unavailable: dict[int | str, dict[str, Any]] = {503: openapi.problem_response(503)}
 
     @api.get("/", include_in_schema=False)
@@ -172,29 +172,29 @@ def _add_routes(api: FastAPI, engine: Engine) -> None:
     @api.get("/health/live", tags=["server"], responses=unavailable)
     async def live() -> Health:
         """Whether the process works. It fails only if the device is broken: restart it then."""
-        if not engine.live:
+        if not runtime.live:
             raise UnavailableError("the device is broken")
         return Health(status="live")
 
     @api.get("/health/ready", tags=["server"], responses=unavailable)
     async def ready() -> Health:
         """Whether to send calls here. It fails from the moment that the server starts to drain."""
-        if not engine.ready:
+        if not runtime.ready:
             raise UnavailableError(
-                "the server is draining" if engine.live else "the device is broken"
+                "the server is draining" if runtime.live else "the device is broken"
             )
         return Health(status="ready")
 
     @api.get("/v1/info", tags=["server"], response_model=Info)
     async def info() -> JSONResponse:
         """The version, the device, the ops, the limits, the vocabularies and the feature sets."""
-        return JSONResponse(engine.info())
+        return JSONResponse(runtime.info())
 
     text = {"content": {"text/plain": {"schema": {"type": "string"}}}}
 
     @api.get("/metrics", tags=["server"], response_class=Response, responses={200: text})
     async def metrics() -> Response:
         """Prometheus metrics, summed over all workers."""
-        engine.publish_metrics()
-        page = await run_in_threadpool(generate_latest, engine.metrics.registry)
+        runtime.publish_metrics()
+        page = await run_in_threadpool(generate_latest, runtime.metrics.registry)
         return Response(page, media_type=CONTENT_TYPE_LATEST)

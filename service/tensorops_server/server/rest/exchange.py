@@ -13,7 +13,7 @@ from tensorops.errors import (
 from tensorops.wire.codecs.body import Body, Chunk
 from tensorops.wire.codecs.inbox import Inbox
 from tensorops_server.server.admission.call import Call
-from tensorops_server.server.admission.engine import Engine
+from tensorops_server.server.admission.runtime import Runtime
 from tensorops_server.server.admission.waiting import CallerGone
 from tensorops_server.server.rest import one_write, problems, socket_reads, tags
 from tensorops_server.server.rest.connection_limits import Connection
@@ -41,10 +41,12 @@ def encoded(headers: Headers) -> list[tuple[bytes, bytes]]:
 
 
 class Exchange:
-    def __init__(self, engine: Engine, op: str, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(
+        self, runtime: Runtime, op: str, scope: Scope, receive: Receive, send: Send
+    ) -> None:
         self.headers = read_headers(scope)
         self.query: bytes = scope["query_string"]
-        self.call = Call(engine, "rest", op, self.headers)
+        self.call = Call(runtime, "rest", op, self.headers)
         self._connection: Connection = scope["state"]["connection"]
         self._receive = receive
         self._send = send

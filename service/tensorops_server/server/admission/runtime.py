@@ -33,7 +33,7 @@ def budget_of(settings: Settings, backend: Backend) -> int:
     return min(budget, int(backend.memory * _DEVICE_SHARE)) if backend.memory else budget
 
 
-class Engine:
+class Runtime:
     """Made, and used, on the event loop."""
 
     def __init__(self, settings: Settings, backend: Backend, catalog: Catalog) -> None:
