@@ -72,7 +72,7 @@ def _register(kernel: Callable[..., Any], *, takes_blocks: bool) -> Callable[...
         *takes, _, gives = each.split()
         loop = _loop(function, kernel, takes, gives, takes_blocks)
         # numba names the files of its cache so.
-        loop.__name__ = loop.__qualname__ = f"{function.name}_{len(_loops)}"
+        loop.__name__ = loop.__qualname__ = "_".join([function.name, *takes]).replace("[]", "s")
         _loops[function.name, *takes] = routine()(loop)
     return kernel
 
