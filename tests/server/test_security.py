@@ -15,6 +15,7 @@ from tritonclient.utils import InferenceServerException
 
 from tensorops import AsyncClient, Client, UnauthenticatedError, UnavailableError
 from tests.server.test_faults import grpc_health
+from tests.support.forks import check
 from tests.support.peers import proxy_to
 from tests.support.server import Server, eventually
 from tests.support.stalls import head, raw_http, raw_stream
@@ -165,3 +166,13 @@ def test_an_early_refusal_of_a_large_async_upload_keeps_its_class(guarded, trans
                     await ops.unique(np.zeros(2_000_000))
 
     asyncio.run(main())
+
+
+def test_an_early_refusal_of_a_large_upload_over_tls_keeps_its_class(pems):
+    """httpx reads no reply while it sends, so the server must take in the rest of the upload."""
+    with Server(token="secret", tls_cert=pems["server"], tls_key=pems["server_key"]) as server:
+        for kind in (Client, AsyncClient):
+            ops = kind(server.http, ca_file=pems["ca"], retries=0, timeout=60)
+            for size in (200_000, 2_000_000, 10_000_000):
+                with pytest.raises(UnauthenticatedError, match="token"):
+                    check(ops, 1, size)

@@ -150,14 +150,15 @@ def nginx(tmp_path, pems, server):
 
 def make_four_calls(ops):
     def done(result):
-        return asyncio.run(result) if isinstance(ops, AsyncClient) else result
+        return loop.run(result) if isinstance(ops, AsyncClient) else result
 
     x = np.random.default_rng(0).integers(0, 2**40, 600_000)
-    assert done(ops.info())["version"] == __version__
-    assert done(ops.unique(["b", "a", "b"])).values.tolist() == ["a", "b"]
-    assert np.array_equal(done(ops.stack(x)), x)
-    with pytest.raises(TooLargeError, match="reply"):
-        done(ops.hash(np.arange(100_000), num_hash=60_000))
+    with asyncio.Runner() as loop:
+        assert done(ops.info())["version"] == __version__
+        assert done(ops.unique(["b", "a", "b"])).values.tolist() == ["a", "b"]
+        assert np.array_equal(done(ops.stack(x)), x)
+        with pytest.raises(TooLargeError, match="reply"):
+            done(ops.hash(np.arange(100_000), num_hash=60_000))
 
 
 @KINDS
