@@ -5,7 +5,6 @@
 
 import os
 import re
-import warnings
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -17,11 +16,13 @@ from pyarrow import parquet
 
 import tensorops_server
 from tensorops import Client, FeatureSet, Ragged, TensorOpsError, UniqueResult
-from tests.support.drawn_sets import DrawnSet
+from tests.support.drawn_sets import FORMATS, DrawnSet
 from tests.support.server import Server
 from tests.support.set_oracle import Oracle, RefusedError
 
 SEEDS = range(int(os.environ.get("DRAWN_SETS", "40")))
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # Remarks on the data are expected.
 
 
 class Case(NamedTuple):
@@ -40,16 +41,14 @@ def cases(folder):
 
     def fit(seed):
         drawn = DrawnSet(seed)
-        described, formats = FeatureSet(**drawn.description), drawn.formats
-        source = drawn.write(drawn.rows, folder / f"{seed}.{formats[seed % len(formats)]}")
+        described = FeatureSet(**drawn.description)
+        source = drawn.write(drawn.rows, folder / f"{seed}.{FORMATS[seed % len(FORMATS)]}")
         try:
             return Case(drawn, tensorops_server.fit(source, described, folder / f"sets/s{seed}"))
         except TensorOpsError as error:
             return Case(drawn, error)
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # Remarks on nulls and markers are expected.
-        return [fit(seed) for seed in SEEDS]
+    return [fit(seed) for seed in SEEDS]
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +72,7 @@ def calls(cases, folder):
             return _of_result(embedded.transform(drawn.as_json(rows), version, context=context))
 
         def of_json(drawn, version, rows, context):
-            body = {"rows": drawn.as_json(rows), "context": context}
+            body = {"rows": drawn.as_json(rows), "context": drawn.as_json([context])[0]}
             reply = http.post("/v1/transform", params={"feature_set": version}, json=body)
             if reply.is_client_error:
                 raise TensorOpsError(reply.json()["detail"])
@@ -137,7 +136,7 @@ def test_every_path_agrees_with_the_oracle(seed, cases, calls, tmp_path):
     assert vocabularies == oracle.vocabularies
 
     accepted, refused = _sorted_out(oracle, drawn.later)
-    for format in drawn.formats:
+    for format in FORMATS:
         source, output = tmp_path / f"later.{format}", tmp_path / f"of_{format}.parquet"
         if accepted:
             tensorops_server.transform(drawn.write(accepted, source), fitted, output)

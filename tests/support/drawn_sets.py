@@ -5,6 +5,7 @@ row will be refused: the oracle in `set_oracle` tells that.
 """
 
 import csv
+import datetime
 import json
 import random
 from dataclasses import dataclass
@@ -16,7 +17,9 @@ from tests.support.set_oracle import dtype_after, element_type, type_name
 
 FORMATS = ("parquet", "csv", "jsonl")
 _INTEGERS, _FLOATS = ("int32", "int64"), ("float32", "float64")
-_TYPES = (*_INTEGERS, *_FLOATS, "string", "string", "list<int64>", "list<string>", "list<float32>")
+_TYPES = (*_INTEGERS, *_FLOATS, "string", "string", "date32")
+_TYPES += ("list<int64>", "list<string>", "list<float32>")
+_INVALID = "oops"
 _WORDS = ("hat", "Hat", "it's", "sock", "São", "a,b", 'a"b', "NA", "?", "", "cap", "Tie!", "北")
 
 
@@ -38,7 +41,7 @@ class DrawnSet:
     def __init__(self, seed):
         self._draw = draw = random.Random(seed)
         self._null_values = draw.choice([[""], ["", "NA"], ["", "?", "NA"]])
-        self._inputs = {f"c{number}": draw.choice(_TYPES) for number in range(draw.randint(2, 4))}
+        self._inputs = {f"c{number}": self._input() for number in range(draw.randint(2, 4))}
         self._vocabularies = {}
         features, flows = {}, {}
         for name in (f"f{number}" for number in range(draw.randint(3, 7))):
@@ -57,17 +60,13 @@ class DrawnSet:
         self.shared = draw.sample(sorted(used), draw.randrange(len(used)))
         """The inputs that a call may send as its context."""
 
-    @property
-    def formats(self):
-        has_lists = any(type_name(kind).startswith("list<") for kind in self._inputs.values())
-        return [each for each in FORMATS if each != "csv" or not has_lists]
-
     def table(self, rows):
         def arrow_type(declared):
             element = pa.type_for_alias(element_type(declared))
             return pa.list_(element) if type_name(declared).startswith("list<") else element
 
         schema = pa.schema({name: arrow_type(kind) for name, kind in self._inputs.items()})
+        rows = [{k: None if v == _INVALID else v for k, v in row.items()} for row in rows]
         return pa.Table.from_pylist(rows, schema)
 
     def as_json(self, rows):
@@ -78,6 +77,8 @@ class DrawnSet:
                 return cell
             if cell is None:
                 return self._draw.choice([None, *self._null_values])
+            if isinstance(cell, datetime.date):
+                return cell.strftime("%Y-%m-%d" if declared == "date32" else declared["format"])
             return self._draw.choice([cell, cell, str(cell)])
 
         return [
@@ -99,7 +100,9 @@ class DrawnSet:
             with path.open("w", newline="") as file:
                 writer = csv.DictWriter(file, ["label", *self._inputs])
                 writer.writeheader()
-                writer.writerows({"label": 1} | row for row in self.as_json(rows))
+                for row in self.as_json(rows):
+                    lists = {k: json.dumps(v) for k, v in row.items() if isinstance(v, list)}
+                    writer.writerow({"label": 1} | row | lists)
         return path
 
     def _chance(self, probability):
@@ -109,8 +112,22 @@ class DrawnSet:
         """Each of these parameters, or else its default."""
         return {name: value for name, value in options.items() if self._chance(0.5)}
 
+    def _input(self):
+        kind = self._draw.choice(_TYPES)
+        if kind == "date32":
+            options = self._some(format="%d/%m/%Y")
+        elif element_type(kind) == "string":
+            options = self._some(null_values=["sock"])
+        else:
+            options = self._some(null_values=[-1, 0], invalid="null")
+        return {"type": kind, **options} if options and self._chance(0.6) else kind
+
     def _row(self, variety):
-        return {name: self._cell(type_name(kind), variety) for name, kind in self._inputs.items()}
+        row = {name: self._cell(type_name(kind), variety) for name, kind in self._inputs.items()}
+        for name, declared in self._inputs.items():
+            if isinstance(declared, dict) and "invalid" in declared and self._chance(0.1):
+                row[name] = row[name] if declared["type"].startswith("list<") else _INVALID
+        return row
 
     def _cell(self, kind, variety, nulls=0.15):
         draw = self._draw
@@ -122,6 +139,8 @@ class DrawnSet:
             words = draw.choices(_WORDS[:variety], k=draw.choice([1, 1, 1, 2, 3]))
             return draw.choice(" |").join(words).strip()
         number = int(variety * draw.random() ** 2) - 1
+        if kind == "date32":
+            return datetime.date(2024, 3, 5) + datetime.timedelta(number)
         return number if kind in _INTEGERS else number * 1.7
 
     def _feature(self):
@@ -133,7 +152,7 @@ class DrawnSet:
         if len(keys) > 1 and self._chance(0.2):
             columns, flow = draw.sample(keys, 2), _Flow("int64", 0, may_be_null=False)
             steps.append(self._hash("cross"))
-        for _ in range(draw.randrange(5)):
+        for _ in range(draw.randrange(5) or int(flow.dtype == "date32")):
             step = draw.choice(self._steps_for(flow))()
             refuses_nulls = step["op"] in ("pad", "unique")
             steps += self._filled(flow) if refuses_nulls else []
@@ -154,6 +173,8 @@ class DrawnSet:
     def _steps_for(self, flow):
         """A function for each step that takes this flow, which draws its parameters."""
         draw, some = self._draw, self._some
+        if flow.dtype == "date32":
+            return [lambda: self._lookup(flow)]
         steps = [lambda: self._fill_null(flow)]
         if flow.dtype == "string":
             steps += [lambda: {"op": "lower"}, lambda: {"op": "strip_punctuation"}]
@@ -188,10 +209,12 @@ class DrawnSet:
 
     def _lookup(self, flow):
         is_text = flow.dtype == "string"
-        is_shared = not flow.has_ids and self._chance(0.5)
+        is_shared = not flow.has_ids and flow.dtype != "date32" and self._chance(0.5)
         name = ("words" if is_text else "numbers") if is_shared else f"v{len(self._vocabularies)}"
         self._vocabularies[name] = self._some(min_count=2, top_k=4)
         options = self._some(oov_buckets=3, mask_value="hat" if is_text else 0)
+        if flow.dtype == "date32":
+            options.pop("mask_value", None)
         return {"op": "lookup", "vocabulary": name, **options}
 
     def _groups(self, features, flows):

@@ -6,6 +6,7 @@ a list of cells.
 
 import bisect
 import copy
+import datetime
 import math
 import statistics
 import string
@@ -19,6 +20,7 @@ import pyarrow as pa
 
 from tests.support import hash_oracles
 
+_EPOCH = datetime.date(1970, 1, 1).toordinal()
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _LOWER_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
@@ -176,10 +178,17 @@ class Oracle:
         """The cell as its declared type, how many levels of lists it has, and its dtype."""
         declared = self.description["inputs"][name]
         dtype, depth = element_type(declared), int(type_name(declared).startswith("list<"))
-        markers = self.description.get("null_values", [""])
+        options = declared if isinstance(declared, dict) else {}
+        markers = [*self.description.get("null_values", [""]), *options.get("null_values", ())]
 
         def converted(value):
-            return None if value is None or value in markers else _rounded(value, dtype)
+            if value is None or value in markers:
+                return None
+            if isinstance(value, str) and dtype != "string":
+                if options.get("invalid") != "null":
+                    raise RefusedError
+                return None
+            return _rounded(value, dtype)
 
         cell = row.get(name)
         return _mapped(converted, (cell or []) if depth else cell, depth), depth, dtype
@@ -240,7 +249,8 @@ def _lookup(x, dtype, vocabulary, oov_buckets=1, mask_value=None):
         return 0
     if x in vocabulary:
         return 1 + oov_buckets + vocabulary.index(x)
-    return 1 + (farmhash.fingerprint64(x.encode()) if dtype == "string" else x) % oov_buckets
+    number = x.toordinal() - _EPOCH if dtype == "date32" else x
+    return 1 + (farmhash.fingerprint64(x.encode()) if dtype == "string" else number) % oov_buckets
 
 
 def _hash_bucket(x, dtype, mod_by, scheme, mask=False):
