@@ -21,12 +21,27 @@ _MAX_EMPTY_LISTS = 1 << 24
 
 def encode(outputs: Mapping[str, Tensor], int64_as_string: bool = False) -> Body:
     """`int64_as_string` is for readers that hold every number as a double."""
+    elements, all_numbers = 0, not int64_as_string
     for tensor in outputs.values():
-        if 0 in tensor.shape and _weight(tensor.shape) > _MAX_EMPTY_LISTS:
+        shape = tensor.shape
+        if (weight := _weight(shape)) > _MAX_EMPTY_LISTS and 0 in shape:
             raise UnsupportedFormatError(
-                f"shape {tensor.shape} is too many empty lists for JSON; ask for .npy"
+                f"shape {shape} is too many empty lists for JSON; ask for .npy"
             )
-    return Body(_document(outputs, int64_as_string), None, computed=True)
+        elements += weight + sum(map(len, tensor.lod))
+        all_numbers &= tensor.dtype in dtypes.NUMPY
+    if elements > _BLOCK or not all_numbers:
+        return Body(_document(outputs, int64_as_string), None, computed=True)
+    return Body.of_bytes(_one_block(outputs))
+
+
+def _one_block(outputs: Mapping[str, Tensor]) -> bytes:
+    document = {}
+    for name, x in outputs.items():
+        document[name] = {"dtype": x.dtype, "shape": x.data.shape, "data": _numbers(x.data)}
+        if x.lod:
+            document[name]["lod"] = list(map(_numbers, x.lod))
+    return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 def _document(outputs: Mapping[str, Tensor], int64_as_string: bool) -> Iterator[Chunk]:
@@ -133,21 +148,21 @@ def _dump_digits(array: Array) -> bytes:
 
 
 def _dump(array: Array) -> bytes:
+    return orjson.dumps(_numbers(array), option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _numbers(array: Array) -> object:
+    """An array as orjson is to write it."""
     if not array.size:
-        return orjson.dumps(array.tolist())
+        return array.tolist()
     if array.dtype.kind in "biu":
-        return _dump_numbers(array)
+        return np.ascontiguousarray(array) if array.ndim else array.item()
     with np.errstate(invalid="ignore"):
         # Widened, since the shortest text of a narrow float can round wrongly through a double.
-        wide = (dtypes.parts(array) if array.dtype.kind == "c" else array).astype(np.float64)
-    text = _dump_numbers(wide)
+        wide = (dtypes.parts(array) if array.dtype.kind == "c" else array).astype(np.float64, "C")
+    text = orjson.dumps(wide if wide.ndim else wide.item(), option=orjson.OPT_SERIALIZE_NUMPY)
     if b"n" in text:  # orjson has written null for each number that is not finite.
         odd = wide[~np.isfinite(wide)]
         names = np.where(odd != odd, b'"NaN"', np.where(odd > 0, b'"Infinity"', b'"-Infinity"'))
         text = text.replace(b"null", b"%b") % tuple(names.tolist())
-    return text
-
-
-def _dump_numbers(array: Array) -> bytes:
-    value = np.ascontiguousarray(array) if array.ndim else array.item()
-    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
+    return orjson.Fragment(text)
