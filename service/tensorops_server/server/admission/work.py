@@ -16,7 +16,7 @@ from tensorops.errors import TooLargeError
 from tensorops.features.calls import Version
 from tensorops.ops import Op
 from tensorops.wire.codecs.arrow import Batch
-from tensorops.wire.codecs.body import CHUNK_BYTES, COPIED_BYTES, Body, Chunk
+from tensorops.wire.codecs.body import CHUNK_BYTES, Body, Chunk
 from tensorops.wire.codecs.reading import Allowance
 from tensorops_server.engine.programs.bound import Bound
 from tensorops_server.engine.programs.catalog import Snapshot
@@ -117,11 +117,10 @@ class Work:
         self.decoded, start = None, perf_counter()
         outputs = decoded.job.run()
         self.report.outputs = outline.of_tensors(outputs)
-        if isinstance(decoded.op, Version):
-            for name, count in getattr(decoded.job.inputs, "invalid", {}).items():
-                self.runtime.metrics.input_values.labels(decoded.op.reference, name, "invalid").inc(
-                    count
-                )
+        for name, count in getattr(decoded.job.inputs, "invalid", {}).items():
+            assert isinstance(decoded.op, Version)
+            counter = self.runtime.metrics.input_values
+            counter.labels(decoded.op.reference, name, "invalid").inc(count)
         cost = decoded.job.cost
         size = kept = cost.kept
         if decoded.job.planned:  # Their bounds may be far above what came of them.
@@ -149,7 +148,7 @@ class Work:
         self.report.inputs, self.report.chains = outline.of_tensors(inputs), program.chains
         job = program.prepare(inputs, settings.max_reply_bytes, allowance)
         self._check_message(job.cost.least_reply)
-        if (kept := allowance.spent) > max(self.upload.filled, COPIED_BYTES):
+        if (kept := allowance.spent) > max(self.upload.filled, CHUNK_BYTES):
             ahead = [
                 x
                 for each in job.planned
