@@ -12,7 +12,7 @@ from tensorops.data.dtypes import Array
 from tensorops.data.strings import validity
 from tensorops.data.tensor import Shape, Tensor, offsets_of
 from tensorops.errors import UnsupportedFormatError
-from tensorops.wire.codecs.body import Body, Chunk, Sink
+from tensorops.wire.codecs.body import COPIED_BYTES, Body, Chunk, Sink
 
 DTYPE_KEY = b"tensorops.dtype"
 SHAPE_KEY = b"tensorops.shape"
@@ -21,7 +21,7 @@ EXTENSION_KEY = b"ARROW:extension:name"
 
 _INT32_MAX = 2**31 - 1
 _OPTIONS = pa.ipc.IpcWriteOptions(allow_64bit=True)
-_COPIED_COLUMN_BYTES = 16 << 10
+_MOST_COPIED_BYTES = 4 << 20  # A larger copy would need fresh pages.
 _BITS_AT_ONCE = 1 << 19
 _TIME_UNITS = ("s", "ms", "us", "ns")
 # By whether it is text, and whether int32 can hold its offsets.
@@ -65,7 +65,8 @@ def encode(
 
 def encode_whole(table: pa.Table) -> Body:
     """As a stream. Copying a small one takes less time than a call of Python for each buffer."""
-    is_small = table.get_total_buffer_size() <= table.num_columns * _COPIED_COLUMN_BYTES
+    worth_copying = min(table.num_columns * COPIED_BYTES, _MOST_COPIED_BYTES)
+    is_small = table.get_total_buffer_size() <= worth_copying
     sink = pa.BufferOutputStream() if is_small else Sink()
     with pa.ipc.new_stream(sink, table.schema, options=_OPTIONS) as writer:
         writer.write_table(table)
