@@ -1,6 +1,7 @@
 """Replies as safetensors: one JSON header for any number of arrays, and then their bytes."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import orjson
@@ -41,7 +42,8 @@ def encode(outputs: Mapping[str, Tensor]) -> Body:
     text += b" " * (-len(text) % 8)
     head = len(text).to_bytes(8, "little") + text
     if size <= CHUNK_BYTES:
-        return Body([b"".join([head, *map(np.ascontiguousarray, arrays)])], len(head) + size)
+        pieces: list[Any] = [head, *map(np.ascontiguousarray, arrays)]
+        return Body([b"".join(pieces)], len(head) + size)
     return Body.join([Body.of_bytes(head), *map(Body.of_array, arrays)])
 
 
