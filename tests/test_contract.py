@@ -14,6 +14,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 import tensorops
 import tensorops_server
 from tensorops.errors import BY_CODE
+from tensorops.features.graph.functions import FUNCTIONS
 from tensorops.ops import OPS, STEPS
 from tensorops.ops.base import Step
 from tensorops.v1 import tensorops_pb2 as pb
@@ -29,12 +30,14 @@ def test_public_names():
     others = "AsyncClient Client Feature FeatureSet Input Ragged UniqueResult"
     others += " Cross Fold Hash HashBucket Lookup Pad Stack Unfold Unique Unstack"
     others += " Bucketize Clip FillNull Log Lower MinHash Split Standardize StripPunctuation"
+    others += " OneHot"
     assert set(tensorops.__all__) == {*others.split(), *(f"{name}Error" for name in errors.split())}
     assert tensorops_server.__all__ == ["embedded", "fit", "transform"]
     methods = (
         "unique unstack stack unfold fold pad hash hash_bucket cross lookup pipeline transform info"
     )
     methods += " fill_null clip log standardize bucketize lower strip_punctuation split minhash"
+    methods += " one_hot"
     for kind, closing in ((tensorops.Client, "close"), (tensorops.AsyncClient, "aclose")):
         assert {name for name in dir(kind) if name[0] != "_"} == {*methods.split(), closing}
 
@@ -114,7 +117,8 @@ def test_a_model_that_leaves_something_out_cannot_be_defined(left_out):
 
 
 def test_the_cpu_has_every_step():
-    assert {*cpu.ON_TENSORS, *cpu.INSTRUCTIONS, tensorops.Lookup} >= set(STEPS.values())
+    on_tensors = {kind.name for kind in cpu.ON_TENSORS}
+    assert on_tensors | FUNCTIONS.keys() >= STEPS.keys()
 
 
 def test_grpc_health_and_reflection(server):

@@ -21,6 +21,7 @@ from tensorops import (
     Lookup,
     Lower,
     MinHash,
+    OneHot,
     Pad,
     Split,
     Standardize,
@@ -60,6 +61,8 @@ FEATURES = {
     ),
     "pieces": Feature("text", Split(separator=", "), MinHash(num_perm=5)),
     "lists": Feature("lists", BUCKET, Unique(return_inverse=True, return_counts=True)),
+    "hot": Feature("small", FillNull(value=1), Clip(min=0), OneHot(size=5, unknown_id=4)),
+    "several hot": Feature("lists", BUCKET, OneHot(size=7, unknown_id=6)),
     "pair": Feature(["small", "text"], Cross(mod_by=99, scheme="spark_hash", mask=True)),
 }
 

@@ -304,6 +304,12 @@ def numbers_and_text():
     yield case("pipeline", value([3476734259], lod=[[1]]), windows, "windows", steps=steps)
     empty = value([[2**32 - 1] * 3], "uint32")
     yield case("minhash", value([], lod=[[0]]), empty, "signatures", num_perm=3)
+    yield case("one_hot", value([2, 0], "int8"), value([[0, 0, 1], [1, 0, 0]], "float32"), size=3)
+    yield case("one_hot", value([]), Value(np.empty((0, 2), "float32")), size=2)
+    lists, hot = value([1, 0, 1, 1], lod=[[1, 2], [3, 0, 1]]), [[1, 1], [0, 0], [0, 1]]
+    yield case("one_hot", lists, value(hot, "float32", [[1, 2]]), size=2)
+    padded, hot = value([[0, 2**64 - 1], [2, 2]], "uint64"), [[1, 1, 0], [0, 0, 1]]
+    yield case("one_hot", padded, value(hot, "float32"), size=3, unknown_id=1)
     words = value(["hat", "", "cap"], "string")
     yield case("lookup", words, value([0, 1, 4]), "ids", vocabulary="item", mask_value="hat")
 
@@ -386,6 +392,14 @@ REFUSALS = [
         ("split", floats, {}, TYPE, "float32"),
         ("minhash", words, {}, ARGUMENT, "put split before it"),
         ("minhash", value([[1, -1]]), {}, ARGUMENT, "element 1 is not in [0, 2**32)"),
+        ("one_hot", ids, {}, ARGUMENT, "give size"),
+        ("one_hot", floats, {"size": 9}, TYPE, "float32"),
+        ("one_hot", value(1), {"size": 9}, ARGUMENT, "no rows"),
+        ("one_hot", value([0, 2]), {"size": 2}, ARGUMENT, "element 1 is not an id in [0, 2)"),
+        ("one_hot", value([-1]), {"size": 2, "unknown_id": 0}, ARGUMENT, "element 0 is not an id"),
+        ("one_hot", ids, {"size": 2, "unknown_id": 2}, ARGUMENT, "must be below size=2"),
+        ("one_hot", ids, {"size": 2**40}, ARGUMENT, "size=1099511627776"),
+        ("one_hot", Value(np.ones(9999, "i1")), {"size": 2**20}, "too_large", "reply limit"),
         ("hash", floats, {}, TYPE, "hash: the input is float32"),
         ("hash", words, {}, TYPE, "string"),
         ("hash", value(1), {}, ARGUMENT, "[N, D]"),

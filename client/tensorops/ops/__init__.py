@@ -7,6 +7,7 @@ from tensorops.ops.layout import Fold, Stack, Unfold, Unstack
 from tensorops.ops.lookup import Lookup
 from tensorops.ops.minhash import MinHash
 from tensorops.ops.numbers import Bucketize, Clip, FillNull, Log, Standardize
+from tensorops.ops.one_hot import OneHot
 from tensorops.ops.padding import Pad
 from tensorops.ops.pipeline import Pipeline
 from tensorops.ops.steps import STEPS
@@ -31,6 +32,7 @@ __all__ = [
     "Lookup",
     "Lower",
     "MinHash",
+    "OneHot",
     "Op",
     "Pad",
     "Pipeline",

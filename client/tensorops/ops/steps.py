@@ -9,6 +9,7 @@ from tensorops.ops.layout import Fold, Stack, Unfold, Unstack
 from tensorops.ops.lookup import Lookup
 from tensorops.ops.minhash import MinHash
 from tensorops.ops.numbers import Bucketize, Clip, FillNull, Log, Standardize
+from tensorops.ops.one_hot import OneHot
 from tensorops.ops.padding import Pad
 from tensorops.ops.text import Lower, Split, StripPunctuation
 from tensorops.ops.unique import Unique
@@ -37,6 +38,7 @@ _KINDS: tuple[type[Step], ...] = (
     StripPunctuation,
     Split,
     MinHash,
+    OneHot,
 )
 STEPS = {kind.name: kind for kind in _KINDS}
 STEP_OUTPUTS = tuple(dict.fromkeys(name for kind in _KINDS for name in kind.outputs))

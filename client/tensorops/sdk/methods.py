@@ -223,6 +223,12 @@ class Methods:
     def minhash(self, x: Any, /, num_perm: int = 128, seed: int = 1, **unknown: Never) -> Any:
         """datasketch's signature of each innermost sequence, or of each row of a dense input."""
 
+    @returns.dense_or_ragged
+    def one_hot(
+        self, x: Any, /, size: int | None = None, *, unknown_id: int | None = None, **unknown: Never
+    ) -> Any:
+        """float32 `[rows, size]`, with a 1 in the place of each id that a row has."""
+
     @returns.last_step
     def pipeline(self, x: Any, /, *steps: Step) -> Any:
         """Run ops one after another in one call, and return what the last one returns."""

@@ -36,7 +36,11 @@ def _same(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
 
 
 def _a_row_for_each_sequence(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
-    return [Term("count", math.prod(result.row), "sequences")]
+    """Where the operand has no lists, each of its rows is a sequence."""
+    x = operands[0]
+    if x.is_list:
+        return [Term("count", math.prod(result.row), "sequences")]
+    return [Term("count", math.prod(result.row) / math.prod(x.row), "count")]
 
 
 def _filled_text(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
@@ -52,13 +56,6 @@ def _pieces(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
     if detail.separator == "":
         pieces = [Term("count", 1, "text_bytes")]
     return [*pieces, Term("text_bytes", 1, "text_bytes"), Term("sequences", 1, "count")]
-
-
-def _one_for_each_row(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
-    x = operands[0]
-    if x.is_list:
-        return [Term("count", 1, "sequences")]
-    return [Term("count", 1 / math.prod(x.row), "count")]
 
 
 def _all_operands(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
@@ -135,6 +132,7 @@ _TABLE = (
     Function("count_pieces", fills=VALUES),
     Function("pad", size=_a_row_for_each_sequence, fills=VALUES),
     Function("minhash", size=_a_row_for_each_sequence, fills=VALUES),
+    Function("one_hot", size=_a_row_for_each_sequence, fills=VALUES),
     Function("unique", fills=VALUES, is_exact=False, most_elements=_FITS_THE_CACHE),
     # What takes columns in, checks them, and hands them out.
     Function("input", fills=()),
@@ -143,7 +141,7 @@ _TABLE = (
     Function("mark_nulls", fills=("nulls",)),
     Function("refuse_nulls", fills=()),
     Function("copy"),
-    Function("row_lengths", size=_one_for_each_row, fills=VALUES),
+    Function("row_lengths", size=_a_row_for_each_sequence, fills=VALUES),
     Function("matrix", size=_all_operands, fills=VALUES),
 )
 FUNCTIONS = {each.name: each for each in _TABLE}

@@ -77,7 +77,7 @@ class Program:
     def _is_compiled(self, stage: Stage) -> bool:
         """A register has one level of lists, and values of one shape."""
         function = FUNCTIONS.get(stage.step.name)
-        if function and function.takes_sequences and not stage.x.lod:
+        if function and function.takes_sequences and stage.x.shape[1:] and not stage.x.lod:
             return False
         fit = all(len(each.lod) <= 1 and each.size for each in stage.outputs.values())
         return fit and self.backend.compiles(stage)

@@ -234,7 +234,7 @@ def _sequences(x: Tensor) -> Tensor:
     """With one level, of its innermost sequences or else of its rows."""
     if x.lod:
         return Tensor(row_major(x).data, x.dtype, x.lod[-1:], x.nulls)
-    rows, length, *rest = x.shape
+    rows, length, *rest = x.shape if x.shape[1:] else (*x.shape, 1)
     lists = row_major(x).reshape((rows * length, *rest))
     lists.lod = (np.full(rows, length, np.int64),)
     return lists
