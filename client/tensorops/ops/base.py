@@ -84,6 +84,8 @@ class Step(Op):
 
     refuses_gradient: ClassVar[bool] = False
     """Whether an input that needs a gradient is an error, as the caller may count on one."""
+    fewest_columns: ClassVar[int] = 2
+    """Of a step that takes a table."""
 
     @property
     def passes_nulls(self) -> bool:

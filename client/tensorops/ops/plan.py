@@ -42,7 +42,7 @@ def stages_of(chain: Chain, inputs: Sequence[Spec], start: int = 0) -> list[Stag
 
 
 def stage_of(step: Step, inputs: Sequence[Spec]) -> Stage:
-    if len(inputs) < 2 if step.takes_table else len(inputs) != 1:
+    if len(inputs) < step.fewest_columns if step.takes_table else len(inputs) != 1:
         takes = "two or more columns" if step.takes_table else "one column"
         raise InvalidArgumentError(f"it takes {takes}, but is given {len(inputs)}")
     check_nulls(step, inputs)

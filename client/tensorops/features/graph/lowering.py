@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -14,6 +14,13 @@ from tensorops.errors import InvalidArgumentError, TensorOpsError
 from tensorops.features.graph.nodes import Graph, Node, Origin
 from tensorops.features.graph.types import Type
 from tensorops.ops.base import Chain, Elementwise, Stage, Values
+
+
+@runtime_checkable
+class LowersItself(Protocol):
+    """A step that only a feature set makes, such as an SQL expression."""
+
+    def lower(self, graph: Graph, operands: Sequence[Node]) -> Node: ...
 
 
 class Checks(NamedTuple):
@@ -113,6 +120,8 @@ def _step(graph: Graph, stage: Stage, operands: Sequence[Node]) -> Node:
     match step:
         case ops.Keep() | Values():
             return x
+        case LowersItself():
+            return step.lower(graph, operands)
         case ops.FillNull() if dtypes.is_strings(dtype):
             return graph.call("fill_text", operands, types, step)
         case ops.FillNull():

@@ -98,6 +98,14 @@ class Graph:
             return node
         return self._nodes.setdefault((name, node.operands, spelt(detail), mask), node)
 
+    def needed_by(self, result: Node) -> list[Node]:
+        """The nodes that lead to this one, itself included, each after all that it needs."""
+        needed = {result}
+        for node in reversed(self._nodes.values()):
+            if node in needed:
+                needed.update(node.needs)
+        return [node for node in self._nodes.values() if node in needed]
+
 
 def spelt(detail: Hashable) -> Hashable:
     """Equal only for equal details."""
