@@ -172,7 +172,7 @@ def test_the_timeout_covers_the_lookup_of_a_name(monkeypatch):
         Client("http://localhost:1", timeout=0.05, retries=0).info()
 
 
-def test_bursts_of_timeouts_and_cancellations_leak_no_connection(server, url_of):
+def test_bursts_of_timeouts_and_cancellations_leak_no_connection(server, url_of, caplog):
     def talk(connection):
         return relay(connection, server.http, up=relative) if well else never_answer(connection)
 
@@ -194,6 +194,7 @@ def test_bursts_of_timeouts_and_cancellations_leak_no_connection(server, url_of)
     well = False
     with Peer(talk) as peer:
         asyncio.run(main(peer))
+    assert not caplog.records
 
 
 def test_a_cancelled_call_leaves_no_reply_for_the_next(server, transport):

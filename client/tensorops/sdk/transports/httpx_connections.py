@@ -6,7 +6,6 @@ survive neither a fork nor a change of event loop, and could not end a call that
 
 import asyncio
 import os
-import socket
 import ssl
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -242,23 +241,29 @@ class _AsyncBackend(httpcore.AnyIOBackend):
         self._connection = connection
 
     async def connect_tcp(self, *args: Any, **options: Any) -> httpcore.AsyncNetworkStream:
-        self._lifetime = _kept_open(partial(super().connect_tcp, *args, **options))
-        # anyio leaves a socket open if it is cancelled just as that connects.
-        stream, sock = await asyncio.shield(anext(self._lifetime))
-        self._connection.attach(sock)
-        return stream
+        # anyio leaves a socket open if it is cancelled just as that connects. So the connecting
+        # outlives a cancelled call, and its timeout is not the call's.
+        options["timeout"] = CONNECT_SECONDS
+        connect = partial(super().connect_tcp, *args, **options)
+        self._lifetime = _kept_open(connect, self._connection)
+        opening = asyncio.ensure_future(anext(self._lifetime))
+        # asyncio would log a failure that nobody has asked for.
+        opening.add_done_callback(lambda task: task.cancelled() or task.exception())
+        await asyncio.wait([opening])
+        return opening.result()
 
 
 async def _kept_open(
-    connect: Callable[[], Awaitable[httpcore.AsyncNetworkStream]],
-) -> AsyncIterator[tuple[httpcore.AsyncNetworkStream, socket.socket]]:
+    connect: Callable[[], Awaitable[httpcore.AsyncNetworkStream]], connection: HttpConnection
+) -> AsyncIterator[httpcore.AsyncNetworkStream]:
     """The event loop finishes a generator when it is dropped, and before the loop itself ends."""
     async with aclosing(await connect()) as stream:
         with stream.get_extra_info("socket").dup() as sock:
+            connection.attach(sock)
             # Until then the loop holds both. Otherwise a garbage collection could close them
             # first, and the loop would later stop watching whatever had taken their descriptor.
             holder = asyncio.get_running_loop().call_later(1e8, lambda: (stream, sock))
             try:
-                yield stream, sock
+                yield stream
             finally:
                 holder.cancel()
