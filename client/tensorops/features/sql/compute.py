@@ -155,7 +155,7 @@ def _rows(x: Spec) -> int:
 def _bounds(node: Node, sizes: dict[Node, Sizes]) -> Sizes:
     bounds: Sizes = {"count": 0, "text_bytes": 0, "sequences": 0}
     if node.is_constant:
-        return bounds
+        return {**bounds, "count": node.detail.size}
     for term in node.function.size(node.detail, [x.type for x in node.operands], node.type):
         operand = node.operands[node.lead if term.operand is None else term.operand]
         if term.result != "text_bytes" or "text" in node.type.parts:
