@@ -2,6 +2,7 @@
 
 import json
 import random
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from tensorops.features import json_calls
 from tensorops.features.calls import Version
 from tensorops.ops import Transform
 from tensorops.wire.codecs.arrow import writing
+from tensorops.wire.codecs.json import EXPANSION
 from tensorops.wire.codecs.reading import Allowance, ReadOptions
 from tensorops_server.engine.programs import binding, packing
 from tests.server.test_fuzz import EFFORT, damaged
@@ -150,3 +152,16 @@ def test_the_kernel_writes_only_within_the_memory_that_it_asked_for(monkeypatch)
             assert outcome(bound, version, text) in (None, outcome(by_cells, version, text))
     assert len(guards) > 200
     assert all((guard == 0xA5).all() for guard in guards)
+
+
+@pytest.mark.parametrize("cell", ["0.1", "0.125", "{}", "[]"])
+def test_odd_cells_take_no_more_memory_than_is_reserved_for_json(cell):
+    version = version_of({"x": Input("list<float32>", invalid="null")})
+    text = f'{{"rows": [{{"x": [{f"{cell}," * 20_000} "1"]}}]}}'.encode()
+    bound(version, text)  # Kernels and modules are loaded.
+    tracemalloc.start()
+    try:
+        assert bound(version, text)["x"].data.size == 20_001
+        assert tracemalloc.get_traced_memory()[1] < EXPANSION * len(text)
+    finally:
+        tracemalloc.stop()

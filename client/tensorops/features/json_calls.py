@@ -1,6 +1,7 @@
 """A JSON body whose input is a table: as columns or, for a feature set, as rows."""
 
 from collections.abc import Collection, Mapping
+from functools import cache
 
 from tensorops.data.tensor import Inputs
 from tensorops.errors import InvalidArgumentError
@@ -14,6 +15,8 @@ from tensorops.wire.codecs import json, json_tables, parameters
 from tensorops.wire.codecs.reading import Allowance, ReadOptions
 from tensorops.wire.tables import selection
 
+_shared_numeral = cache(Numeral)
+
 
 def decode(
     text: bytes,
@@ -25,7 +28,7 @@ def decode(
 ) -> tuple[Op, Inputs]:
     """Read a body cell by cell, or name what is wrong with it."""
     names_a_set = "feature_set" in in_query or b'"feature_set"' in text
-    document = json.parse(text, Numeral if names_a_set else None)
+    document = json.parse(text, _numeral if names_a_set else None)
     if not isinstance(document, dict) or len(document.keys() & {"input", "rows"}) != 1:
         raise InvalidArgumentError(
             'the JSON must be an object with the table under "input", '
@@ -59,8 +62,13 @@ def convert_rows(
     text: bytes, typed: TypedInputs, context: Context, names: Collection[str], allowance: Allowance
 ) -> dict[str, Converted]:
     """For a body that is known to have rows: check its keys, and convert only these inputs."""
-    document = json.parse(text, Numeral)
+    document = json.parse(text, _numeral)
     return typed.convert_rows(document["rows"], document.get("context", context), names, allowance)
+
+
+def _numeral(word: str) -> Numeral:
+    """The few shortest are shared, or they would take more than `json.EXPANSION` a byte."""
+    return _shared_numeral(word) if len(word) <= 4 else Numeral(word)
 
 
 def _has_more_than_cells(document: Mapping[str, object]) -> bool:
