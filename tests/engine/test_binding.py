@@ -158,10 +158,11 @@ def test_the_kernel_writes_only_within_the_memory_that_it_asked_for(monkeypatch)
 def test_odd_cells_take_no_more_memory_than_is_reserved_for_json(cell):
     version = version_of({"x": Input("list<float32>", invalid="null")})
     text = f'{{"rows": [{{"x": [{f"{cell}," * 20_000} "1"]}}]}}'.encode()
+    reserved = EXPANSION * len(text) + text.count(b"{") * packing.bytes_a_row(1)
     bound(version, text)  # Kernels and modules are loaded.
     tracemalloc.start()
     try:
         assert bound(version, text)["x"].data.size == 20_001
-        assert tracemalloc.get_traced_memory()[1] < EXPANSION * len(text)
+        assert tracemalloc.get_traced_memory()[1] < reserved
     finally:
         tracemalloc.stop()

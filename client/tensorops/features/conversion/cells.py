@@ -2,7 +2,7 @@
 
 import datetime
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -65,8 +65,17 @@ def by_kind(cells: Sequence[Any]) -> list[Values]:
     try:
         return _arrays(cells)
     except (KeyError, OverflowError, UnicodeError):
-        absent = lists.null_types()
-        return _arrays([None if type(cell) in absent else _plain(cell) for cell in cells])
+        return _arrays(list(_plain_cells(cells)))
+
+
+def _plain_cells(cells: Sequence[Any]) -> Iterator[object]:
+    """A refusal shows only the first cell that is no value, so the others share its text."""
+    absent, first_other = lists.null_types(), None
+    for cell in cells:
+        plain = None if type(cell) in absent else _plain(cell)
+        if type(plain) is _Other:
+            plain = first_other = first_other or plain
+        yield plain
 
 
 def _arrays(cells: Sequence[Any]) -> list[Values]:
@@ -77,6 +86,7 @@ def _arrays(cells: Sequence[Any]) -> list[Values]:
         if python_type is UUID:
             alike = [getattr(cell, "bytes", None) for cell in alike]
         found.append(Values(kind, pa.array(alike, arrow_type)))
+        del alike  # Or two such lists would be in memory at once.
     return found
 
 
