@@ -7,6 +7,7 @@ from pydantic import InstanceOf
 
 from tensorops.data.tensor import Inputs, Outputs
 from tensorops.errors import InvalidArgumentError, quoted
+from tensorops.features.derived import needed_by
 from tensorops.features.feature_set import FeatureSet
 from tensorops.features.groups import Group
 from tensorops.features.typed_inputs import TypedInputs
@@ -23,6 +24,7 @@ class Version(Transform):
     digest: str
     null_values: Sequence[str]
     typed: InstanceOf[TypedInputs]
+    derived_chains: Sequence[InstanceOf[Chain]]
     groups: Sequence[tuple[str, InstanceOf[Group], Sequence[str]]]
     """The output's name, the group, and the names of its features' outputs."""
     alone: Sequence[str]
@@ -41,6 +43,7 @@ class Version(Transform):
             reference=reference,
             digest=fitted.digest or "",
             null_values=fitted.null_values,
+            derived_chains=[chain for chain in fitted.chains if chain.defines],
             typed=TypedInputs(fitted.converters()),
             groups=[
                 (f"{name}.output", group, [outputs[each][0] for each in group.features])
@@ -54,10 +57,11 @@ class Version(Transform):
         return super().shares_rows and all(group.layout == "matrix" for _, group, _ in self.groups)
 
     def chains(self, inputs: Iterable[str]) -> Sequence[Chain]:
-        return [each.chain(name, self.null_values) for name, each in self.features.items()]
+        features = [each.chain(name, self.null_values) for name, each in self.features.items()]
+        return [*needed_by(features, self.derived_chains), *features]
 
     def spelt(self) -> str:
-        return f"{super().spelt()}{self.null_values}{self.groups}"
+        return f"{super().spelt()}{self.null_values}{self.derived_chains}{self.groups}"
 
     def grouped(self, outputs: Outputs) -> Outputs:
         found = {name: outputs[name] for name in self.alone}

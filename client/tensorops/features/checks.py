@@ -1,7 +1,11 @@
-"""What can be known of a feature set from its description, before any data is read."""
+"""What can be known of a feature set from its description, before any data is read.
 
-from collections.abc import Iterable, Iterator, Mapping
+Derived columns and features are both chains here, each after all that it reads.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +17,8 @@ from tensorops.errors import InvalidArgumentError, InvalidTypeError, TensorOpsEr
 from tensorops.features import statistics
 from tensorops.features.conversion import arrow_types
 from tensorops.features.groups import Group
-from tensorops.ops import Feature, Step
-from tensorops.ops.base import Chain, Stage
+from tensorops.ops import Step
+from tensorops.ops.base import Chain, Stage, inputs_of
 from tensorops.ops.plan import stages_of
 
 _ROWS = 1 << 12
@@ -23,7 +27,7 @@ _ROWS = 1 << 12
 class StepPlace(NamedTuple):
     """Where a step is in a feature set."""
 
-    feature: str
+    chain: int
     position: int
 
 
@@ -39,23 +43,31 @@ def _runnable(step: Step) -> Step:
     return statistic.stand_in() if statistic else step
 
 
-def stages(name: str, feature: Feature, types: Mapping[str, pa.DataType]) -> list[Stage] | None:
-    """As they will be once it is fitted. None if that depends on a type that is not declared."""
-    chain = Feature(feature.columns, *map(_runnable, feature.steps)).chain(name)
-    if all(column in types for column in feature.columns):
-        return stages_of(chain, [probe(types[column]) for column in feature.columns])
-    _try_any_type(chain, types)
-    return None
+def plans(chains: Sequence[Chain], types: Mapping[str, pa.DataType]) -> dict[int, list[Stage]]:
+    """By its number, the stages that each chain will have once it is fitted.
+
+    Those that depend on a type which is not declared are left out.
+    """
+    columns = {name: probe(types[name]) for name in inputs_of(chains) if name in types}
+    planned = {}
+    for number, chain in enumerate(chains):
+        runnable = replace(chain, steps=[*map(_runnable, chain.steps)])
+        if not all(name in columns for name in chain.inputs):
+            _try_any_type(runnable, columns)
+            continue
+        planned[number] = stages_of(runnable, [columns[name] for name in chain.inputs])
+        if chain.defines:
+            columns[chain.defines] = planned[number][-1].output
+    return planned
 
 
-def _try_any_type(chain: Chain, types: Mapping[str, pa.DataType]) -> None:
+def _try_any_type(chain: Chain, known: Mapping[str, Spec]) -> None:
     """Refuse steps that fit no column, of values or of lists."""
 
     def attempt(kind: pa.DataType) -> None:
-        inputs = [probe(types.get(name, kind)) for name in chain.inputs]
-        for name, x in zip(chain.inputs, inputs, strict=True):
-            x.only_nulls = name not in types
-        stages_of(chain, inputs)
+        unknown = probe(kind)
+        unknown.only_nulls = True
+        stages_of(chain, [known.get(name, unknown) for name in chain.inputs])
 
     for element in (pa.int64(), pa.float64()):
         for kind in (pa.list_(pa.list_(element)), pa.list_(element), pa.list_(element, 1 << 8)):
@@ -64,32 +76,35 @@ def _try_any_type(chain: Chain, types: Mapping[str, pa.DataType]) -> None:
     return attempt(pa.int64())
 
 
-def check_rows(name: str, planned: list[Stage], why: str) -> None:
-    for stage in planned:
+def _check_rows(chain: Chain, stages: Sequence[Stage], why: str) -> None:
+    for stage in stages:
         if not stage.step.keeps_rows(stage.x):
-            raise InvalidArgumentError(
-                f"features[{quoted(name)}]: {stage.step.name} does not give a row for each row, "
-                f"from that row alone, which {why} needs"
+            error = InvalidArgumentError(
+                f"{stage.step.name} does not give a row for each row, from that row alone, "
+                f"which {why} needs"
             )
-
-
-def plans(
-    features: Mapping[str, Feature], types: Mapping[str, pa.DataType]
-) -> dict[str, list[Stage]]:
-    """The stages of each feature whose columns all have a type."""
-    return {name: found for name, each in features.items() if (found := stages(name, each, types))}
+            raise chain.blame_feature(error)
 
 
 def check(
-    features: Mapping[str, Feature], types: Mapping[str, pa.DataType], groups: Mapping[str, Group]
+    chains: Sequence[Chain], types: Mapping[str, pa.DataType], groups: Mapping[str, Group]
 ) -> dict[str, Spec]:
     """Returns what a call gives, as far as the types tell."""
-    planned = plans(features, types)
-    for name, feature_stages in planned.items():
-        fitted = [at for at, step in enumerate(features[name].steps) if statistics.lacked_by(step)]
-        check_rows(name, feature_stages[: max(fitted, default=0)], "a later step that is fitted")
-    vocabulary_dtypes(features, planned)
-    list(passes(features))
+    all_planned = plans(chains, types)
+    for number, stages in all_planned.items():
+        chain = chains[number]
+        fitted = [at for at, step in enumerate(chain.steps) if statistics.lacked_by(step)]
+        _check_rows(chain, stages[: max(fitted, default=0)], "a later step that is fitted")
+        if chain.defines:
+            _check_rows(chain, stages, "a derived column")
+    vocabulary_dtypes(chains, all_planned)
+    list(passes(chains))
+    features = {str(chain.feature): chain for chain in chains if chain.is_output}
+    planned = {
+        str(chains[number].feature): stages
+        for number, stages in all_planned.items()
+        if chains[number].is_output
+    }
     grouped = {name for group in groups.values() for name in group.features}
     outputs = {
         f"{name}.{key}": spec
@@ -104,9 +119,9 @@ def check(
             for each in group.features:
                 if each not in features:
                     raise InvalidArgumentError(f"there is no feature {quoted(each)}")
-                if len(features[each].chain(each).steps[-1].asked) > 1:
+                if len(features[each].steps[-1].asked) > 1:
                     raise InvalidArgumentError(f"{quoted(each)} has several outputs")
-                check_rows(each, planned.get(each, []), "a group")
+                _check_rows(features[each], planned.get(each, []), "a group")
             if known := {
                 each: planned[each][-1].output for each in group.features if each in planned
             }:
@@ -116,38 +131,36 @@ def check(
     return outputs
 
 
-def vocabularies_of(steps: Iterable[Step]) -> list[str]:
-    """The names of those that these steps look values up in."""
-    lacked = filter(None, map(statistics.lacked_by, steps))
-    return [statistic.vocabulary for statistic in lacked if statistic.vocabulary]
-
-
-def lookups(features: Mapping[str, Feature]) -> dict[str, list[StepPlace]]:
+def lookups(chains: Sequence[Chain]) -> dict[str, list[StepPlace]]:
     """By vocabulary, the steps that use it."""
     found: dict[str, list[StepPlace]] = {}
-    for name, feature in features.items():
-        for position, step in enumerate(feature.steps):
-            for vocabulary in vocabularies_of([step]):
-                found.setdefault(vocabulary, []).append(StepPlace(name, position))
+    for number, chain in enumerate(chains):
+        for position, step in enumerate(chain.steps):
+            if (statistic := statistics.lacked_by(step)) and statistic.vocabulary:
+                found.setdefault(statistic.vocabulary, []).append(StepPlace(number, position))
     return found
 
 
-def refuses_nulls(feature: Feature) -> bool:
-    """Whether a null in its column reaches its output, or a step that takes none."""
-    for step in feature.steps:
-        if step.null_advice or not step.passes_nulls:
-            return bool(step.null_advice)
-    return True
+def null_refusals(chains: Sequence[Chain]) -> Iterator[tuple[str, Chain]]:
+    """Each input with each chain in which its nulls reach an output, or a step that takes none."""
+    nulls_from = {name: [name] for name in inputs_of(chains)}
+    for chain in chains:
+        inputs = list({name: None for column in chain.inputs for name in nulls_from[column]})
+        decisive = [step for step in chain.steps if step.null_advice or not step.passes_nulls]
+        if decisive[0].null_advice if decisive else chain.is_output:
+            yield from ((name, chain) for name in inputs)
+        if chain.defines:
+            nulls_from[chain.defines] = [] if decisive else inputs
 
 
 def vocabulary_dtypes(
-    features: Mapping[str, Feature], planned: Mapping[str, list[Stage]]
+    chains: Sequence[Chain], planned: Mapping[int, list[Stage]]
 ) -> dict[str, str]:
     found: dict[str, str] = {}
-    for name, places in lookups(features).items():
-        for feature, position in (each for each in places if each.feature in planned):
+    for name, places in lookups(chains).items():
+        for number, position in (each for each in places if each.chain in planned):
             try:
-                dtype = planned[feature][position].x.dtype
+                dtype = planned[number][position].x.dtype
                 found[name] = common_dtype(found.get(name, dtype), dtype)
             except TensorOpsError as error:
                 raise error.within(f"vocabulary {quoted(name)}") from None
@@ -166,24 +179,37 @@ def common_dtype(first: str, second: str) -> str:
     raise InvalidTypeError(f"it would hold both {first} and {second}; give them one type")
 
 
-def passes(features: Mapping[str, Feature]) -> Iterator[dict[str, list[StepPlace]]]:
+def passes(chains: Sequence[Chain]) -> Iterator[dict[str, list[StepPlace]]]:
     """For each pass over the data, what it fits: by a name for each statistic, its steps.
 
-    A step is fitted in the first pass in which all steps before it have been.
+    A step is fitted in the first pass in which all steps that lead up to it have been.
     """
     waiting: dict[str, list[StepPlace]] = {}
-    for feature, each in features.items():
-        for position, step in enumerate(each.steps):
+    for number, chain in enumerate(chains):
+        for position, step in enumerate(chain.steps):
             if statistic := statistics.lacked_by(step):
                 # No vocabulary's name has a slash.
-                name = statistic.vocabulary or f"{feature}/{position}"
-                waiting.setdefault(name, []).append(StepPlace(feature, position))
+                name = statistic.vocabulary or f"{number}/{position}"
+                waiting.setdefault(name, []).append(StepPlace(number, position))
     while waiting:
-        unfitted = sorted(place for places in waiting.values() for place in places)
-        first = set({place.feature: place for place in reversed(unfitted)}.values())
+        first = _first_of(chains, [place for places in waiting.values() for place in places])
         ready = {name: places for name, places in waiting.items() if first.issuperset(places)}
         if not ready:
             name = next(name for name, places in waiting.items() if first.intersection(places))
             raise InvalidArgumentError(f"vocabulary {quoted(name)} would be fitted on its own ids")
         yield ready
         waiting = {name: places for name, places in waiting.items() if name not in ready}
+
+
+def _first_of(chains: Sequence[Chain], unfitted: Iterable[StepPlace]) -> set[StepPlace]:
+    """Those that none of the others leads up to."""
+    earliest = {place.chain: place for place in sorted(unfitted, reverse=True)}
+    unknown_columns: set[str] = set()
+    first = set()
+    for number, chain in enumerate(chains):
+        has_inputs = unknown_columns.isdisjoint(chain.inputs)
+        if has_inputs and number in earliest:
+            first.add(earliest[number])
+        if chain.defines and (number in earliest or not has_inputs):
+            unknown_columns.add(chain.defines)
+    return first

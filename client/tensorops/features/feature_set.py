@@ -12,15 +12,17 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from tensorops.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
 from tensorops.features import checks, numbering, stored, vocabulary_files
+from tensorops.features import derived as derived_columns
 from tensorops.features.conversion.converter import Converter
 from tensorops.features.conversion.input import Input, Marker, checked_markers, marker_text
 from tensorops.features.groups import Group
-from tensorops.ops import Feature, Transform
+from tensorops.ops import Feature, Step, Transform
+from tensorops.ops.base import Chain, inputs_of
 from tensorops.wire.calls import FilePath
 from tensorops.wire.codecs.json import parse
 from tensorops.wire.codecs.parameters import strict
 
-_KEYS = ("inputs", "features", "vocabularies", "groups", "null_values")
+_KEYS = ("inputs", "derived", "features", "vocabularies", "groups", "null_values")
 
 
 class Limits(BaseModel):
@@ -52,6 +54,7 @@ class FeatureSet:
     """All that a model needs to turn raw rows into its input. It is checked when it is made.
 
     `inputs` gives each column a type, such as "int64" or "list<string>", or an `Input`.
+    `derived` names columns that features read as they read inputs, and that are not returned.
     `vocabularies` may give each `min_count` and `top_k`. A group has a `layout`, "matrix" or
     "jagged", and its `features`. `null_values` are the values that mean null in any input.
     """
@@ -66,12 +69,20 @@ class FeatureSet:
         *,
         features: Mapping[str, Feature | Mapping[str, Any]],
         inputs: Mapping[str, Input | Mapping[str, Any] | str | pa.DataType] | None = None,
+        derived: Mapping[str, str | Feature | Mapping[str, Any]] | None = None,
         vocabularies: Mapping[str, Mapping[str, int]] | None = None,
         groups: Mapping[str, Mapping[str, Any]] | None = None,
         null_values: Sequence[Marker] = ("",),
     ) -> None:
         self.features: Mapping[str, Feature] = Transform(features=features).features  # type: ignore[arg-type]
-        self.columns = list({name: 0 for each in self.features.values() for name in each.columns})
+        self.derived: Mapping[str, Feature] = derived_columns.read(derived or {})
+        self.null_values: Sequence[str] = tuple(map(marker_text, checked_markers(null_values)))
+        self.chains = [
+            *derived_columns.chains(self.derived, self.null_values),
+            *(each.chain(name, self.null_values) for name, each in self.features.items()),
+        ]
+        """The derived columns and the features, each after all that it reads."""
+        self.columns = inputs_of(self.chains)
         self.declared: Mapping[str, Input] = {
             name: self._input(name, given)
             for name, given in _read("inputs", dict[str, Any], inputs or {}).items()
@@ -84,14 +95,15 @@ class FeatureSet:
             "vocabularies", dict[str, Limits], vocabularies or {}
         )
         self.groups: Mapping[str, Group] = _read("groups", dict[str, Group], groups or {})
-        self.null_values: Sequence[str] = tuple(map(marker_text, checked_markers(null_values)))
         self.fitted: Mapping[str, Fitted] = {}
         self._check_names()
-        self.outputs = checks.check(self.features, self.types, self.groups)
+        self.outputs = checks.check(self.chains, self.types, self.groups)
         """What a call gives, as far as the inputs' types are known."""
         self._values: dict[str, pa.Array] = {}
 
     def _input(self, name: str, given: Any) -> Input:
+        if name in self.derived:
+            raise InvalidArgumentError(f"derived[{quoted(name)}]: an input has the same name")
         if name not in self.columns:
             raise InvalidArgumentError(
                 f"inputs[{quoted(name)}]: no feature reads it; they read {quoted(self.columns)}"
@@ -102,7 +114,10 @@ class FeatureSet:
             raise error.within(f"inputs[{quoted(name)}]") from None
 
     def _check_names(self) -> None:
-        used = checks.lookups(self.features)
+        read = {name for chain in self.chains for name in chain.inputs}
+        if unread := [name for name in self.derived if name not in read]:
+            raise InvalidArgumentError(f"derived[{quoted(unread[0])}]: no feature reads it")
+        used = checks.lookups(self.chains)
         for name in used:
             if not stored.NAME.fullmatch(name):
                 raise InvalidArgumentError(
@@ -126,8 +141,10 @@ class FeatureSet:
 
     def description(self) -> dict[str, Any]:
         """The keywords that make it, as JSON has them."""
+        derived = Transform(features=self.derived).given()["features"] if self.derived else {}
         return {
             "inputs": {name: each.description() for name, each in self.declared.items()},
+            **({"derived": strict(derived)} if derived else {}),
             "features": strict(Transform(features=self.features).given()["features"]),
             "vocabularies": {
                 name: each.model_dump(exclude_defaults=True)
@@ -136,6 +153,14 @@ class FeatureSet:
             "groups": {name: each._asdict() for name, each in self.groups.items()},
             "null_values": list(self.null_values),
         }
+
+    def with_steps_of(self, chains: Sequence[Chain]) -> dict[str, dict[str, Feature]]:
+        """The keywords that differ once `fit` has put constants into the set's chains."""
+        sections = {"derived": dict(self.derived), "features": dict(self.features)}
+        for chain in chains:
+            section, name = sections[chain.section], str(chain.feature)
+            section[name] = Feature(chain.inputs, *chain.steps[: len(section[name].steps)])
+        return sections
 
     def save(self, path: FilePath) -> None:
         """Write the description as JSON, for `tensorops fit --feature-set`."""
@@ -172,11 +197,11 @@ class FeatureSet:
     def num_embeddings(self, feature: str) -> int:
         """How many rows an embedding table needs for this feature's ids."""
         sizes = {name: each.size for name, each in self.fitted.items()}
-        return numbering.count(feature, self._feature(feature).steps, sizes)
+        return numbering.count(feature, self._steps(feature), sizes)
 
     def decode(self, feature: str, ids: Any) -> pa.Array:
         """The values that these ids stand for, in their shape. 0 and unknown values give null."""
-        step = numbering.lookup_of(feature, self._feature(feature).steps)
+        step = numbering.lookup_of(feature, self._steps(feature))
         if self.folder is None or "://" in self.folder:
             raise InvalidArgumentError("decode needs a fitted set, in a local folder")
         if (name := step.vocabulary) not in self._values:
@@ -184,12 +209,18 @@ class FeatureSet:
             self._values[name] = vocabulary_files.values(path, self.fitted[name].digest)
         return numbering.decoded(ids, self._values[name], step, self.num_embeddings(feature))
 
-    def _feature(self, name: str) -> Feature:
+    def _steps(self, name: str) -> Sequence[Step]:
+        """Those of a feature, after those of the derived columns that lead up to it."""
         if name not in self.features:
             raise InvalidArgumentError(
                 f"there is no feature {quoted(name)}, only {quoted(list(self.features))}"
             )
-        return self.features[name]
+        feature = self.features[name]
+        steps = feature.steps
+        while feature.columns[0] in self.derived:
+            feature = self.derived[feature.columns[0]]
+            steps = (*feature.steps, *steps)
+        return steps
 
 
 def written(document: Mapping[str, Any]) -> bytes:

@@ -24,7 +24,8 @@ def digest(document: Mapping[str, Any]) -> str:
 def sealed(description: Mapping[str, Any], fitted: Mapping[str, Any]) -> dict[str, Any]:
     """It has the oldest format that can hold it, so that more releases can read it."""
     has_options = any(not isinstance(each, str) for each in description["inputs"].values())
-    document = {"format": 2 if has_options else 1, **description, "fitted": fitted}
+    is_new = has_options or "derived" in description
+    document = {"format": 2 if is_new else 1, **description, "fitted": fitted}
     return {**document, "digest": digest(document)}
 
 

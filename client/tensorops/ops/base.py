@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple, Self, TypeVar
+from typing import ClassVar, Literal, NamedTuple, Self, TypeVar
 
 from tensorops.data import dtypes
 from tensorops.data.tensor import Outputs, Spec
@@ -177,6 +177,10 @@ class Values(Step):
     def null_advice(self) -> None:
         return None
 
+    @property
+    def passes_nulls(self) -> bool:
+        return True
+
     def plan(self, x: Spec) -> dict[str, Spec]:
         return {"values": x}
 
@@ -231,7 +235,11 @@ class Chain:
     null_values: Sequence[str] | None = None
     """In a feature set: the texts that mean null in its inputs. NaN then does too."""
     is_output: bool = True
-    """False where `fit` looks at the result, as `values`. Nulls and infinities then stay in it."""
+    """False for a derived column, and for `values` that `fit` looks at. Nulls then stay in it."""
+    section: Literal["features", "derived"] = "features"
+    """The part of a description in which an error finds `feature`."""
+    defines: str | None = None
+    """The name by which later chains read the result, which the call then does not return."""
     prefix: str = field(init=False)
     """What the call's name for each of its outputs starts with."""
 
@@ -242,12 +250,18 @@ class Chain:
 
     def blame(self, error: TensorOpsError, position: int) -> TensorOpsError:
         """Name the feature, and its step at this position, in `error`."""
-        if self.numbered:
+        if self.numbered and self.steps[position] is not _VALUES:
             error.within(self.steps[position].name).within(f"steps[{position}]")
         return self.blame_feature(error)
 
     def blame_feature(self, error: TensorOpsError) -> TensorOpsError:
-        return error if self.feature is None else error.within(f"features[{self.feature!r}]")
+        return error if self.feature is None else error.within(f"{self.section}[{self.feature!r}]")
+
+
+def inputs_of(chains: Sequence[Chain]) -> list[str]:
+    """The names that these chains read, and that none of them defines."""
+    defined = {chain.defines for chain in chains}
+    return list({name: None for chain in chains for name in chain.inputs if name not in defined})
 
 
 def require_dtype(x: Spec, allowed: Sequence[str]) -> None:

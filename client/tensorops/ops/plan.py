@@ -16,8 +16,12 @@ class Plan(NamedTuple):
 
 def plan(op: Op, inputs: Mapping[str, Tensor]) -> Plan:
     planned = Plan([], {})
+    derived: dict[str, Spec] = {}
     for chain in op.chains(inputs):
-        stages = stages_of(chain, [inputs[name].spec for name in chain.inputs])
+        stages = stages_of(chain, [derived.get(name) or inputs[name].spec for name in chain.inputs])
+        if chain.defines:
+            derived[chain.defines] = stages[-1].output
+            continue
         planned.chains.append((chain, stages))
         for name, spec in stages[-1].outputs.items():
             planned.outputs[chain.prefix + name] = spec

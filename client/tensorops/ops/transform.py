@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
 
 from tensorops.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
-from tensorops.ops.base import MAX_COLUMNS, Chain, Op, Step
+from tensorops.ops.base import MAX_COLUMNS, Chain, Op, Step, inputs_of
 from tensorops.ops.keep import Keep
 from tensorops.ops.steps import STEPS_SCHEMA, read_steps, write_steps
 
@@ -66,7 +66,7 @@ def _columns(columns: object) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _feature(name: object, feature: object) -> Feature:
+def read_feature(name: object, feature: object) -> Feature:
     if not isinstance(name, str):
         raise InvalidTypeError("a feature's name must be a string")
     if not (0 < len(name) <= MAX_NAME and name.isprintable()):
@@ -97,7 +97,7 @@ def _features(features: object) -> dict[str, Feature]:
         checked = {}
         for name, feature in features.items():
             try:
-                checked[name] = _feature(name, feature)
+                checked[name] = read_feature(name, feature)
             except TensorOpsError as error:
                 raise error.within(f"features[{quoted(name)}]") from None
         return checked
@@ -175,4 +175,4 @@ class Transform(Op):
 
 
 def _columns_read(op: Transform) -> Sequence[str]:
-    return list({name: None for each in op.features.values() for name in each.columns})
+    return inputs_of(op.chains(()))

@@ -51,9 +51,8 @@ class NullRefusal(NamedTuple):
 def lower_chain(
     graph: Graph, chain: Chain, stages: Sequence[Stage], inputs: Sequence[Node]
 ) -> Node:
-    """The node whose results are the chain's outputs."""
-    graph.origin = None
-    operands = [mark_nulls(graph, each, chain.null_values) for each in inputs]
+    """The node whose results are the chain's outputs. The inputs' nulls must be marked."""
+    operands = inputs
     for position, stage in enumerate(stages):
         graph.origin = Origin(chain, position)
         checks = checks_after(chain, position, stages[-1].output.dtype)
@@ -72,6 +71,7 @@ def has_markers(dtype: str, null_values: Sequence[str] | None) -> bool:
 def mark_nulls(graph: Graph, x: Node, null_values: Sequence[str] | None) -> Node:
     if not has_markers(x.type.dtype, null_values):
         return x
+    graph.origin = None
     return graph.call("mark_nulls", [x], [x.type], tuple(null_values or ()))
 
 

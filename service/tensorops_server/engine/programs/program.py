@@ -14,7 +14,7 @@ from tensorops.data.tensor import Inputs, Outputs, Tensor
 from tensorops.errors import TensorOpsError
 from tensorops.features.calls import Version
 from tensorops.features.graph.functions import FUNCTIONS
-from tensorops.features.graph.lowering import lower_chain
+from tensorops.features.graph.lowering import lower_chain, mark_nulls
 from tensorops.features.graph.nodes import Graph, Node
 from tensorops.features.graph.types import Type
 from tensorops.ops import Op
@@ -40,28 +40,45 @@ class Program:
         """Only the types of `inputs` count, and how they lie in memory."""
         self.op, self.backend, self.chains = op, backend, chains
         self.stepwise = Stepwise(backend)
-        self._names = [chain.prefix + name for chain in chains for name in chain.steps[-1].asked]
+        returned = [chain for chain in chains if not chain.defines]
+        self._names = [chain.prefix + name for chain in returned for name in chain.steps[-1].asked]
         self.code: Code | None = None
         self._left_out = chains
         # A refusal may depend on the batch, or quote its shape, so it is left to each call.
         with suppress(TensorOpsError):
-            self.code, self._left_out = self._compiled(inputs)
+            self.code, self._left_out = self._compiled(chains, inputs)
 
-    def _compiled(self, inputs: Inputs) -> tuple[Code | None, Sequence[Chain]]:
-        graph, left_out = Graph(), []
+    def _compiled(
+        self, chains: Sequence[Chain], inputs: Inputs
+    ) -> tuple[Code | None, Sequence[Chain]]:
+        graph = Graph()
         columns = _input_nodes(graph, inputs)
-        results: dict[str, tuple[Node, int, bool]] = {}
-        for chain in self.chains:
-            operands = [columns[name] for name in chain.inputs if name in columns]
-            stages = []
-            if len(operands) == len(chain.inputs):
-                stages = stages_of(chain, [each.type.example() for each in operands])
-            if not (stages and all(map(self._is_compiled, stages))):
-                left_out.append(chain)
+        derived: dict[str, Node] = {}
+        lowered: dict[int, tuple[Node, Stage]] = {}
+        for number, chain in enumerate(chains):
+            if not all(name in columns or name in derived for name in chain.inputs):
                 continue
-            node = lower_chain(graph, chain, stages, operands)
-            for result, name in enumerate(stages[-1].outputs):
-                results[chain.prefix + name] = node, result, not chain.is_output
+            operands = [
+                derived.get(name) or mark_nulls(graph, columns[name], chain.null_values)
+                for name in chain.inputs
+            ]
+            stages = stages_of(chain, [each.type.example() for each in operands])
+            if all(map(self._is_compiled, stages)):
+                lowered[number] = lower_chain(graph, chain, stages, operands), stages[-1]
+                if chain.defines:
+                    derived[chain.defines] = lowered[number][0]
+        # Derived columns and their readers all take one way, so that none is computed twice.
+        names = {chain.defines for chain in chains}
+        linked = {n for n, each in enumerate(chains) if each.defines or names & {*each.inputs}}
+        if not linked <= lowered.keys():
+            lowered = {number: lowered[number] for number in lowered if number not in linked}
+        left_out = [chain for number, chain in enumerate(chains) if number not in lowered]
+        results = {
+            chains[number].prefix + name: (node, result, not chains[number].is_output)
+            for number, (node, last) in lowered.items()
+            if not chains[number].defines
+            for result, name in enumerate(last.outputs)
+        }
         if not results:
             return None, left_out
         wanted = Deliveries()

@@ -53,40 +53,54 @@ class Stepwise:
     def plan(
         self, chains: Sequence[Chain], inputs: Inputs, limit: int, allowance: Allowance
     ) -> list[Planned]:
-        """The reply's `limit` holds for each step of a chain."""
+        """The reply's `limit` holds for each step of a chain. Derived columns are computed now."""
         planned, reply = [], 0
+        derived: dict[str, Tensor] = {}
         for chain in chains:
-            operands = [inputs[name] for name in chain.inputs]
-            if chain.null_values is not None:
-                operands = [self._marked(x, chain.null_values, allowance) for x in operands]
+            operands = [
+                derived[name]
+                if name in derived
+                else self._marked(inputs[name], chain.null_values, allowance)
+                for name in chain.inputs
+            ]
             each = Planned(chain, operands, stages_of(chain, [x.spec for x in operands]))
             for position, step in enumerate(chain.steps):
                 if type(step) is Split:
                     each = self._counted(each, step, position, limit - reply, allowance)
+            if chain.defines:
+                (derived[chain.defines],) = self._run_now(each, len(chain.steps), limit, allowance)
+                continue
             self._check(chain, each.stages, len(chain.steps) - len(each.stages), limit, reply)
             reply += each.stages[-1].nbytes
             planned.append(each)
         return planned
 
-    def _marked(self, x: Tensor, null_values: Sequence[str], allowance: Allowance) -> Tensor:
-        if not (x.data.size and lowering.has_markers(x.dtype, null_values)):
+    def _marked(self, x: Tensor, null_values: Sequence[str] | None, allowance: Allowance) -> Tensor:
+        if null_values is None or not (x.data.size and lowering.has_markers(x.dtype, null_values)):
             return x
         allowance.spend(x.spec.nbytes + 2 * x.data.size)
         mark = partial(lowering.mark_nulls, null_values=null_values)
         (marked,) = self._execute((x.dtype, *null_values), mark, [_flat(x)])
         return x if marked.nulls is None else x.with_nulls(marked.nulls.reshape(x.shape))
 
+    def _run_now(
+        self, planned: Planned, stop: int, limit: int, allowance: Allowance
+    ) -> Sequence[Tensor]:
+        """The results of the steps before `stop`. No cost covers them, so the allowance does."""
+        chain, inputs, stages = planned
+        start = len(chain.steps) - len(stages)
+        if not (ahead := stages[: stop - start]):
+            return inputs
+        self._check(chain, ahead, start, limit, 0)
+        allowance.spend(sum([stage.nbytes + self._backend.scratch(stage) for stage in ahead]))
+        work = partial(self._run_steps, chain, inputs, ahead, start)
+        return list(self._backend.run(work, ahead).values())
+
     def _counted(
         self, planned: Planned, step: Split, position: int, limit: int, allowance: Allowance
     ) -> Planned:
         """From this step on, with exact sizes. Its bound is several times what usual text gives."""
-        chain, inputs, stages = planned
-        start = len(chain.steps) - len(stages)
-        if ahead := stages[: position - start]:
-            self._check(chain, ahead, start, limit, 0)
-            allowance.spend(sum([stage.nbytes + self._backend.scratch(stage) for stage in ahead]))
-            work = partial(self._run_steps, chain, inputs, ahead, start)
-            inputs = list(self._backend.run(work, ahead).values())
+        chain, inputs = planned.chain, self._run_now(planned, position, limit, allowance)
         allowance.spend(16 * inputs[0].data.size)
 
         def count(graph: Graph, x: Node) -> Node:

@@ -165,7 +165,7 @@ def count_known(job: FitJob, salt: int, name: str, advance: Advance) -> Counted:
             advance(0)
     # An earlier release did not record that an input must come as text, but its vocabulary tells.
     odd = Profile(has_odd_numerals=profile.has_odd_numerals)
-    fed = [feed for feed in job.feeds if feed.target == name and feed.place.position == 0]
+    fed = [feed for feed in job.feeds if feed.target == name and feed.is_of_an_input]
     return Counted(tally.spill_all(), [], [(feed.chain.inputs[0], odd) for feed in fed])
 
 

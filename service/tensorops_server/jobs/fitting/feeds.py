@@ -1,4 +1,4 @@
-"""What a pass of fit looks at: the values that a feature's earlier steps give to a fitted one."""
+"""What a pass of fit looks at: the values that the earlier steps give to a fitted one."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from tensorops.features.checks import StepPlace
 from tensorops.features.conversion import arrays
 from tensorops.features.statistics import Statistic
 from tensorops.ops import Op
-from tensorops.ops.base import Chain
+from tensorops.ops.base import Chain, inputs_of
 from tensorops_server.jobs import batches
 from tensorops_server.jobs.batches import Columns, Session
 from tensorops_server.jobs.engine import Engine
@@ -28,6 +28,19 @@ class Feed(NamedTuple):
     chain: Chain
     """The steps before it. There may be none."""
     statistic: Statistic[Any]
+    dtype: str
+    """That of the values. The feed of a vocabulary, which has a type itself, may lack it."""
+    upstream: Sequence[Chain]
+    """The derived columns that the chain depends on."""
+
+    @property
+    def columns(self) -> list[str]:
+        return inputs_of([*self.upstream, self.chain])
+
+    @property
+    def is_of_an_input(self) -> bool:
+        """Whether it gives an input's values as they are."""
+        return self.place.position == 0 and not self.upstream
 
 
 class _EarlierSteps(Op):
@@ -40,7 +53,7 @@ class _EarlierSteps(Op):
 
     @property
     def columns(self) -> Sequence[str]:
-        return list({name: None for chain in self.parts for name in chain.inputs})
+        return inputs_of(self.parts)
 
     def chains(self, inputs: Iterable[str]) -> Sequence[Chain]:
         return self.parts
@@ -56,8 +69,9 @@ class Feeder:
     def values(self, columns: Columns) -> Iterator[tuple[Feed, Tensor]]:
         """Those of each feed that reads these columns, with their nulls."""
         if (names := tuple(columns)) not in self._sessions:
-            feeds = [feed for feed in self._feeds if feed.chain.inputs[0] in columns]
-            op = _EarlierSteps(parts=[feed.chain for feed in feeds])
+            feeds = [feed for feed in self._feeds if feed.columns[0] in columns]
+            derived = {chain.defines: chain for feed in feeds for chain in feed.upstream}
+            op = _EarlierSteps(parts=[*derived.values(), *(feed.chain for feed in feeds)])
             self._sessions[names] = self._engine.open(op), feeds
         session, feeds = self._sessions[names]
         if not feeds:

@@ -42,7 +42,7 @@ class FitJob:
 
     @property
     def columns(self) -> list[str]:
-        fed = [name for feed in self.feeds for name in feed.chain.inputs]
+        fed = [name for feed in self.feeds for name in feed.columns]
         return list(dict.fromkeys([*fed, *self.profiles]))
 
     def top_k(self, target: str) -> int | None:
@@ -60,8 +60,8 @@ class FitJob:
 
     def reading(self, cores: int) -> Reading:
         scratch = self.scratch.path if self.scratch.is_local else None
-        has_cross = any(len(feed.chain.inputs) > 1 for feed in self.feeds)
-        return Reading(self.share, self.batch_bytes, cores, together=has_cross, scratch=scratch)
+        together = any(len(feed.columns) > 1 for feed in self.feeds)
+        return Reading(self.share, self.batch_bytes, cores, together=together, scratch=scratch)
 
     @property
     def fan_in(self) -> int:

@@ -50,8 +50,8 @@ def fit(
     for name in files if extend else ():
         assert extend
         targets[name], extended[files[name]] = _extending(name, targets[name], extend)
-    features = {name: Feature(name, Lookup(vocabulary=name)) for name in files}
-    fitting = Fitting(data, features, targets)
+    chains = [Feature(name, Lookup(vocabulary=name)).chain(name) for name in files]
+    fitting = Fitting(data, chains, targets)
     with fitting.run(start, output, scratch) as (_, stage):
         for name, target in targets.items():
             if target.known and _digest_and_dtype(target.known)[0] != extended[files[name]]:

@@ -59,7 +59,7 @@ def fit(
     data = replace(data.of(typed.columns, dialect.for_inputs(typed)), untyped=data.untyped)
     fitting = Fitting(
         data,
-        dict(typed.features),
+        list(typed.chains),
         _vocabularies(typed, extend),
         typed.null_values,
         _profiles(typed),
@@ -96,7 +96,7 @@ def _changed(described: FeatureSet, **changes: Any) -> FeatureSet:
 
 
 def _vocabularies(typed: FeatureSet, extend: Location | None) -> dict[str, Target]:
-    dtypes = checks.vocabulary_dtypes(typed.features, checks.plans(typed.features, typed.types))
+    dtypes = checks.vocabulary_dtypes(typed.chains, checks.plans(typed.chains, typed.types))
     return {
         name: Target(
             arrow_types.read_type(name, dtype),
@@ -109,11 +109,7 @@ def _vocabularies(typed: FeatureSet, extend: Location | None) -> dict[str, Targe
 
 def _profiles(typed: FeatureSet) -> dict[str, Profile]:
     """For the inputs that are text, or in which a null would be refused."""
-    without_nulls = {
-        column
-        for feature in filter(checks.refuses_nulls, typed.features.values())
-        for column in feature.columns
-    }
+    without_nulls = {name for name, _ in checks.null_refusals(typed.chains)}
     return {
         name: Profile(typed.null_values, counts_nulls=name in without_nulls)
         for name, kind in typed.types.items()
@@ -122,7 +118,7 @@ def _profiles(typed: FeatureSet) -> dict[str, Profile]:
 
 
 def _document(typed: FeatureSet, fitting: Fitting, runner: Runner) -> bytes:
-    files = {name: fitting.written[name] for name in checks.lookups(typed.features)}
+    files = {name: fitting.written[name] for name in checks.lookups(typed.chains)}
     tasks = [partial(_digest, each.location) for each in files.values()]
     digests = runner.run(Phase("digest", len(tasks), " files"), tasks)
     fitted = {
@@ -133,7 +129,7 @@ def _document(typed: FeatureSet, fitting: Fitting, runner: Runner) -> bytes:
     for name, profile in fitting.profiles.items():
         if profile.has_odd_numerals:
             inputs[name] = replace(inputs[name], text_only=True)
-    whole = _changed(typed, inputs=inputs, features=fitting.features)
+    whole = _changed(typed, inputs=inputs, **typed.with_steps_of(fitting.chains))
     return written(stored.sealed(whole.description(), fitted))
 
 
@@ -145,12 +141,12 @@ def _digest(vocabulary: Location, advance: Advance) -> str:
 
 
 def _warn_of_nulls(typed: FeatureSet, profiles: Mapping[str, Profile]) -> None:
-    for name, feature in typed.features.items():
-        for column in feature.columns if checks.refuses_nulls(feature) else ():
-            if nulls := profiles[column].nulls:
-                warnings.warn(
-                    f"column {quoted(column)} has {nulls:,} null{'s' * (nulls != 1)}, which "
-                    f"transform will refuse, since the feature {quoted(name)} does nothing about "
-                    "them; give it fill_null, or a mask, and fit again",
-                    stacklevel=4,
-                )
+    for column, chain in checks.null_refusals(typed.chains):
+        if nulls := profiles[column].nulls:
+            reader = "derived column" if chain.defines else "feature"
+            warnings.warn(
+                f"column {quoted(column)} has {nulls:,} null{'s' * (nulls != 1)}, which "
+                f"transform will refuse, since the {reader} {quoted(chain.feature)} does nothing "
+                "about them; give it fill_null, or a mask, and fit again",
+                stacklevel=4,
+            )

@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from tensorops.data import dtypes
 from tensorops.errors import InvalidArgumentError, InvalidTypeError, TooLargeError, quoted
-from tensorops.features import checks, statistics
+from tensorops.features import checks, derived, statistics
 from tensorops.features.checks import StepPlace
-from tensorops.features.conversion import arrays
+from tensorops.features.conversion import arrays, arrow_types
 from tensorops.features.statistics import Moments, Summary
-from tensorops.ops import Feature, Step
-from tensorops.ops.base import Chain
+from tensorops.ops import Step
+from tensorops.ops.base import Chain, Stage
 from tensorops.wire.calls import FilePath
 from tensorops_server.jobs.engine import Engine
 from tensorops_server.jobs.fitting import counted, ordering, phases
@@ -38,7 +38,7 @@ class Fitting:
     """The fit of a feature set. Plain vocabularies are a set of one lookup for each column."""
 
     data: DataSet
-    features: dict[str, Feature]
+    chains: list[Chain]
     """Each step that has been fitted is replaced by one with its constants."""
     vocabularies: Mapping[str, Target]
     null_values: Sequence[str] | None = None
@@ -54,8 +54,8 @@ class Fitting:
         """Fit everything, and leave it to the `with` block to publish the staged files."""
         for name in self.data.untyped:
             self.profiles[name] = replace(self.profiles.get(name, Profile()), counts_numerals=True)
-        has_cross = any(len(each.columns) > 1 for each in self.features.values())
-        held = self.data.held_bytes(together=has_cross)
+        together = any(len(chain.inputs) > 1 for chain in self.chains)
+        held = self.data.held_bytes(together=together)
         with (
             start(phases.least_share(held), 0) as runner,
             staging.stage(output, runner) as stage,
@@ -64,8 +64,8 @@ class Fitting:
             share = runner.share - held - folder.writing_bytes
             blank = FitJob(folder, share, runner.threads, Engine("cpu", {}, {}))
             reading = blank.reading(1)._replace(together=True)
-            unstated_types.check(self.features, self.data, reading)
-            first, *later = [*checks.passes(self.features)] or [{}]
+            unstated_types.check(self.chains, self.data, reading)
+            first, *later = [*checks.passes(self.chains)] or [{}]
             self._run_pass(self._job(replace(blank, profiles=self.profiles), first), runner, stage)
             for places in later:
                 self._run_pass(self._job(blank, places), runner, stage)
@@ -75,14 +75,17 @@ class Fitting:
                 warnings.warn(remark, stacklevel=5)
 
     def _job(self, blank: FitJob, places: Mapping[str, Sequence[StepPlace]]) -> FitJob:
-        feeds = [self._feed(name, place) for name in places for place in places[name]]
+        types = dict(zip(self.data.schema.names, self.data.schema.types, strict=True))
+        needs_types = not places.keys() <= self.vocabularies.keys()
+        planned = checks.plans(self.chains, types) if needs_types else {}
+        feeds = [self._feed(name, place, planned) for name in places for place in places[name]]
         targets = {name: self.vocabularies[name] for name in places if name in self.vocabularies}
         for feed in feeds:
             if feed.statistic.needs_counts and feed.target not in targets:
-                dtype = self._dtype(feed)
-                kind = pa.float64() if dtype in dtypes.FLOATS else pa.type_for_alias(dtype)
+                is_float = feed.dtype in dtypes.FLOATS
+                kind = pa.float64() if is_float else arrow_types.read_type(feed.target, feed.dtype)
                 targets[feed.target] = Target(kind, None)
-        used = {name for feed in feeds for name in checks.vocabularies_of(feed.chain.steps)}
+        used = checks.lookups([chain for feed in feeds for chain in (*feed.upstream, feed.chain)])
         engine = Engine("cpu", {name: self.written[name].location for name in used}, {})
         if engine.nbytes > blank.share // 2:
             raise TooLargeError(
@@ -92,23 +95,15 @@ class Fitting:
         share = blank.share - engine.nbytes
         return replace(blank, share=share, engine=engine, feeds=feeds, targets=targets)
 
-    def _feed(self, target: str, place: StepPlace) -> Feed:
-        feature = self.features[place.feature]
-        statistic = statistics.lacked_by(feature.steps[place.position])
+    def _feed(self, target: str, place: StepPlace, planned: Mapping[int, list[Stage]]) -> Feed:
+        number, position = place
+        whole = self.chains[number]
+        statistic = statistics.lacked_by(whole.steps[position])
         assert statistic
-        steps = feature.steps[: place.position]
-        chain = Chain(
-            steps, feature.columns, True, place.feature, self.null_values, is_output=False
-        )
-        return Feed(target, place, chain, statistic)
-
-    def _dtype(self, feed: Feed) -> str:
-        """That of the values which it gives."""
-        name, position = feed.place
-        types = dict(zip(self.data.schema.names, self.data.schema.types, strict=True))
-        stages = checks.stages(name, self.features[name], types)
-        assert stages
-        return stages[position].x.dtype
+        chain = replace(whole, steps=whole.steps[:position], is_output=False, defines=None)
+        chain.prefix = f"{number}."  # A derived column may have a feature's name.
+        dtype = planned[number][position].x.dtype if planned else ""
+        return Feed(target, place, chain, statistic, dtype, derived.needed_by([chain], self.chains))
 
     def _run_pass(self, job: FitJob, runner: Runner, stage: Staging) -> None:
         if not job.columns:
@@ -128,21 +123,21 @@ class Fitting:
                     f"there is no value to fit {feed.statistic.step.name} on"
                 )
                 raise feed.chain.blame_feature(error)
-            found = self._dtype(feed), moments[feed.target], runs.get(feed.target, [])
+            found = moments[feed.target], runs.get(feed.target, [])
             tasks.append(partial(_fitted_step, job, feed, *found))
         rows = sum(run.rows for feed in feeds for run in runs.get(feed.target, ()))
         steps = runner.run(Phase("statistics", rows, " values"), tasks) if tasks else []
         for feed, step in zip(feeds, steps, strict=True):
-            name, position = feed.place
-            before = self.features[name].steps
+            number, position = feed.place
+            before = self.chains[number].steps
             after = *before[:position], step, *before[position + 1 :]
-            self.features[name] = Feature(self.features[name].columns, *after)
+            self.chains[number] = replace(self.chains[number], steps=after)
 
     def _remarks(self, job: FitJob) -> dict[str, Remarks]:
         from_csv = {
             feed.target
             for feed in job.feeds
-            if feed.place.position == 0 and self.data.is_delimited(feed.chain.inputs[0])
+            if feed.is_of_an_input and self.data.is_delimited(feed.chain.inputs[0])
         }
         in_set = self.null_values is not None
         return {
@@ -162,7 +157,7 @@ class Fitting:
 
 
 def _fitted_step(
-    job: FitJob, feed: Feed, dtype: str, moments: Moments, runs: Sequence[Run], advance: Advance
+    job: FitJob, feed: Feed, moments: Moments, runs: Sequence[Run], advance: Advance
 ) -> Step:
     def counts() -> Iterator[tuple[dtypes.Array, dtypes.Array]]:
         for batch in ordering.merged(job, runs, advance):
@@ -170,4 +165,4 @@ def _fitted_step(
             values = counted.values_of(keys, job.targets[feed.target].kind)
             yield arrays.numbers(values)[0], counted.numbers_of(times)
 
-    return feed.statistic.fitted(Summary(dtype, moments, counts()))
+    return feed.statistic.fitted(Summary(feed.dtype, moments, counts()))

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import NamedTuple, cast
 
-from tensorops.data.tensor import Inputs
+from tensorops.data.tensor import Inputs, Spec
 from tensorops.errors import InvalidArgumentError, TensorOpsError, quoted
 from tensorops.features import vocabulary_files
 from tensorops.ops import Feature, Transform
@@ -104,7 +104,7 @@ def transform(
         nullcontext() if runner.is_remote else closing(executor.open(op)),
     ):
         transformer = Transformer(op, written, executor, stage.folder, runner.share - held)
-        unstated_types.check(op.features, data, transformer.reading(1))
+        unstated_types.check(op.chains(()), data, transformer.reading(1))
         count = min(len(targets), _TASKS_A_SLOT * runner.slots)
         targets.sort(key=lambda target: -target.part.size)
         groups = [targets[i::count] for i in range(count)]
@@ -161,8 +161,9 @@ def _output_names(listing: Listing, files: Sequence[File]) -> dict[str, File]:
 
 
 def _check_row_per_row(op: Transform, inputs: Inputs) -> None:
+    derived: dict[str, Spec] = {}
     for chain in op.chains(inputs):
-        specs = [inputs[name].spec for name in chain.inputs]
+        specs = [derived.get(name) or inputs[name].spec for name in chain.inputs]
         for position, step in enumerate(chain.steps):
             try:
                 if not step.keeps_rows(specs[0]):
@@ -175,7 +176,9 @@ def _check_row_per_row(op: Transform, inputs: Inputs) -> None:
             try:
                 specs = list(step.plan(*specs).values())[:1]
             except (TensorOpsError, TypeError):  # `plan` tells of it.
-                break
+                return
+        if chain.defines:
+            derived[chain.defines] = specs[0]
 
 
 def _output_file(

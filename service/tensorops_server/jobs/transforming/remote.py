@@ -25,7 +25,7 @@ from tensorops_server.jobs.locations import Location
 def vocabulary_names(op: Transform, present: Container[str], owner: str) -> list[str]:
     """Those that the op looks up, each as `name` or as `name@digest`."""
     names = []
-    for reference in checks.lookups(op.features):
+    for reference in checks.lookups(op.chains(())):
         names.append(_name_of(reference, present))
         if names[-1] not in present:
             raise InvalidArgumentError(f"{owner} has no vocabulary {quoted(reference)}")
@@ -45,7 +45,7 @@ class Remote:
         self.endpoint, self.timeout = endpoint, timeout
         self.digests: Mapping[str, str] = {}
         """Those of the vocabularies in use, as they are at the start."""
-        if checks.lookups(op.features):
+        if checks.lookups(op.chains(())):
             with closing(transports.connect(endpoint)) as transport:
                 served = Patience(timeout, None).run(transport.info)["vocabularies"]
             names = vocabulary_names(op, served, "the server")

@@ -4,7 +4,7 @@ A CSV does not say whether 196 is a string, an int32 or an int64, and most hashe
 apart. Whichever we took, the same row could get another bucket from Spark or from JSON.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 import pyarrow as pa
@@ -12,17 +12,8 @@ import pyarrow.compute as pc
 
 from tensorops.errors import InvalidTypeError, quoted
 from tensorops.features.conversion import arrays
-from tensorops.ops import (
-    Cross,
-    Feature,
-    Hash,
-    HashBucket,
-    Lookup,
-    Lower,
-    Split,
-    StripPunctuation,
-)
-from tensorops.ops.base import Step
+from tensorops.ops import Cross, Hash, HashBucket, Lookup, Lower, Split, StripPunctuation
+from tensorops.ops.base import Chain, Step
 from tensorops_server.jobs.reading.data_set import DataSet
 from tensorops_server.jobs.reading.formats.base import Reading
 
@@ -30,43 +21,43 @@ NULL_MARKERS = ("\\N", "NULL", "null", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan"
 """What databases, R, spreadsheets and Python write for a missing value."""
 WHOLE_FLOAT = r"^-?\d+\.0$"
 
+_READ_TEXT = (Lookup, Lower, StripPunctuation, Split, Hash, HashBucket, Cross)
 _SAMPLED_VALUES = 10_000
 # Not 007, which no writer of numbers makes in a file.
 _NUMBER = r"^ *[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?|[Ii]nf(inity)?) *$"
 _DATE_OR_FLAG = r"^(\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?|[Tt]rue|[Ff]alse|TRUE|FALSE)$"
 
 
-def check(features: Mapping[str, Feature], data: DataSet, reading: Reading) -> None:
-    doubts = {
-        (column, pattern): name
-        for name, feature in features.items()
-        for column in feature.columns
-        if column in data.untyped and (pattern := _typed_text(feature.steps))
-    }
+def check(chains: Sequence[Chain], data: DataSet, reading: Reading) -> None:
+    doubts: dict[tuple[str, str], Chain] = {}
+    # By a column's name, the inputs whose texts it holds as the files have them.
+    unchanged = {name: [name] for name in data.untyped}
+    for chain in chains:
+        inputs = list({name: None for each in chain.inputs for name in unchanged.get(each, ())})
+        step = next((each for each in chain.steps if isinstance(each, _READ_TEXT)), None)
+        if step and (pattern := _typed_text(step)):
+            doubts |= {(name, pattern): chain for name in inputs}
+        if chain.defines:
+            unchanged[chain.defines] = [] if step else inputs
     for column, pattern, example in _matching(list(doubts), data, reading):
-        raise InvalidTypeError(
-            f"features[{quoted(doubts[column, pattern])}]: column {quoted(column)} has values "
-            f"such as {quoted(example)}, whose type the files do not state, and the result depends "
-            f"on it; give the type that they have elsewhere, as in --types {column}=int64, "
-            f"{column}=int32, {column}=date32 or {column}=string"
+        error = InvalidTypeError(
+            f"column {quoted(column)} has values such as {quoted(example)}, whose type the files "
+            "do not state, and the result depends on it; give the type that they have elsewhere, "
+            f"as in --types {column}=int64, {column}=int32, {column}=date32 or {column}=string"
         )
+        raise doubts[column, pattern].blame_feature(error)
 
 
-def _typed_text(steps: Sequence[Step]) -> str | None:
-    """A pattern for the texts that these steps would treat otherwise if they had a type."""
-    for step in steps:
-        if isinstance(step, Lookup | Lower | StripPunctuation | Split):  # They refuse other kinds.
-            return None
-        if isinstance(step, Hash):
-            return _NUMBER
-        if isinstance(step, Cross) and step.scheme == "tensorflow":
-            return _NUMBER
-        if isinstance(step, HashBucket) and step.scheme == "tensorflow":
-            return WHOLE_FLOAT  # It hashes an integer as its digits.
-        if isinstance(step, HashBucket | Cross):
-            only_strings = step.scheme in ("sklearn", "spark_hashing_tf")
-            return None if only_strings else f"{_NUMBER}|{_DATE_OR_FLAG}"
-    return None
+def _typed_text(step: Step) -> str | None:
+    """A pattern for the texts that this step would treat otherwise if they had a type."""
+    if isinstance(step, Hash) or (isinstance(step, Cross) and step.scheme == "tensorflow"):
+        return _NUMBER
+    if isinstance(step, HashBucket) and step.scheme == "tensorflow":
+        return WHOLE_FLOAT  # It hashes an integer as its digits.
+    if isinstance(step, HashBucket | Cross):
+        only_strings = step.scheme in ("sklearn", "spark_hashing_tf")
+        return None if only_strings else f"{_NUMBER}|{_DATE_OR_FLAG}"
+    return None  # The others refuse other kinds.
 
 
 def _matching(
