@@ -45,7 +45,7 @@ ENV PATH=/opt/tensorops/bin:$PATH \
 USER 10001:10001
 # On another CPU model the server compiles again when it starts, and keeps that in the volume.
 RUN python -c "import tensorops_server.server.process.worker, tensorops_server.jobs.fitting.phases; \
-from tensorops_server.engine.cpu import jit; jit.compile_all()"
+from tensorops_server.engine.cpu import jit, sql; jit.compile_all()"
 VOLUME /var/cache/tensorops
 EXPOSE 8000 50051
 HEALTHCHECK --interval=5s --timeout=5s --start-period=120s \

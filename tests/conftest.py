@@ -60,6 +60,7 @@ def pytest_collection_finish():
 def _share_out_the_compiling():
     """With a cold kernel cache, xdist's workers then compile different kernels."""
     if os.environ.get("PYTEST_XDIST_WORKER"):
+        importlib.import_module("tensorops_server.engine.cpu.sql")
         importlib.import_module("tensorops_server.engine.cpu").jit.compile_all()
 
 

@@ -36,7 +36,8 @@ from tensorops.ops import Transform
 from tensorops.wire.codecs import arrow
 from tensorops.wire.codecs.reading import Allowance, ReadOptions
 from tensorops_server.engine import cpu, devices
-from tensorops_server.engine.cpu.native import runner
+from tensorops_server.engine.cpu import sql
+from tensorops_server.engine.cpu.native import runner, scalar_loops
 from tensorops_server.engine.cpu.native.registers import WORDS
 from tensorops_server.engine.programs.code import Code
 from tensorops_server.engine.programs.outputs import Deliveries
@@ -150,12 +151,14 @@ def test_no_kernel_writes_outside_the_room_that_its_function_declares(seed):
     seen |= check_guard_bytes(*compiled(others, x=x, lists=lists, text=text), parts=1)
     job = prepared({"f": Feature("x", Log())}, pa.table({"x": [1.0] * 9}))
     seen |= check_guard_bytes(job.program.code, job.measured, parts=2)
-    assert seen == FUNCTIONS.keys() - {"input", "constant"}
+    for_steps = {name for name, function in FUNCTIONS.items() if not function.for_sql}
+    assert seen == for_steps - {"input", "constant"}
 
 
 def test_each_function_has_a_kernel():
     for name, function in FUNCTIONS.items():
-        kernels = vars(cpu.scalars) if function.signatures else cpu.COLUMN_KERNELS
+        column_kernels = sql.COLUMN_KERNELS if function.for_sql else cpu.COLUMN_KERNELS
+        kernels = scalar_loops._forms if function.signatures else column_kernels
         assert name in kernels or name in ("input", "constant", "lookup")
 
 

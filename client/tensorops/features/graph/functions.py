@@ -79,7 +79,10 @@ class Function(NamedTuple):
     keeps_type: bool = False
     """Whether the result has the dtype of the last operand, though it is computed in a wider."""
     refusal: str | None = None
-    """What is said of an element whose result is not finite. Without it, that is no fault."""
+    """What is said of an element whose result is not finite, or for which the kernel fails."""
+    for_sql: bool = False
+    """Whether only expressions use it. Then a result that is not finite is null, a time counts as
+    an int64, and the kernel is loaded when a set needs it."""
 
     @property
     def takes_sequences(self) -> bool:
@@ -91,6 +94,16 @@ def _for_each_type(signature: str, *dtypes: str) -> tuple[str, ...]:
     return tuple(signature.replace("T", dtype) for dtype in every)
 
 
+def _for_sql(names: str, *signatures: str, refusal: str | None = None) -> list[Function]:
+    return [Function(name, signatures, refusal=refusal, for_sql=True) for name in names.split()]
+
+
+def _for_both_types(signature: str) -> tuple[str, ...]:
+    return _for_each_type(signature, "int64", "float64")
+
+
+_OVERFLOWS = "overflows int64; cast an integer to DOUBLE first, or give a time a coarser unit"
+_CANNOT_BE_CAST = "cannot be cast, since it {}; TRY_CAST gives null instead"
 _PUT_CLIP = "put clip before it"
 _FITS_THE_CACHE = 1 << 18
 
@@ -114,6 +127,48 @@ _TABLE = (
         _for_each_type("T -> T", "float32", "float64"),
         keeps_type=True,
         refusal="is infinite, which no output may be; give clip a min and a max",
+    ),
+    # The functions of single values in expressions.
+    *_for_sql("add subtract multiply divide remainder power", "float64 float64 -> float64"),
+    *_for_sql("round_to_fraction round_to_multiple", "float64 float64 -> float64"),
+    *_for_sql("absolute floor ceil sqrt ln log2 log10 exp", "float64 -> float64"),
+    *_for_sql("sine", "float64 int64 -> float64"),
+    *_for_sql("sign", "float64 -> int64"),
+    *_for_sql(
+        "add_integers subtract_integers multiply_integers divide_integers round_integer",
+        "int64 int64 -> int64",
+        refusal=_OVERFLOWS,
+    ),
+    *_for_sql("absolute_integer", "int64 -> int64", refusal=_OVERFLOWS),
+    *_for_sql("unsigned_to_integer", "uint64 -> int64", refusal=_OVERFLOWS),
+    *_for_sql("remainder_of_integers", "int64 int64 -> int64"),
+    *_for_sql("null_if_zero", "int64 -> int64"),
+    *_for_sql("equal less", *_for_both_types("T T -> bool")),
+    *_for_sql("both either", "bool bool -> bool"),
+    *_for_sql("opposite", "bool -> bool"),
+    *_for_sql("choose", *_for_both_types("bool T T -> T")),
+    *_for_sql("coalesce least greatest", *_for_both_types("T T -> T")),
+    Function("is_null", fills=VALUES, for_sql=True),
+    *_for_sql("floor_divide", "int64 uint64 int64 -> int64"),
+    *_for_sql("utc_offset", "int64 int64[] int64[] -> int64"),
+    *_for_sql("year month day hour minute isodow dayofyear week", "int64 -> int64"),
+    *_for_sql(
+        "integer_within",
+        "int64 int64 int64 -> int64",
+        refusal=_CANNOT_BE_CAST.format("is out of the type's range"),
+    ),
+    *_for_sql(
+        "float_to_integer",
+        "float64 float64 -> int64",
+        refusal=_CANNOT_BE_CAST.format("is not whole, or so large that it may have lost digits"),
+    ),
+    *_for_sql(
+        "to_float32",
+        "float64 -> float32",
+        refusal=_CANNOT_BE_CAST.format("would be infinite as float32"),
+    ),
+    *_for_sql(
+        "midnight", "int64 int64 int64 -> int64", refusal=_CANNOT_BE_CAST.format("is no midnight")
     ),
     # Steps on whole columns.
     Function("lookup", fills=VALUES),

@@ -76,14 +76,17 @@ class Graph:
         node = Node(FUNCTIONS["constant"], (), (Type(dtype),), values)
         return self._nodes.setdefault(("constant", dtype, values.tobytes()), node)
 
-    def scalar(self, name: str, *operands: Node, mask: Node | None = None) -> Node:
+    def scalar(
+        self, name: str, *operands: Node, mask: Node | None = None, stands_for: str | None = None
+    ) -> Node:
+        """`stands_for` is the dtype of a boolean or a time that the kernel gives as an int64."""
         function = FUNCTIONS[name]
         _, dtype = signature(function, [each.type for each in operands])
         lead = next(each.type for each in operands if not each.is_constant)
-        dtype = operands[-1].type.dtype if function.keeps_type else dtype
+        dtype = operands[-1].type.dtype if function.keeps_type else stands_for or dtype
         stays_untyped = lead.is_untyped and function.keeps_type and "nulls" in function.fills
         result = Type(dtype, lead.is_list, lead.row, stays_untyped and dtype == lead.dtype)
-        return self.call(name, operands, [result], mask=mask)
+        return self.call(name, operands, [result], stands_for, mask)
 
     def call(
         self,
@@ -114,6 +117,8 @@ def spelt(detail: Hashable) -> Hashable:
 
 def signature(function: Function, operands: Sequence[Type]) -> tuple[list[str], str]:
     """The dtypes in which a scalar function takes these operands, and the one that it gives."""
+    if function.for_sql:
+        operands = [_time_as_integer(each) for each in operands]
     for each in function.signatures:
         *takes, _, gives = each.split()
         if len(takes) == len(operands) and all(map(_can_take, takes, operands)):
@@ -122,6 +127,10 @@ def signature(function: Function, operands: Sequence[Type]) -> tuple[list[str], 
         f"{function.name} takes {', or '.join(function.signatures)}, "
         f"but is given {' '.join(each.dtype for each in operands)}"
     )
+
+
+def _time_as_integer(x: Type) -> Type:
+    return x._replace(dtype="int64") if dtypes.kind(x.dtype) in dtypes.TEMPORAL else x
 
 
 def _can_take(taken: str, operand: Type) -> bool:

@@ -58,12 +58,12 @@ class Scope:
     def _repeat(self, dtype: str, value: bytes | None) -> Node:
         return self.graph.call("repeat", [self.rows], [Type(dtype)], Repeated(dtype, value))
 
-    def scalar(self, name: str, *operands: Node) -> Node:
+    def scalar(self, name: str, *operands: Node, stands_for: str | None = None) -> Node:
         """A scalar function of the graph. It refuses only rows that take this branch."""
         if all(each.is_constant for each in operands):
             operands = (self.column(operands[0]), *operands[1:])
         mask = self.mask if FUNCTIONS[name].refusal else None
-        return self.graph.scalar(name, *operands, mask=mask)
+        return self.graph.scalar(name, *operands, mask=mask, stands_for=stands_for)
 
 
 def value_of(constant: Node) -> Value:

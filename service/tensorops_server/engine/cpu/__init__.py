@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from importlib import import_module
 
 import numpy as np
 
@@ -79,12 +80,15 @@ class CpuBackend(Backend):
         return isinstance(stage.step, ops.Keep | Values) or not self.applies(stage)
 
     def instructions(self, node: Node) -> list[Instruction]:
+        column_kernels = COLUMN_KERNELS
+        if node.function.for_sql:
+            column_kernels = import_module(f"{__name__}.sql").COLUMN_KERNELS
         if node.function.signatures:
             return scalar_loops.instructions(node)
         operands: list[Spec] = [each.type.example() for each in node.operands]
         if node.function.name == "lookup":
             return lookup.lookup(self.vocabularies, node.detail, *operands)
-        return COLUMN_KERNELS[node.function.name](node.detail, *operands)
+        return column_kernels[node.function.name](node.detail, *operands)
 
     def applies(self, stage: Stage) -> bool:
         return type(stage.step) in ON_TENSORS

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from tensorops.data.dtypes import Array
-from tensorops_server.engine.cpu.jit import bits_of, float_of, u64
+from tensorops_server.engine.cpu.jit import bits_of, float_of, inline, u64
 from tensorops_server.engine.cpu.native.scalar_loops import of_blocks, of_values
 
 Number = TypeVar("Number", int, float)
@@ -37,15 +37,22 @@ def standardize(x: float, mean: float, std: float) -> float:
     return (x - mean) / std
 
 
-@of_values
-def log(x: float, offset: float) -> float:
-    """The sum is 2**e * m, with m within a root of two of 1. The series is for a float32 result."""
-    x += offset
+@inline
+def exponent_and_fraction(x: float) -> tuple[float, float]:
+    """A positive number is 2**e * m, with m within a root of two of 1."""
     is_tiny = x < 2.0**-1022
     shifted = bits_of(x * 2.0**64 if is_tiny else x) + (u64(0x3FF << 52) - _ROOT_HALF)
     m = float_of((shifted & u64((1 << 52) - 1)) + _ROOT_HALF)
     # An integer below 2**52 is the fraction of a float of that size, and this way it vectorises.
     e = float_of(shifted >> u64(52) | u64(0x433 << 52)) - (2.0**52 + (1087 if is_tiny else 1023))
+    return e, m
+
+
+@of_values
+def log(x: float, offset: float) -> float:
+    """The series is for a float32 result."""
+    x += offset
+    e, m = exponent_and_fraction(x)
     # ln(m) is 2 * atanh(s). The terms are paired, so that few operations wait for another.
     s = (m - 1.0) / (m + 1.0)
     z = s * s

@@ -2,11 +2,14 @@
 
 A column goes through in blocks that stay in the first cache. One instruction, `_apply`, serves all
 functions. For each block it calls a loop that was compiled around the function's kernel.
+
+A fault is a kernel's failure, or a result that is not finite. It is refused if the function has a
+`refusal` and the node's mask selects the row. Any other fault gives a null.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numba.extending import register_jitable
@@ -39,38 +42,53 @@ _MOST_OPERANDS = 3
 _BLOCK = 1024
 # The working memory has a slot for each operand's block, and then these.
 _SLOT_BYTES = 8 * _BLOCK + 64
-_RESULT, _NULLS, _PLACES = (_SLOT_BYTES * (_MOST_OPERANDS + n) for n in range(3))
+_RESULT, _NULLS, _FAULTS, _PLACES = (_SLOT_BYTES * (_MOST_OPERANDS + n) for n in range(4))
 
 _COLUMN, _CONSTANT, _LIST = range(3)
-_OPERAND = record("role widen kind width")
-"""`widen` is 0 if the loop takes it as it is. `width` is that of a number in the loop."""
+_OPERAND = record("role widen kind width null_flag")
+"""`widen` is 0 if the loop takes it as it is. `width` is that of a number in the loop.
+`null_flag` is the bit that tells the loop of a null in this operand."""
 _GIVEN = record("loop operands count has_mask refuses narrow kind width")
 _PLACE = record("values count")
 """Where the loop finds an operand."""
 
+Kernel: TypeAlias = Callable[..., Any]
+_VALUES, _MAY_FAIL, _SEES_NULLS, _BLOCKS = range(4)
+_forms: dict[str, int] = {}
 _loops: dict[tuple[str, ...], Routine] = {}
 
 
-def of_values(kernel: Callable[..., Any]) -> Callable[..., Any]:
+def of_values(kernel: Kernel) -> Kernel:
     """A kernel that gives one value for one value of each operand. A NaN is a null.
 
     A null operand makes the result null. But a function that leaves no nulls is first told
     whether there is one.
     """
-    return _register(kernel, takes_blocks=False)
+    return _register(kernel, _VALUES)
 
 
-def of_blocks(kernel: Callable[..., Any]) -> Callable[..., Any]:
+def may_fail(kernel: Kernel) -> Kernel:
+    """As `of_values`, for a kernel that gives a value and whether it has failed."""
+    return _register(kernel, _MAY_FAIL)
+
+
+def sees_nulls(kernel: Kernel) -> Kernel:
+    """A kernel that is told after each operand whether it is null, and tells so of its result."""
+    return _register(kernel, _SEES_NULLS)
+
+
+def of_blocks(kernel: Kernel) -> Kernel:
     """A kernel that fills its first argument, where a block of values gains by going together."""
-    return _register(kernel, takes_blocks=True)
+    return _register(kernel, _BLOCKS)
 
 
-def _register(kernel: Callable[..., Any], *, takes_blocks: bool) -> Callable[..., Any]:
+def _register(kernel: Kernel, form: int) -> Kernel:
     function = FUNCTIONS[kernel.__name__]
     register_jitable(**OPTIONS, forceinline=True)(kernel)
+    _forms[function.name] = form
     for each in function.signatures:
         *takes, _, gives = each.split()
-        loop = _loop(function, kernel, takes, gives, takes_blocks)
+        loop = _loop(function, kernel, takes, gives, form)
         # numba names the files of its cache so.
         loop.__name__ = loop.__qualname__ = "_".join([function.name, *takes]).replace("[]", "s")
         _loops[function.name, *takes] = routine()(loop)
@@ -82,52 +100,83 @@ def _has_nan(a: Array, b: Array, c: Array, i: int, only_first: bool) -> Any:
     return a[i] != a[i] if only_first else (a[i] != a[i]) | (b[i] != b[i]) | (c[i] != c[i])
 
 
+@inline
+def _with_null(x: Array, i: int, flag: int) -> Any:
+    return x[i], (flag != 0) | (x[i] != x[i])
+
+
+@inline
+def _flag_infinite(out: Array, absent: Array, faults: Array) -> bool:
+    """Whether a result is not finite. Only then are `faults` written."""
+    has_fault = False
+    for i in range(u64(out.size)):
+        has_fault |= (absent[i] == 0) & (out[i] - out[i] != 0)
+    for i in range(u64(out.size if has_fault else 0)):
+        faults[i] = out[i] - out[i] != 0
+    return has_fault
+
+
 def _loop(
-    function: Function, kernel: Any, takes: list[str], gives: str, takes_blocks: bool
+    function: Function, kernel: Any, takes: list[str], gives: str, form: int
 ) -> Callable[..., int]:
     """numba takes the variables of this function as constants, and drops the loads not in use."""
     padded = [*takes, *takes[:1] * _MOST_OPERANDS][:_MOST_OPERANDS]
     first, second, third = (np.dtype(each.removesuffix("[]")).type for each in padded)
-    result, refuses = np.dtype(gives).type, function.refusal is not None
-    start, stop = int("nulls" in function.fills), len(takes) + 1
+    result = np.dtype(gives).type
+    must_be_finite = gives in dtypes.FLOATS and bool(function.refusal or function.for_sql)
+    start, stop, paired = int("nulls" in function.fills), len(takes) + 1, 2 * len(takes)
+    takes_blocks, can_fail, takes_nulls = form == _BLOCKS, form == _MAY_FAIL, form == _SEES_NULLS
 
-    def loop(places_at: int, values: int, nulls: int, count: int, _: int, __: int) -> int:
-        """Tells whether a result that must be finite is not."""
+    def loop(places_at: int, values: int, nulls: int, count: int, faults_at: int, _: int) -> int:
+        """Tells whether it has flagged any faults."""
         prefer_wide_vectors()
         places = array_at(places_at, _MOST_OPERANDS, _PLACE)
         a = array_at(places[0].values, places[0].count, first)
         b = array_at(places[1].values, places[1].count, second)
         c = array_at(places[2].values, places[2].count, third)
         out, absent = array_at(values, count, result), array_at(nulls, count, np.uint8)
+        faults = array_at(faults_at, count, np.uint8)
+        if takes_nulls:
+            for i in range(u64(count)):
+                pairs = _with_null(a, i, absent[i] & 1) + _with_null(b, i, absent[i] & 2)
+                out[i], absent[i] = kernel(*(pairs + _with_null(c, i, absent[i] & 4))[:paired])
+            return 0
         has_nan = False
         for i in range(u64(count)):
             has_nan |= _has_nan(a, b, c, i, takes_blocks)
         for i in range(u64(count if has_nan else 0)):
             absent[i] |= _has_nan(a, b, c, i, takes_blocks)
+        if can_fail:
+            has_fault = False
+            for i in range(u64(count)):
+                out[i], has_failed = kernel(*(absent[i] != 0, a[i], b[i], c[i])[start:stop])
+                faults[i] = has_failed
+                has_fault |= has_failed
+            return int(has_fault)
         if takes_blocks:
             kernel(*(out, a, b, c)[:stop])
         else:
             for i in range(u64(count)):
                 out[i] = kernel(*(absent[i] != 0, a[i], b[i], c[i])[start:stop])
-        has_fault = False
-        for i in range(u64(count if refuses else 0)):
-            has_fault |= (absent[i] == 0) & (out[i] - out[i] != 0)
-        return int(has_fault)
+        if must_be_finite:
+            return int(_flag_infinite(out, absent, faults))
+        return 0
 
     return loop
 
 
 def instructions(node: Node) -> list[Instruction]:
-    function, dtype = node.function, node.type.dtype
+    function, dtype = node.function, dtypes.storage(node.type.dtype)
     takes, gives = signature(function, [each.type for each in node.operands])
-    operands = np.array(list(map(_operand, node.operands, takes)), _OPERAND)
+    null_flags = (1, 2, 4) if _forms[function.name] == _SEES_NULLS else (1, 1, 1)
+    operands = np.array(list(map(_operand, node.operands, takes, null_flags)), _OPERAND)
     given = filled(
         _GIVEN,
         loop=_loops[function.name, *takes].address,
         operands=address_of(operands),
         count=len(takes),
         has_mask=node.mask is not None,
-        refuses=dtypes.width(gives) * (function.refusal is not None),
+        refuses=function.refusal is not None,
         narrow=0 if dtype == gives else widening.narrow.address,
         kind=widening.kind_of(dtype, floats=True),
         width=dtypes.width(dtype),
@@ -136,13 +185,13 @@ def instructions(node: Node) -> list[Instruction]:
     return [Instruction(_apply, given, operands, reads, 0.6, refusal=partial(_refusal, function))]
 
 
-def _operand(node: Node, taken: str) -> tuple[int, int, int, int]:
-    dtype = taken.removesuffix("[]")
+def _operand(node: Node, taken: str, null_flag: int) -> tuple[int, ...]:
+    dtype, stored = taken.removesuffix("[]"), dtypes.storage(node.type.dtype)
     role = _LIST if dtype != taken else _CONSTANT if node.is_constant else _COLUMN
     widen = widening.as_floats if dtype == "float64" else widening.as_integers
-    is_ready = node.type.dtype == dtype or node.type.is_untyped
-    kind = widening.kind_of(node.type.dtype, floats=True)
-    return role, 0 if is_ready else widen.address, kind, dtypes.width(dtype)
+    is_ready = stored == dtype or node.type.is_untyped
+    kind = widening.kind_of(stored, floats=True)
+    return role, 0 if is_ready else widen.address, kind, dtypes.width(dtype), null_flag
 
 
 def _refusal(function: Function, position: int) -> InvalidArgumentError:
@@ -165,19 +214,15 @@ def _repeat(dtype: Any, value: int, count: int, slot: int) -> None:
 
 
 @inline
-def _first_fault(x: Register, given: Given, values: int, absent: Array, start: int) -> int:
-    """The position of a result that is not finite, in a row that counts. Or else -1."""
+def _first_fault(x: Register, given: Given, faults: Array, absent: Array, start: int) -> int:
+    """The position of one in a row that counts. Or else -1."""
     mask = beside(x, given.count)
     for i in range(absent.size):
-        if given.refuses == 4:
-            value = np.float64(array_at(values, absent.size, np.float32)[i])
-        else:
-            value = array_at(values, absent.size, np.float64)[i]
-        counts = not absent[i]
-        if given.has_mask:
+        counts = faults[i] != 0 and not absent[i]
+        if counts and given.has_mask:
             counts &= array_at(mask.values, mask.count, np.uint8)[start + i] != 0
             counts &= not (mask.nulls and array_at(mask.nulls, mask.count, np.uint8)[start + i])
-        if counts and not abs(value) < np.inf:
+        if counts:
             return start + i
     return -1
 
@@ -192,7 +237,9 @@ def _apply(x: Register, out: Register, given: Given, part: int, parts: int, spac
         places[k].values, places[k].count = beside(x, k).values, beside(x, k).count
         if operand.role == _CONSTANT:
             value, places[k].values = _block_of(beside(x, k), operand, 0, 1, slot), slot
-            if operand.width == 4:
+            if operand.width == 1:
+                _repeat(np.int8, value, min(_BLOCK, stop - start), slot)
+            elif operand.width == 4:
                 _repeat(np.int32, value, min(_BLOCK, stop - start), slot)
             else:
                 _repeat(np.int64, value, min(_BLOCK, stop - start), slot)
@@ -208,16 +255,20 @@ def _apply(x: Register, out: Register, given: Given, part: int, parts: int, spac
                 places[k].values = _block_of(column, operands[k], base, count, slot)
                 places[k].count = count
                 flags = array_at(column.nulls + base, count, np.uint8)
+                null_flag = np.uint8(operands[k].null_flag)
                 for i in range(u64(count if column.nulls else 0)):
-                    absent[i] |= flags[i]
+                    absent[i] |= null_flag * (flags[i] != 0)
         for k in range(given.count, _MOST_OPERANDS):
             places[k].values = places[0].values
         target = out.values + base * given.width
         values = space + _RESULT if given.narrow else target
-        has_fault = call(given.loop, space + _PLACES, values, nulls, count, 0, 0)
-        position = _first_fault(x, given, values, absent, base) if has_fault else -1
-        if position >= 0:
-            return 1 + position
+        if call(given.loop, space + _PLACES, values, nulls, count, space + _FAULTS, 0):
+            faults = array_at(space + _FAULTS, count, np.uint8)
+            position = _first_fault(x, given, faults, absent, base) if given.refuses else -1
+            if position >= 0:
+                return 1 + position
+            for i in range(u64(count)):
+                absent[i] |= faults[i]
         if given.narrow:
             call(given.narrow, values, given.kind, count, target, 0, 0)
     return 0
