@@ -120,8 +120,10 @@ class Compute(Step):
 
     def _lower(self, graph: Graph, operands: Sequence[Node], zones: Zones) -> Node:
         rows = next(each for each in operands if not each.is_constant)
-        columns = dict(zip(self.reads, operands, strict=True))
-        return lowering.lower(Scope(graph, rows, zones), self.sql, self.tree, columns)
+        scope = Scope(graph, rows, zones)
+        # `plan` sees a fitted constant as a column, so it must not pass for a literal here.
+        columns = dict(zip(self.reads, map(scope.column, operands), strict=True))
+        return lowering.lower(scope, self.sql, self.tree, columns)
 
     def _input_nodes(self, graph: Graph, columns: Sequence[Spec]) -> list[Node]:
         for name, x in zip(self.reads, columns, strict=True):

@@ -47,6 +47,9 @@ class _Lowering:
     def _call(self, scope: Scope, call: Call) -> Operand:
         if call.function in ("case", "if"):
             return self._case(scope, call.operands)
+        if call.function == "case of":
+            subject = self.node(scope, call.operands[0]) or scope.nulls("int64")
+            return self._case(scope, call.operands[1:], subject)
         if call.function == "coalesce":
             return self._coalesce(scope, call.operands)
         operands = [self.node(scope, each) for each in call.operands]
@@ -68,11 +71,17 @@ class _Lowering:
                 return reduce(partial(_apply, scope, call.function), operands)
         return _apply(scope, call.function, *operands)
 
-    def _case(self, scope: Scope, operands: Sequence[Tree]) -> Operand:
-        """Conditions and their results alternate, and the last operand is for all other rows."""
+    def _case(self, scope: Scope, operands: Sequence[Tree], subject: Operand = None) -> Operand:
+        """Conditions and their results alternate, and the last operand is for all other rows.
+
+        With a subject, the conditions are the values that it may equal.
+        """
         branches, rest = [], scope
         for when, then in zip(operands[:-1:2], operands[1::2], strict=True):
-            condition = self.node(rest, when) or scope.nulls("bool")
+            condition = self.node(rest, when)
+            if subject:
+                condition = _apply(rest, "=", subject, condition)
+            condition = condition or scope.nulls("bool")
             if (found := type_name(condition.type)) != "bool":
                 error = InvalidTypeError(f"a condition must be a boolean, but this is {found}")
                 raise _MistakeError(error, when.at)

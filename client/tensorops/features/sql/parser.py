@@ -159,7 +159,8 @@ class Parser:
             name = token.text.lower()
             is_type = before and before.token_type in (TokenType.ALIAS, TokenType.DCOLON)
             is_name = name.isidentifier() and name not in _SYNTAX and not is_type
-            if is_name and after.token_type == TokenType.L_PAREN:
+            is_call = after.token_type == TokenType.L_PAREN and token.token_type != TokenType.STRING
+            if is_name and is_call:
                 if name not in FUNCTIONS:
                     reason = f"there is no function {quoted(name)}{suggestion(name, FUNCTIONS)}"
                     raise self._mistake(token.start, reason)
@@ -205,6 +206,8 @@ class Parser:
                 return call("between", node.this, node.args["low"], node.args["high"])
             case exp.In() if node.expressions:
                 return self._checked_in(call("in", node.this, *node.expressions))
+            case exp.Case() if node.this:
+                return call("case of", node.this, *_branches(node))
             case exp.Case():
                 return call("case", *_branches(node))
             case exp.Cast() if _has_only(node, "this", "to", "safe", "requires_string"):
@@ -327,11 +330,5 @@ def _has_only(node: exp.Expr, *parts: str) -> bool:
 
 def _branches(case: exp.Case) -> list[exp.Expr]:
     """Each condition and its result, and last the result for all other rows."""
-    operands = []
-    for branch in case.args["ifs"]:
-        condition = branch.this
-        if case.this:
-            sides = [exp.Paren(this=each.copy()) for each in (case.this, condition)]
-            condition = exp.EQ(this=sides[0], expression=sides[1])
-        operands += [condition, branch.args["true"]]
-    return [*operands, case.args.get("default") or exp.Null()]
+    pairs = [part for each in case.args["ifs"] for part in (each.this, each.args["true"])]
+    return [*pairs, case.args.get("default") or exp.Null()]

@@ -20,6 +20,7 @@ _KINDS = {
     "date": (dtypes.DATE,),
     "timestamp": (dtypes.TIMESTAMP,),
 }
+_AS_WRITTEN = {"if": "CASE or if", "negate": "-x", "index": "x[i]", "slice": "x[a:b]"}
 
 
 def apply(scope: Scope, name: str, *operands: Node | None) -> Node:
@@ -35,7 +36,7 @@ def apply(scope: Scope, name: str, *operands: Node | None) -> Node:
             return form.build(scope, *typed)
     takes = " or ".join(f"({each.takes})" for each in forms)
     given = ", ".join(type_name(x.type) if x else "NULL" for x in operands)
-    raise InvalidTypeError(f"{name} takes {takes}, but is given ({given})")
+    raise InvalidTypeError(f"{_AS_WRITTEN.get(name, name)} takes {takes}, but is given ({given})")
 
 
 def type_name(kind: Type) -> str:
