@@ -11,12 +11,17 @@ import pyarrow.compute as pc
 from tensorops.data.dtypes import Array, Bytes
 from tensorops.data.strings import Strings, arrow_numbers
 from tensorops.features.conversion import arrays
-from tensorops_server.engine.cpu.jit import I64, U8, kernel, read, write
+from tensorops_server.engine.cpu.jit import I64, U8, kernel, read, u64, write
 from tensorops_server.jobs.transforming.unstated_types import WHOLE_FLOAT
 
-_WORD, _PLAIN_INTEGER, _MAYBE_NUMBER = range(3)
+# The kind of a text is the bitwise or of its bytes' kinds.
+_PLAIN_INTEGER, _MAYBE_NUMBER, _WORD = 0b00, 0b01, 0b11
 _WHOLE_NUMBER = r"^ *[-+]?\d+(\.0*|(\.\d*)?[eE]\+?\d+)? *$"
-_ZERO, _NINE, _MINUS, _PLUS, _POINT, _SPACE, _LOWER_E, _UPPER_E = b"09-+. eE"
+_ZERO, _MINUS = b"0-"
+_KIND_OF_BYTE = np.full(256, _WORD, np.uint8)
+_KIND_OF_BYTE[list(b"0123456789")] = _PLAIN_INTEGER
+_KIND_OF_BYTE[list(b"+. eE")] = _MAYBE_NUMBER
+_MOST_NUMERAL_BYTES = 40
 
 
 @dataclass(frozen=True)
@@ -50,17 +55,20 @@ class Profile:
         return self.plus(found._of_texts(values) if values.type == pa.string() else found)
 
     def _of_texts(self, values: pa.Array) -> Self:
-        strings = Strings.from_arrow(values := values.drop_null(), (len(values),))
-        kinds = np.empty(len(values), np.uint8)
-        _sort_out(strings.offsets, strings.text, kinds)
+        strings, kinds = Strings.from_arrow(values, (len(values),)), np.empty(len(values), np.uint8)
+        _sort_out(strings.offsets, strings.text, _KIND_OF_BYTE, kinds)
+        if values.null_count:
+            kinds[arrays.numbers(values.is_null())[0]] = _WORD
         others = values.take(arrow_numbers(np.flatnonzero(kinds == _MAYBE_NUMBER)))
-        others = arrays.without(others, self.null_values)
+        distinct, times = pc.value_counts(others).flatten()
+        distinct = arrays.without(distinct, self.null_values)
+        whole_floats = times.filter(pc.match_substring_regex(distinct, WHOLE_FLOAT))
         return replace(
             self,
-            texts=len(values),
+            texts=len(values) - values.null_count,
             integers=int(np.count_nonzero(kinds == _PLAIN_INTEGER)),
-            whole_floats=pc.match_substring_regex(others, WHOLE_FLOAT).true_count,
-            has_odd_numerals=pc.match_substring_regex(others, _WHOLE_NUMBER).true_count > 0,
+            whole_floats=pc.sum(whole_floats, min_count=0).as_py(),
+            has_odd_numerals=pc.match_substring_regex(distinct, _WHOLE_NUMBER).true_count > 0,
         )
 
     def plus(self, other: Self) -> Self:
@@ -80,20 +88,17 @@ class Profile:
         return is_of_ids and self.integers > 0 and self.whole_floats > 0
 
 
-@kernel((read(I64), read(U8), write(U8)))
-def _sort_out(offsets: Array, text: Bytes, kinds: Array) -> None:
+@kernel((read(I64), read(U8), read(U8), write(U8)))
+def _sort_out(offsets: Array, text: Bytes, kind_of_byte: Array, kinds: Array) -> None:
     """Tell each text's kind, which leaves few of them for a regular expression to match."""
     for i in range(kinds.size):
         start, stop = offsets[i], offsets[i + 1]
-        if stop - start > 1 and text[start] == _MINUS:
-            start += 1
-        is_padded = stop > start and text[start] == _ZERO and stop - offsets[i] > 1
-        kind = _WORD if stop == start else _MAYBE_NUMBER if is_padded else _PLAIN_INTEGER
-        for at in range(start, stop):
-            byte = text[at]
-            if byte in (_PLUS, _POINT, _SPACE, _LOWER_E, _UPPER_E):
-                kind = _MAYBE_NUMBER
-            elif not _ZERO <= byte <= _NINE:
-                kind = _WORD
-                break
+        kind = _WORD
+        if 0 < stop - start <= _MOST_NUMERAL_BYTES:
+            is_negative = stop - start > 1 and text[start] == _MINUS
+            is_padded = (stop - start > 1) & (text[start + is_negative] == _ZERO)
+            kind = _MAYBE_NUMBER * is_padded
+            # To stop at the first letter would take longer, since no processor foresees where.
+            for at in range(u64(start + is_negative), u64(stop)):
+                kind |= kind_of_byte[text[at]]
         kinds[i] = kind
