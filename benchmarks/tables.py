@@ -85,7 +85,7 @@ def looked_up():
     def by_hand(columns):
         return {name: [known.get(v, 1) for v in columns[name]] for name, known in dicts.items()}
 
-    for rows, target in ((1, {"within": 8}), (200, {"faster": 3})):
+    for rows, target in ((1, {"within": 3}), (200, {"faster": 3})):
         tables = [inputs.click_batch(rows, number) for number in range(1, 65)]
         check(ops.transform(tables[0], features).values(), by_hand(tables[0].to_pydict()).values())
         ours = in_turn(partial(ops.transform, features=features), tables)
