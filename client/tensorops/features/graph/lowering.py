@@ -96,7 +96,7 @@ def lower_step(graph: Graph, stage: Stage, operands: Sequence[Node], checks: Che
             for x, spec, column in zip(operands, stage.inputs, _columns(stage), strict=True)
         ]
     node = _step(graph, stage, operands)
-    if checks.infinity:
+    if checks.infinity and node.type.dtype in dtypes.FLOATS:
         node = graph.scalar("finite", node)
     return _without_nulls(graph, node, NullRefusal()) if checks.nulls else node
 
