@@ -1,67 +1,99 @@
 """A call that names a feature set: finding the version, and reading its table."""
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Self, TypeAlias
 
 from pydantic import InstanceOf
 
 from tensorops.data.tensor import Inputs, Outputs
 from tensorops.errors import InvalidArgumentError, quoted
+from tensorops.features import selections
 from tensorops.features.derived import needed_by
 from tensorops.features.feature_set import FeatureSet
 from tensorops.features.groups import Group
+from tensorops.features.selections import Selections
 from tensorops.features.typed_inputs import TypedInputs
 from tensorops.ops import Op, Transform
-from tensorops.ops.base import Chain
+from tensorops.ops.base import Chain, inputs_of
 from tensorops.wire.codecs.reading import Allowance
 
 
 class Version(Transform):
-    """A fitted feature set as an op. Its inputs must have their declared types."""
+    """Some outputs of a fitted feature set, as an op. Its inputs must have their declared types."""
 
     reference: str
     """Such as ranker/1."""
-    digest: str
-    null_values: Sequence[str]
+    fitted: InstanceOf[FeatureSet]
+    chosen: Sequence[str] | None
+    """The `outputs` that it stands for."""
     typed: InstanceOf[TypedInputs]
-    derived_chains: Sequence[InstanceOf[Chain]]
+    needed: Sequence[InstanceOf[Chain]]
     groups: Sequence[tuple[str, InstanceOf[Group], Sequence[str]]]
     """The output's name, the group, and the names of its features' outputs."""
     alone: Sequence[str]
-    """The outputs of the features that are in no group."""
+    """The outputs of the features and labels that it gives by themselves."""
 
     @classmethod
-    def of(cls, reference: str, fitted: FeatureSet, *, grouped: bool = True) -> Self:
-        outputs = {
-            name: [f"{name}.{key}" for key in each.chain(name).steps[-1].asked]
-            for name, each in fitted.features.items()
+    def of(
+        cls,
+        reference: str,
+        fitted: FeatureSet,
+        chosen: Sequence[str] | None = None,
+        groups: Mapping[str, Group] | None = None,
+    ) -> Self:
+        """A name that is among `groups`, by default those of the set, stands for that group."""
+        groups = fitted.groups if groups is None else groups
+        grouped = {name for group in groups.values() for name in group.features}
+        usual = [*(name for name in fitted.features if name not in grouped), *groups]
+        names = selections.chosen(chosen or usual, fitted.output_names)
+        groups = {name: group for name, group in groups.items() if name in names}
+        chains = {str(each.feature): each for each in fitted.chains if each.is_output}
+        alone = [chains[name] for name in names if name not in groups]
+        members = {
+            name: [group.member(chains[each]) for each in group.features]
+            for name, group in groups.items()
         }
-        groups = fitted.groups if grouped else {}
-        members = {name for group in groups.values() for name in group.features}
+        places = {name: place for place, name in enumerate(chains)}
+        distinct = {each.prefix: each for each in itertools.chain(alone, *members.values())}
+        returned = sorted(distinct.values(), key=lambda each: places[str(each.feature)])
+        needed = [*needed_by(returned, fitted.chains), *returned]
+        inputs, declared = set(inputs_of(needed)), {**fitted.features, **fitted.labels}
         return cls(
-            features=fitted.features,
+            features={name: declared[name] for name in [str(each.feature) for each in returned]},
             reference=reference,
-            digest=fitted.digest or "",
-            null_values=fitted.null_values,
-            derived_chains=[chain for chain in fitted.chains if chain.defines],
-            typed=TypedInputs(fitted.converters()),
+            fitted=fitted,
+            chosen=chosen and names,
+            typed=TypedInputs(fitted.converters(), inputs),
+            needed=needed,
             groups=[
-                (f"{name}.output", group, [outputs[each][0] for each in group.features])
+                (f"{name}.output", group, [_outputs(each)[0] for each in members[name]])
                 for name, group in groups.items()
             ],
-            alone=[key for name, keys in outputs.items() if name not in members for key in keys],
+            alone=[key for each in alone for key in _outputs(each)],
         )
+
+    def selected(self, outputs: Sequence[str] | None) -> "Version":
+        """The same version, with only these outputs and the inputs that they need."""
+        if outputs is None:
+            return self
+        build = partial(Version.of, self.reference, self.fitted)
+        return self.derived(_selections).find(outputs, build)
+
+    @property
+    def digest(self) -> str:
+        return self.fitted.digest or ""
 
     @property
     def shares_rows(self) -> bool:
         return super().shares_rows and all(group.layout == "matrix" for _, group, _ in self.groups)
 
     def chains(self, inputs: Iterable[str]) -> Sequence[Chain]:
-        features = [each.chain(name, self.null_values) for name, each in self.features.items()]
-        return [*needed_by(features, self.derived_chains), *features]
+        return self.needed
 
     def spelt(self) -> str:
-        return f"{super().spelt()}{self.null_values}{self.derived_chains}{self.groups}"
+        return f"{self.needed}{self.alone}{self.groups}"
 
     def grouped(self, outputs: Outputs) -> Outputs:
         found = {name: outputs[name] for name in self.alone}
@@ -69,19 +101,50 @@ class Version(Transform):
             found[name] = group.joined([outputs[each] for each in members])
         return found
 
-    def listing(self, fitted: FeatureSet) -> dict[str, Any]:
+    def listing(self) -> dict[str, Any]:
         """What a caller needs to know of it."""
+        fitted, inputs = self.fitted, self.typed.types
         return {
             "digest": self.digest,
-            "inputs": dict(fitted.inputs),
+            "inputs": {name: fitted.inputs[name] for name in inputs},
             "input_options": {
-                name: options
-                for name, each in fitted.declared.items()
-                if (options := each.options())
+                name: options for name in inputs if (options := fitted.declared[name].options())
             },
-            "null_values": list(self.null_values),
+            "null_values": list(fitted.null_values),
             "outputs": [*self.alone, *(name for name, _, _ in self.groups)],
+            "label_inputs": {
+                name: each.description()
+                for name, each in fitted.declared.items()
+                if name not in inputs
+            },
+            "choices": self.derived(_choices),
         }
+
+
+def _outputs(chain: Chain) -> list[str]:
+    return [chain.prefix + name for name in chain.steps[-1].asked]
+
+
+def _selections(version: Version) -> Selections[Version]:
+    return Selections()
+
+
+def _choices(version: Version) -> dict[str, dict[str, list[str]]]:
+    """By each name that `outputs` may have, what it needs and what it gives."""
+    fitted = version.fitted
+    derived = [each for each in fitted.chains if each.defines]
+    choices = {
+        str(each.feature): {
+            "inputs": inputs_of([*needed_by([each], derived), each]),
+            "outputs": _outputs(each),
+        }
+        for each in fitted.chains
+        if each.is_output
+    }
+    return choices | {
+        name: {"inputs": sorted(fitted.inputs_of(group.features)), "outputs": [f"{name}.output"]}
+        for name, group in fitted.groups.items()
+    }
 
 
 Versions: TypeAlias = Mapping[str, Version]
@@ -113,5 +176,5 @@ def read(
     """The op that is to run and its inputs, for any op that takes a table."""
     if not isinstance(op, Transform) or op.feature_set is None:
         return op, read_table(op)
-    version: Version = find(versions, op.feature_set)
+    version: Version = find(versions, op.feature_set).selected(op.outputs)
     return version, version.typed.of_table(read_table, op.context, allowance)

@@ -17,8 +17,9 @@ from tensorops.errors import InvalidArgumentError, InvalidTypeError, TensorOpsEr
 from tensorops.features import statistics
 from tensorops.features.conversion import arrow_types
 from tensorops.features.groups import Group
-from tensorops.ops import Step
+from tensorops.ops import OneHot, Step
 from tensorops.ops.base import Chain, Stage, inputs_of
+from tensorops.ops.one_hot import MAX_SIZE
 from tensorops.ops.plan import stages_of
 
 _ROWS = 1 << 12
@@ -39,6 +40,8 @@ def probe(kind: pa.DataType) -> Spec:
 
 
 def _runnable(step: Step) -> Step:
+    if isinstance(step, OneHot) and step.size is None:
+        return OneHot(size=MAX_SIZE)
     statistic = statistics.lacked_by(step)
     return statistic.stand_in() if statistic else step
 
@@ -99,11 +102,11 @@ def check(
             _check_rows(chain, stages, "a derived column")
     vocabulary_dtypes(chains, all_planned)
     list(passes(chains))
-    features = {str(chain.feature): chain for chain in chains if chain.is_output}
+    features = {str(chain.feature): chain for chain in chains if chain.section == "features"}
     planned = {
         str(chains[number].feature): stages
         for number, stages in all_planned.items()
-        if chains[number].is_output
+        if chains[number].section == "features"
     }
     grouped = {name for group in groups.values() for name in group.features}
     outputs = {

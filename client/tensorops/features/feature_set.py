@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,11 +19,12 @@ from tensorops.features.conversion.input import Input, Marker, checked_markers, 
 from tensorops.features.groups import Group
 from tensorops.ops import Feature, Step, Transform
 from tensorops.ops.base import Chain, inputs_of
+from tensorops.ops.transform import read_feature
 from tensorops.wire.calls import FilePath
 from tensorops.wire.codecs.json import parse
 from tensorops.wire.codecs.parameters import strict
 
-_KEYS = ("inputs", "derived", "features", "vocabularies", "groups", "null_values")
+_KEYS = ("inputs", "derived", "features", "labels", "vocabularies", "groups", "null_values")
 
 
 class Limits(BaseModel):
@@ -50,11 +52,26 @@ def _read(what: str, kind: Any, given: object) -> Any:
         raise InvalidArgumentError(f"{what}{place}: {error['msg']}") from None
 
 
+def _read_labels(given: object) -> Mapping[str, Feature]:
+    labels = {}
+    for name, each in _read("labels", dict[str, Any], given).items():
+        try:
+            labels[name] = read_feature(name, each)
+        except TensorOpsError as error:
+            raise error.within(f"labels[{quoted(name)}]") from None
+    return labels
+
+
+def _described(features: Mapping[str, Feature]) -> Any:
+    return strict(Transform(features=features).given()["features"])
+
+
 class FeatureSet:
     """All that a model needs to turn raw rows into its input. It is checked when it is made.
 
     `inputs` gives each column a type, such as "int64" or "list<string>", or an `Input`.
     `derived` names columns that features read as they read inputs, and that are not returned.
+    `labels` are features that `transform` of files gives, and a call only if it asks for them.
     `vocabularies` may give each `min_count` and `top_k`. A group has a `layout`, "matrix" or
     "jagged", and its `features`. `null_values` are the values that mean null in any input.
     """
@@ -70,18 +87,25 @@ class FeatureSet:
         features: Mapping[str, Feature | Mapping[str, Any]],
         inputs: Mapping[str, Input | Mapping[str, Any] | str | pa.DataType] | None = None,
         derived: Mapping[str, str | Feature | Mapping[str, Any]] | None = None,
+        labels: Mapping[str, Feature | Mapping[str, Any]] | None = None,
         vocabularies: Mapping[str, Mapping[str, int]] | None = None,
         groups: Mapping[str, Mapping[str, Any]] | None = None,
         null_values: Sequence[Marker] = ("",),
     ) -> None:
         self.features: Mapping[str, Feature] = Transform(features=features).features  # type: ignore[arg-type]
         self.derived: Mapping[str, Feature] = derived_columns.read(derived or {})
+        self.labels = _read_labels(labels or {})
         self.null_values: Sequence[str] = tuple(map(marker_text, checked_markers(null_values)))
-        self.chains = [
+        chains = [
             *derived_columns.chains(self.derived, self.null_values),
             *(each.chain(name, self.null_values) for name, each in self.features.items()),
+            *(
+                replace(each.chain(name, self.null_values), section="labels")
+                for name, each in self.labels.items()
+            ),
         ]
-        """The derived columns and the features, each after all that it reads."""
+        self.chains = numbering.with_one_hot_sizes(chains, {})
+        """The derived columns, the features and the labels, each after all that it reads."""
         self.columns = inputs_of(self.chains)
         self.declared: Mapping[str, Input] = {
             name: self._input(name, given)
@@ -130,6 +154,24 @@ class FeatureSet:
         for name, group in self.groups.items():
             if not (name.isprintable() and name and group.features):
                 raise InvalidArgumentError(f"groups[{quoted(name)}] needs a name and features")
+        for name in self.labels.keys() & {*self.features, *self.groups}:
+            raise InvalidArgumentError(f"labels[{quoted(name)}]: a feature or a group has its name")
+
+    @property
+    def output_names(self) -> list[str]:
+        """Those among which `outputs` chooses."""
+        return list({**self.features, **self.groups, **self.labels})
+
+    @property
+    def feature_inputs(self) -> dict[str, Input]:
+        """The declared inputs, without those that only labels need."""
+        needed = self.inputs_of(self.features)
+        return {name: each for name, each in self.declared.items() if name in needed}
+
+    def inputs_of(self, names: Collection[str]) -> set[str]:
+        """The inputs that these features and labels need."""
+        readers = [each for each in self.chains if each.is_output and each.feature in names]
+        return set(inputs_of([*derived_columns.needed_by(readers, self.chains), *readers]))
 
     @property
     def types(self) -> dict[str, pa.DataType]:
@@ -141,22 +183,22 @@ class FeatureSet:
 
     def description(self) -> dict[str, Any]:
         """The keywords that make it, as JSON has them."""
-        derived = Transform(features=self.derived).given()["features"] if self.derived else {}
         return {
             "inputs": {name: each.description() for name, each in self.declared.items()},
-            **({"derived": strict(derived)} if derived else {}),
-            "features": strict(Transform(features=self.features).given()["features"]),
+            **({"derived": _described(self.derived)} if self.derived else {}),
+            "features": _described(self.features),
+            **({"labels": _described(self.labels)} if self.labels else {}),
             "vocabularies": {
                 name: each.model_dump(exclude_defaults=True)
                 for name, each in self.vocabularies.items()
             },
-            "groups": {name: each._asdict() for name, each in self.groups.items()},
+            "groups": {name: each.description() for name, each in self.groups.items()},
             "null_values": list(self.null_values),
         }
 
     def with_steps_of(self, chains: Sequence[Chain]) -> dict[str, dict[str, Feature]]:
         """The keywords that differ once `fit` has put constants into the set's chains."""
-        sections = {"derived": dict(self.derived), "features": dict(self.features)}
+        sections = {key: dict(getattr(self, key)) for key in ("derived", "features", "labels")}
         for chain in chains:
             section, name = sections[chain.section], str(chain.feature)
             section[name] = Feature(chain.inputs, *chain.steps[: len(section[name].steps)])
@@ -210,17 +252,12 @@ class FeatureSet:
         return numbering.decoded(ids, self._values[name], step, self.num_embeddings(feature))
 
     def _steps(self, name: str) -> Sequence[Step]:
-        """Those of a feature, after those of the derived columns that lead up to it."""
-        if name not in self.features:
-            raise InvalidArgumentError(
-                f"there is no feature {quoted(name)}, only {quoted(list(self.features))}"
-            )
-        feature = self.features[name]
-        steps = feature.steps
-        while feature.columns[0] in self.derived:
-            feature = self.derived[feature.columns[0]]
-            steps = (*feature.steps, *steps)
-        return steps
+        """Those of a feature or a label, after those of the derived columns that it reads."""
+        for chain in self.chains:
+            if chain.is_output and chain.feature == name:
+                return numbering.steps_up_to(chain, len(chain.steps), self.chains)
+        known = [*self.features, *self.labels]
+        raise InvalidArgumentError(f"there is no feature {quoted(name)}, only {quoted(known)}")
 
 
 def written(document: Mapping[str, Any]) -> bytes:

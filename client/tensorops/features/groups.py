@@ -2,18 +2,25 @@
 
 import math
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from tensorops.data import dtypes
 from tensorops.data.tensor import Spec, Tensor
 from tensorops.errors import InvalidArgumentError, InvalidTypeError, quoted
+from tensorops.ops.base import Chain
 
 
 class Group(NamedTuple):
     layout: Literal["matrix", "jagged"]
     features: tuple[str, ...]
+
+    def description(self) -> dict[str, Any]:
+        return {key: value for key, value in self._asdict().items() if value is not None}
+
+    def member(self, feature: Chain) -> Chain:
+        return feature
 
     def plan(self, members: Mapping[str, Spec]) -> Spec:
         """Check the features, or those of them whose types are known."""

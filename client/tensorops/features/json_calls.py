@@ -43,7 +43,7 @@ def decode(
         if has_rows:
             raise InvalidArgumentError("rows need a feature_set, which gives them their types")
         return op, json_tables.to_table(op, table, options)
-    version: Version = calls.find(versions, op.feature_set)
+    version: Version = calls.find(versions, op.feature_set).selected(op.outputs)
     if has_rows:
         rows = version.typed.convert_rows(table, op.context, version.typed.types, allowance)
         return version, version.typed.batch(rows, allowance)
@@ -75,4 +75,10 @@ def _has_more_than_cells(document: Mapping[str, object]) -> bool:
     """Parameters, and columns in the form of a tensor, need their numbers as floats."""
     table = document.get("input")
     has_tensors = isinstance(table, dict) and dict in map(type, table.values())
-    return has_tensors or not document.keys() <= {"input", "rows", "context", "feature_set"}
+    return has_tensors or not document.keys() <= {
+        "input",
+        "rows",
+        "context",
+        "feature_set",
+        "outputs",
+    }

@@ -5,7 +5,7 @@ that a row lacks is null, unless the row has a key that looks like a misspelling
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from typing import Any
 
 from tensorops.errors import InvalidArgumentError, quoted
@@ -43,7 +43,9 @@ class Spelling:
     or moved. A key with other digits, as "c27" has beside "c2", is another column.
     """
 
-    def __init__(self, inputs: Collection[str]) -> None:
+    def __init__(self, inputs: Collection[str], others: Container[str] = ()) -> None:
+        """`others` are keys that are known to be no misspelling."""
+        self._others = others
         self._roots = {root for name in inputs for root in roots(name)}
         self._inputs = set(inputs)
         self._longest = max(map(len, inputs), default=0)
@@ -76,6 +78,8 @@ class Spelling:
         return key not in self._inputs and bool(self._inputs_near(str(key)))
 
     def _inputs_near(self, key: str) -> list[str]:
+        if key in self._others:
+            return []
         found = (self._inputs_by_variant.get(variant, ()) for variant in self._variants(key))
         return sorted(set().union(*found))
 

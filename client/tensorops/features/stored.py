@@ -13,6 +13,7 @@ FORMATS = (1, 2)
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 """Of a set, or of one of its vocabularies."""
 VERSION = re.compile(r"[1-9][0-9]{0,8}")
+_KEYS_OF_FORMAT_1 = {"inputs", "features", "vocabularies", "groups", "null_values"}
 
 
 def digest(document: Mapping[str, Any]) -> str:
@@ -23,10 +24,18 @@ def digest(document: Mapping[str, Any]) -> str:
 
 def sealed(description: Mapping[str, Any], fitted: Mapping[str, Any]) -> dict[str, Any]:
     """It has the oldest format that can hold it, so that more releases can read it."""
-    has_options = any(not isinstance(each, str) for each in description["inputs"].values())
-    is_new = has_options or "derived" in description
-    document = {"format": 2 if is_new else 1, **description, "fitted": fitted}
+    document = {"format": 1 if _fits_format_1(description) else 2, **description, "fitted": fitted}
     return {**document, "digest": digest(document)}
+
+
+def _fits_format_1(description: Mapping[str, Any]) -> bool:
+    steps = {step["op"] for each in description["features"].values() for step in each["steps"]}
+    return (
+        description.keys() <= _KEYS_OF_FORMAT_1
+        and all(isinstance(each, str) for each in description["inputs"].values())
+        and not any("dtype" in each for each in description["groups"].values())
+        and "one_hot" not in steps
+    )
 
 
 def opened(document: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any], str]:

@@ -1,6 +1,6 @@
 """A feature set's inputs, from a table of any types or from rows, as one typed Arrow table."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,8 +27,9 @@ _COPIES, _BYTES_AN_ELEMENT = 6, 128
 
 
 class TypedInputs:
-    def __init__(self, converters: Mapping[str, Converter]) -> None:
-        self.converters = converters
+    def __init__(self, of_set: Mapping[str, Converter], needed: Container[str]) -> None:
+        """A row or a context may have the set's other inputs too, which are then not read."""
+        self.converters = converters = {name: of_set[name] for name in of_set if name in needed}
         self.types = inputs = {name: each.type for name, each in converters.items()}
         self._all = NeededColumns(names=list(inputs))
         self._forms = {
@@ -37,8 +38,8 @@ class TypedInputs:
             if converters[name].keeps_declared
         }
         """The form in which a column needs no conversion, for the inputs that have one."""
-        self._keys = {*inputs, *(root for name in inputs for root in row_keys.roots(name))}
-        self._spelling = row_keys.Spelling(inputs)
+        self._keys = {*of_set, *(root for name in of_set for root in row_keys.roots(name))}
+        self._spelling = row_keys.Spelling(inputs, others=of_set)
         self._fitting = ""
         """The key of the last layout whose columns all had their types."""
 

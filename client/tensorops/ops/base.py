@@ -25,8 +25,6 @@ class Op(Parameters):
 
     __slots__ = ("_derived",)  # So that no copy, pickle or comparison sees it.
 
-    outputs: ClassVar[tuple[str, ...]]
-    """Every output that the op can have, in order."""
     flags: ClassVar[Mapping[str, str]] = {}
     """For each output after the first, the parameter that asks for it."""
     example: ClassVar[Mapping[str, object]]
@@ -82,6 +80,8 @@ class Scratch(NamedTuple):
 class Step(Op):
     """An op that is one function of a backend. Whatever a model leaves out fails its import."""
 
+    outputs: ClassVar[tuple[str, ...]]
+    """Every output that the step can have, in order."""
     refuses_gradient: ClassVar[bool] = False
     """Whether an input that needs a gradient is an error, as the caller may count on one."""
     fewest_columns: ClassVar[int] = 2
@@ -236,7 +236,7 @@ class Chain:
     """In a feature set: the texts that mean null in its inputs. NaN then does too."""
     is_output: bool = True
     """False for a derived column, and for `values` that `fit` looks at. Nulls then stay in it."""
-    section: Literal["features", "derived"] = "features"
+    section: Literal["features", "derived", "labels"] = "features"
     """The part of a description in which an error finds `feature`."""
     defines: str | None = None
     """The name by which later chains read the result, which the call then does not return."""

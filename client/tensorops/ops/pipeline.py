@@ -7,7 +7,7 @@ from pydantic import PlainValidator, WithJsonSchema
 
 from tensorops.errors import TensorOpsError
 from tensorops.ops.base import Chain, Op, Step
-from tensorops.ops.steps import STEP_OUTPUTS, STEPS_SCHEMA, read_steps, write_steps
+from tensorops.ops.steps import STEPS_SCHEMA, read_steps, write_steps
 
 
 def _steps(steps: object) -> tuple[Step, ...]:
@@ -21,7 +21,6 @@ class Pipeline(Op):
     """Several ops in one call. Each takes the first output of the one before."""
 
     name = "pipeline"
-    outputs = STEP_OUTPUTS
     example = {"input": [7, 8, 7], "steps": [{"op": "hash", "mod_by": 8}, {"op": "unique"}]}
 
     steps: Annotated[tuple[Step, ...], PlainValidator(_steps), WithJsonSchema(STEPS_SCHEMA)]

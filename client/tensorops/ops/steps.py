@@ -41,7 +41,6 @@ _KINDS: tuple[type[Step], ...] = (
     OneHot,
 )
 STEPS = {kind.name: kind for kind in _KINDS}
-STEP_OUTPUTS = tuple(dict.fromkeys(name for kind in _KINDS for name in kind.outputs))
 
 
 def read_steps(steps: object) -> tuple[Step, ...]:

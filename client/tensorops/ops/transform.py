@@ -17,7 +17,8 @@ MAX_FEATURES = 2048
 MAX_NAME = 200
 _KEEP = Keep()
 
-_COLUMNS_SCHEMA = {"type": "array", "items": {"type": "string"}, "minItems": 1}
+_LIST_SCHEMA = {"type": "array", "items": {"type": "string"}, "minItems": 1}
+_NAMES_SCHEMA = {"anyOf": [_LIST_SCHEMA, {"type": "string"}]}
 _FEATURES_SCHEMA = {
     "type": "object",
     "minProperties": 1,
@@ -25,7 +26,7 @@ _FEATURES_SCHEMA = {
     "additionalProperties": {
         "type": "object",
         "properties": {
-            "columns": {"anyOf": [_COLUMNS_SCHEMA, {"type": "string"}]},
+            "columns": _NAMES_SCHEMA,
             "steps": STEPS_SCHEMA | {"minItems": 0},
         },
         "required": ["columns"],
@@ -105,11 +106,22 @@ def _features(features: object) -> dict[str, Feature]:
         raise error.within(Transform.name) from None
 
 
+def read_outputs(given: object) -> list[str] | None:
+    """A list of names, or one text with commas between them."""
+    if given is None:
+        return None
+    names = given.split(",") if isinstance(given, str) else given
+    if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
+        raise InvalidTypeError(f'outputs={quoted(given)} must be names, as a,b or as ["a", "b"]')
+    if not names:
+        raise InvalidArgumentError("outputs must have at least one name, or be left out")
+    return list(names)
+
+
 class Transform(Op):
     """A pipeline per feature of a table, all in one call. Outputs are `<feature>.<output>`."""
 
     name = "transform"
-    outputs = ()
     takes_table = True
     example = {
         "input": {"user_id": [7, 8, 7], "item_id": [30, 30, 41]},
@@ -130,6 +142,10 @@ class Transform(Op):
     """In place of features: a version of one of the server's feature sets, such as ranker/1."""
     context: dict[str, Any] | None = None
     """With a feature set: the values of some inputs, which then hold for every row."""
+    outputs: Annotated[
+        Sequence[str] | None, PlainValidator(read_outputs), WithJsonSchema(_NAMES_SCHEMA)
+    ] = None
+    """With a feature set: the features, groups and labels to give, such as a,b."""
 
     @model_validator(mode="after")
     def _one_of_two(self) -> Self:
@@ -137,8 +153,9 @@ class Transform(Op):
             raise InvalidArgumentError("give features or feature_set, not both")
         if not self.features and self.feature_set is None:
             raise InvalidArgumentError("features is required, or else feature_set")
-        if self.features and self.context is not None:
-            raise InvalidArgumentError("context goes only with a feature_set")
+        for name in ("context", "outputs"):
+            if self.features and getattr(self, name) is not None:
+                raise InvalidArgumentError(f"{name} goes only with a feature_set")
         return self
 
     @property
@@ -170,6 +187,7 @@ class Transform(Op):
             "features": features or None,
             "feature_set": self.feature_set,
             "context": self.context,
+            "outputs": self.outputs,
         }
         return {name: value for name, value in given.items() if value is not None}
 

@@ -87,10 +87,11 @@ class Client(_Base, Blocking):
         outputs = self._patience.run(self._transport.call, call.request)
         return call.result(outputs, lambda: self)
 
-    def _call_set(self, reference: str, table: Any, context: Context) -> Any:
+    def _call_set(self, reference: str, table: Any, context: Context, outputs: object) -> Any:
         self._require_open()
         known = self._versions.get(reference)
-        version = self._versions[reference] = known or KnownVersion(reference, self.info())
+        known = self._versions[reference] = known or KnownVersion.of(reference, self.info())
+        version = known.selected(outputs)
         request = version.request(table, context)
         return version.result(self._patience.run(self._transport.call, request))
 
@@ -136,10 +137,11 @@ class AsyncClient(_Base, Awaiting):
         outputs = await self._patience.run_async(self._transport.call, call.request)
         return call.result(outputs, self._blocking)
 
-    async def _call_set(self, reference: str, table: Any, context: Context) -> Any:
+    async def _call_set(self, reference: str, table: Any, context: Context, outputs: object) -> Any:
         self._require_open()
         known = self._versions.get(reference)
-        version = self._versions[reference] = known or KnownVersion(reference, await self.info())
+        known = self._versions[reference] = known or KnownVersion.of(reference, await self.info())
+        version = known.selected(outputs)
         request = version.request(table, context)
         return version.result(await self._patience.run_async(self._transport.call, request))
 

@@ -1,45 +1,78 @@
 """A call of a feature set. The SDK asks the server once what the version takes and gives."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from tensorops.data.tensor import Inputs, Outputs
 from tensorops.errors import InvalidTypeError, TensorOpsError
-from tensorops.features import calls
+from tensorops.features import calls, selections
 from tensorops.features.conversion.converter import Converter
 from tensorops.features.conversion.input import Input
+from tensorops.features.selections import Selections
 from tensorops.features.typed_inputs import Column, Context, TypedInputs
 from tensorops.ops import Transform
+from tensorops.ops.transform import read_outputs
 from tensorops.sdk import call, table_inputs
 from tensorops.wire.calls import Info, Request
 from tensorops.wire.codecs.reading import Allowance
 from tensorops.wire.tables import selection
 
+_LEFT_OUT_BY_OLDER_SERVERS: dict[str, Any] = {
+    "input_options": {},
+    "label_inputs": {},
+    "choices": {},
+}
+
 
 class KnownVersion:
     """Calls name its digest, so a folder that was fitted anew cannot be taken for it."""
 
-    def __init__(self, reference: str, info: Info) -> None:
-        listings = {k: SimpleNamespace(**each) for k, each in info.get("feature_sets", {}).items()}
-        try:
-            listing = calls.find(listings, reference)
-        except TensorOpsError as error:
-            raise error.within(Transform.name) from None
-        self._op = Transform(feature_set=f"{reference.partition('@')[0]}@{listing.digest}")
-        options = getattr(listing, "input_options", {})  # An older server lists none.
+    def __init__(self, reference: str, listing: Any, chosen: Sequence[str] | None = None) -> None:
+        self._reference, self._listing = reference, listing
+        self._op = Transform(feature_set=f"{reference}@{listing.digest}", outputs=chosen)
+        self._selections = Selections[KnownVersion]()
+        needed, outputs = listing.inputs, listing.outputs
+        if chosen:
+            choices = [listing.choices[name] for name in selections.chosen(chosen, listing.choices)]
+            needed = {name for each in choices for name in each["inputs"]}
+            outputs = [name for each in choices for name in each["outputs"]]
+        options = listing.input_options
         inputs = {
-            name: Input(kind, **options.get(name, {})) for name, kind in listing.inputs.items()
+            **{name: Input(kind, **options.get(name, {})) for name, kind in listing.inputs.items()},
+            **{name: Input.of(each) for name, each in listing.label_inputs.items()},
         }
         self._typed = TypedInputs(
-            {name: Converter.of(each, listing.null_values) for name, each in inputs.items()}
+            {name: Converter.of(each, listing.null_values) for name, each in inputs.items()}, needed
         )
         self._outputs: dict[str, list[str]] = {}
-        for feature, _, name in (key.rpartition(".") for key in listing.outputs):
+        for feature, _, name in (key.rpartition(".") for key in outputs):
             self._outputs.setdefault(feature, []).append(name)
         self._forms = [call.form_of(*each) for each in self._outputs.items()]
+
+    @classmethod
+    def of(cls, reference: str, info: Info) -> Self:
+        listings = {
+            name: SimpleNamespace(**_LEFT_OUT_BY_OLDER_SERVERS | each)
+            for name, each in info.get("feature_sets", {}).items()
+        }
+        try:
+            return cls(reference.partition("@")[0], calls.find(listings, reference))
+        except TensorOpsError as error:
+            raise error.within(Transform.name) from None
+
+    def selected(self, outputs: object) -> "KnownVersion":
+        """The same version, with only these outputs and the inputs that they need."""
+        try:
+            if (names := read_outputs(outputs)) is None:
+                return self
+            build = partial(KnownVersion, self._reference, self._listing)
+            return self._selections.find(names, build)
+        except TensorOpsError as error:
+            raise error.within(Transform.name) from None
 
     def request(self, table: Any, context: Context) -> Request:
         try:

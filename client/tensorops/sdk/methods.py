@@ -242,6 +242,7 @@ class Methods:
         features: Mapping[str, Feature | Mapping[str, Any]] | str,
         *,
         context: Mapping[str, Any] | None = None,
+        outputs: Sequence[str] | None = None,
     ) -> Any:
         """Run each feature's pipeline on its columns of `table`, all in one call.
 
@@ -250,15 +251,18 @@ class Methods:
         `pipeline` would return.
 
         `features` may instead name a version of a feature set, such as "ranker/1". The table may
-        then be a list of dicts too, and `context` has the inputs that all rows share.
+        then be a list of dicts too, and `context` has the inputs that all rows share. `outputs`
+        chooses features, groups and labels by name, and only their inputs are then needed.
         """
         if isinstance(features, str):
-            return self._call_set(features, table, context)
-        more = {} if context is None else {"context": context}
-        return self._call(Transform, table, {"features": features, **more})
+            return self._call_set(features, table, context, outputs)
+        given = {"features": features, "context": context, "outputs": outputs}
+        return self._call(Transform, table, given)
 
     def _call(self, kind: type[Op], x: Any, params: dict[str, Any]) -> Any:
         raise NotImplementedError
 
-    def _call_set(self, reference: str, table: Any, context: Mapping[str, Any] | None) -> Any:
+    def _call_set(
+        self, reference: str, table: Any, context: Mapping[str, Any] | None, outputs: object
+    ) -> Any:
         raise NotImplementedError

@@ -225,14 +225,16 @@ class PipelineParams(_message.Message):
     def __init__(self, steps: _Optional[_Iterable[_Union[Op, _Mapping]]] = ...) -> None: ...
 
 class TransformParams(_message.Message):
-    __slots__ = ("features", "feature_set", "context")
+    __slots__ = ("features", "feature_set", "context", "outputs")
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     FEATURE_SET_FIELD_NUMBER: _ClassVar[int]
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     features: _containers.RepeatedCompositeFieldContainer[Feature]
     feature_set: str
     context: Json
-    def __init__(self, features: _Optional[_Iterable[_Union[Feature, _Mapping]]] = ..., feature_set: _Optional[str] = ..., context: _Optional[_Union[Json, _Mapping]] = ...) -> None: ...
+    outputs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, features: _Optional[_Iterable[_Union[Feature, _Mapping]]] = ..., feature_set: _Optional[str] = ..., context: _Optional[_Union[Json, _Mapping]] = ..., outputs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Json(_message.Message):
     __slots__ = ("text",)

@@ -94,11 +94,17 @@ def add_transform(command: ArgumentParser) -> None:
     command.add_argument(
         "--keep", type=names, action="extend", default=[], help="Columns to copy through."
     )
+    command.add_argument(
+        "--outputs",
+        type=names,
+        action="extend",
+        help="Features, groups and labels of the set. Default: each feature and label.",
+    )
     _add_shared(command)
 
 
 def transform(given: Namespace) -> None:
-    keywords = (*_SHARED, *_CONNECTION, "keep")
+    keywords = (*_SHARED, *_CONNECTION, "keep", "outputs")
     from tensorops_server.jobs import set_files
 
     features, lookups = given.features, dict[str, Any]()

@@ -13,7 +13,7 @@ import pyarrow as pa
 from tensorops.data.dtypes import Bytes
 from tensorops.data.tensor import Outputs, Spec, Tensor
 from tensorops.errors import InvalidArgumentError, TensorOpsError, UnsupportedFormatError
-from tensorops.ops import Op, Pipeline
+from tensorops.ops import STEPS, Op
 from tensorops.wire import codecs
 from tensorops.wire.codecs import arrow, json
 from tensorops.wire.codecs.arrow.fields import Reader
@@ -58,7 +58,8 @@ def _read_json(document: Any, options: ReadOptions) -> tuple[Tensor, dict[str, A
     """A request body, a tensor by itself, or a reply with one output."""
     if isinstance(document, dict) and "input" in document:
         return json.to_tensor(document.pop("input"), options), document
-    if isinstance(document, dict) and len(document) == 1 and document.keys() <= {*Pipeline.outputs}:
+    outputs = {name for step in STEPS.values() for name in step.outputs}
+    if isinstance(document, dict) and len(document) == 1 and document.keys() <= outputs:
         (document,) = document.values()
     return json.to_tensor(document, options), {}
 

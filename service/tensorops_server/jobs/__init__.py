@@ -10,8 +10,8 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeAlias, Unpack, overload
 
 from tensorops.errors import InvalidArgumentError
-from tensorops.features.calls import Version
 from tensorops.features.feature_set import FeatureSet
+from tensorops.ops.transform import Transform, read_outputs
 from tensorops.sdk.transports.base import Endpoint
 from tensorops.wire.calls import FilePath
 from tensorops_server import extras
@@ -124,6 +124,7 @@ def transform(
     *,
     vocabularies: FilePath | None = None,
     keep: str | Sequence[str] = (),
+    outputs: Sequence[str] | None = None,
     memory_budget: int | str | None = None,
     cluster: str | None = None,
     progress: bool | None = None,
@@ -145,26 +146,34 @@ def transform(
     """
     from tensorops_server.jobs import set_files
     from tensorops_server.jobs.locations import Location
+    from tensorops_server.jobs.reading.data_set import DataSet
     from tensorops_server.jobs.reading.listing import list_files
     from tensorops_server.jobs.transforming import planning, remote
+    from tensorops_server.jobs.transforming.outputs import open_for_set
 
     dialect, start = read_dialect(**written_as), _starter(cluster, memory_budget, progress)
     folder = None if vocabularies is None else Location.of(vocabularies)
     digests, other_inputs = dict[str, str](), list[Location]()
-    if isinstance(features, Mapping):
-        op = planning.read_features(features)
-    elif isinstance(features, FeatureSet) or Location.of(features).is_folder:
+    keep, chosen = [keep] if isinstance(keep, str) else keep, read_outputs(outputs)
+    op: Transform
+    if isinstance(features, Mapping) or not (
+        isinstance(features, FeatureSet) or Location.of(features).is_folder
+    ):
+        if chosen:
+            raise InvalidArgumentError("--outputs goes only with a feature set")
+        op, listing = planning.read_features(features), list_files(source)
+        other_inputs = [] if isinstance(features, Mapping) else [Location.of(features)]
+        data = DataSet.open(listing, list(dict.fromkeys([*op.columns, *keep])), dialect)
+    else:
         if url or folder:
             raise InvalidArgumentError(
                 "a feature set has its own vocabularies and runs here, so it goes with neither "
                 "--vocabularies nor --url"
             )
         fitted, folder = set_files.fitted(features)
-        op, dialect = Version.of("", fitted, grouped=False), dialect.for_inputs(fitted)
+        listing = list_files(source)
+        op, data = open_for_set(listing, dialect, fitted, chosen, keep)
         digests = {name: each.digest for name, each in fitted.fitted.items()}
-    else:
-        op, other_inputs = planning.read_features(features), [Location.of(features)]
-    listing = list_files(source)
     executor: Executor
     if url and folder:
         raise InvalidArgumentError("--vocabularies does not go with --url: a server has its own")
@@ -176,12 +185,12 @@ def transform(
         executor = Engine(device, planning.vocabularies_in(folder, op) if folder else {}, digests)
     rows, lookups = planning.transform(
         listing,
-        dialect,
+        data,
         op,
         Location.of(output),
         start,
         executor,
-        keep=[keep] if isinstance(keep, str) else keep,
+        keep=keep,
         other_inputs=[*other_inputs, *executor.files.values()],
     )
     if on_lookups:

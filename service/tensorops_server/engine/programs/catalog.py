@@ -73,9 +73,7 @@ class Catalog:
             Version.of(name, loaded.fitted),
             Programs(self._backend.having(loaded.vocabularies)),
         )
-        rows = op.typed.of_columns(
-            {name: [None] for name in loaded.fitted.inputs}, None, Allowance()
-        )
+        rows = op.typed.of_columns({name: [None] for name in op.typed.types}, None, Allowance())
         assert isinstance(rows, Batch)
         pa.array([""], pa.string())  # Its first use imports pandas, wherever that is installed.
         for trusted in (True, False):
@@ -87,7 +85,7 @@ class Catalog:
         return CompiledVersion(loaded.fitted, op, programs)
 
     def describe(self, limits: dict[str, int]) -> Info:
-        sets = {name: each.op.listing(each.fitted) for name, each in self.snapshot.versions.items()}
+        sets = {name: each.op.listing() for name, each in self.snapshot.versions.items()}
         return self._backend.describe(limits) | {"feature_sets": sets}
 
     def new_lookups(self) -> Iterator[tuple[str, str, int]]:

@@ -101,7 +101,7 @@ class EmbeddedTransport:
             self._adopt()
         self._scan()
         described = self._folder.described.copy() if self._folder else {}
-        sets = {name: Version.of(name, each).listing(each) for name, each in described.items()}
+        sets = {name: Version.of(name, each).listing() for name, each in described.items()}
         limits = {"max_reply_bytes": self._max_reply_bytes}
         return self._backend.describe(limits) | {"feature_sets": sets}
 

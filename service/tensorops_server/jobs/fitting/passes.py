@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tensorops.data import dtypes
 from tensorops.errors import InvalidArgumentError, InvalidTypeError, TooLargeError, quoted
-from tensorops.features import checks, derived, statistics
+from tensorops.features import checks, derived, numbering, statistics
 from tensorops.features.checks import StepPlace
 from tensorops.features.conversion import arrays, arrow_types
 from tensorops.features.statistics import Moments, Summary
@@ -132,6 +132,8 @@ class Fitting:
             before = self.chains[number].steps
             after = *before[:position], step, *before[position + 1 :]
             self.chains[number] = replace(self.chains[number], steps=after)
+        sizes = {name: each.size for name, each in self.written.items()}
+        self.chains = numbering.with_one_hot_sizes(self.chains, sizes)
 
     def _remarks(self, job: FitJob) -> dict[str, Remarks]:
         from_csv = {

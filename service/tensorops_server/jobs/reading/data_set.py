@@ -21,6 +21,12 @@ from tensorops_server.jobs.reading.parts import Part
 from tensorops_server.jobs.threads import in_order
 
 
+class AbsentColumnError(InvalidArgumentError):
+    """None of the files has the column."""
+
+    column: str
+
+
 @dataclass(frozen=True, slots=True)
 class DataSet:
     schema: pa.Schema
@@ -167,7 +173,9 @@ class _Survey:
         self._find_in_json(name)
         having = {each: file for each, file in self._examples.items() if name in each.found}
         if not (having or name in self._partitions):
-            raise _missing(name, next(iter(self._examples.values())))
+            error = AbsentColumnError(*_missing(name, next(iter(self._examples.values()))).args)
+            error.column = name
+            raise error
         if name in self._dialect.types:
             return self._dialect.types[name]
         is_only_null = all(each.found[name].type == pa.null() for each in having)

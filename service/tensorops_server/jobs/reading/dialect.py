@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypedDict
 
@@ -53,8 +53,9 @@ class Dialect:
     logged: Mapping[str, pa.DataType] = field(default_factory=dict)
     """The types that a table's log gives."""
 
-    def for_inputs(self, feature_set: FeatureSet) -> Dialect:
-        declared = feature_set.types
+    def for_inputs(self, feature_set: FeatureSet, unread: Container[str] = ()) -> Dialect:
+        """The files need not have the inputs that are `unread`."""
+        declared = {name: kind for name, kind in feature_set.types.items() if name not in unread}
         for name in declared.keys() & self.types.keys():
             if arrow_types.plain(self.types[name]) != declared[name]:
                 raise InvalidArgumentError(

@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 from tensorops.data.tensor import Inputs, Spec
 from tensorops.errors import InvalidArgumentError, TensorOpsError, quoted
 from tensorops.features import vocabulary_files
+from tensorops.features.calls import Version
 from tensorops.ops import Feature, Transform
 from tensorops.ops.plan import plan
 from tensorops.wire.calls import FilePath
@@ -18,7 +19,6 @@ from tensorops_server.jobs import batches
 from tensorops_server.jobs.locations import Location
 from tensorops_server.jobs.reading import formats
 from tensorops_server.jobs.reading.data_set import DataSet
-from tensorops_server.jobs.reading.dialect import Dialect
 from tensorops_server.jobs.reading.files import File, blaming
 from tensorops_server.jobs.reading.listing import Listing
 from tensorops_server.jobs.running.runners import LEAST_SHARE, Phase, Starter
@@ -68,7 +68,7 @@ def vocabularies_in(folder: Location, op: Transform) -> dict[str, Location]:
 
 def transform(
     listing: Listing,
-    dialect: Dialect,
+    data: DataSet,
     op: Transform,
     output: Location,
     start: Starter,
@@ -78,7 +78,6 @@ def transform(
     other_inputs: Sequence[Location],
 ) -> tuple[int, dict[str, Lookups]]:
     """The number of rows, and by vocabulary what came of its lookups."""
-    data = DataSet.open(listing, list(dict.fromkeys([*op.columns, *keep])), dialect)
     # A marker with no bytes and no known ending is not a part.
     files = [file for file in data.files if file.size or formats.split_name(file.location.name)[1]]
     is_file = listing.base is None and _names_a_file(output)
@@ -123,11 +122,15 @@ def transform(
 
 def _column_names(op: Transform, inputs: Inputs) -> dict[str, str]:
     """By output of the call, its column: a feature's first output takes the feature's name."""
-    return {
+    names = {
         chain.prefix + output: chain.prefix + output if position else str(chain.feature)
         for chain, stages in plan(op, inputs).chains
         for position, output in enumerate(stages[-1].outputs)
     }
+    if not isinstance(op, Version):
+        return names
+    matrices = {key: key.rpartition(".")[0] for key, _, _ in op.groups}
+    return {key: names[key] for key in op.alone} | matrices
 
 
 def _least_share(data: DataSet, columns: int, held: int) -> int:

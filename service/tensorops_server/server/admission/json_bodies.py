@@ -9,6 +9,7 @@ from tensorops.features import calls, json_calls
 from tensorops.features.calls import Version, Versions
 from tensorops.features.conversion.converter import Converted
 from tensorops.ops import Op, Transform
+from tensorops.ops.transform import read_outputs
 from tensorops.wire.codecs import json
 from tensorops.wire.codecs.reading import Allowance, ReadOptions, Share
 from tensorops_server.engine.programs import packing
@@ -20,7 +21,7 @@ from tensorops_server.server.admission.work import Meter, WrongTier
 
 T = TypeVar("T")
 
-_PARAMETERS_OF_ROWS = {"feature_set", "context"}
+_PARAMETERS_OF_ROWS = {"feature_set", "context", "outputs"}
 
 
 class JsonBody:
@@ -42,12 +43,15 @@ class JsonBody:
         if kind is Transform and in_query.keys() <= _PARAMETERS_OF_ROWS:
             reference = in_query.get("feature_set") or self.parse(packing.named_set)
             if isinstance(reference, str):
-                version = calls.find(self._versions, reference)
+                outputs = read_outputs(in_query.get("outputs"))
+                version = calls.find(self._versions, reference).selected(outputs)
                 if (bound := self._rows(version, in_query)) is not None:
                     return version, bound
         arguments = options, kind, in_query, self._versions, self._allowance()
         op, inputs = self.parse(json_calls.decode, *arguments)
-        return (self._versions[op.reference] if isinstance(op, Version) else op), inputs
+        if isinstance(op, Version):  # A helper process gives a copy of it.
+            op = self._versions[op.reference].selected(op.chosen)
+        return op, inputs
 
     def _rows(self, version: Version, in_query: Mapping[str, Any]) -> Bound | None:
         def read_cells(names: Sequence[str]) -> Mapping[str, Converted]:

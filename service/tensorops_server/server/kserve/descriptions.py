@@ -54,17 +54,18 @@ def _of_op(kind: type[Op]) -> tuple[_Tensors, _Tensors]:
         for asked in [{}, *({flag: True} for flag in kind.flags.values())]:
             with suppress(InvalidArgumentError):
                 outputs |= plan(kind(**params | asked), inputs).outputs
+        outputs = {name: outputs[name] for name in kind.outputs if name in outputs}
     return (
         described({name: each.spec for name, each in split_lod(inputs).items()}),
-        described({name: outputs[name] for name in kind.outputs if name in outputs}),
+        described(outputs),
     )
 
 
 def _of_set(fitted: FeatureSet) -> tuple[_Tensors, _Tensors]:
     """An input of lists is shown with a further axis, but may come with its levels instead."""
     inputs, outputs = [], []
-    for name, kind in fitted.types.items():
-        x = checks.probe(kind)
+    for name, declared in fitted.feature_inputs.items():
+        x = checks.probe(declared.arrow_type)
         inputs.append(_described(name, x.dtype, [-1] * (1 + len(x.lod)) + [*x.shape[1:]]))
     for name, x in fitted.outputs.items():
         if x.dtype in (*DATATYPES, dtypes.BYTES):

@@ -116,9 +116,11 @@ def with_header(given: Mapping[str, Any], headers: Mapping[str, str]) -> Mapping
 
 
 def to_op(model: Model, given: Mapping[str, Any], asked: Sequence[str]) -> Op:
-    """Asking for an output is enough to turn on its flag."""
+    """Asking for an output is enough to turn on its flag, or to choose it of a feature set."""
     kind = model.kind
     flags: dict[str, Any] = {kind.flags[name]: True for name in asked if name in kind.flags}
+    if model.fitted and asked:
+        flags["outputs"] = [selection.column_of(name).rpartition(".")[0] or name for name in asked]
     params = {
         name: parameters.read(kind, name, value) if isinstance(value, str) else value
         for name, value in given.items()

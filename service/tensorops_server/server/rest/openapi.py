@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorops.data import dtypes
 from tensorops.data.tensor import MAX_RANK
-from tensorops.ops import OPS, STEPS, Op
+from tensorops.ops import OPS, STEPS, Op, Transform
 from tensorops.ops.parameters import SPELLINGS
 from tensorops.wire import codecs
 from tensorops_server.server.rest import problems
@@ -156,9 +156,10 @@ def _operation(name: str, kind: type[Op]) -> Schema:
         del options["column"]
     given = reference("InputTable" if kind.takes_table else "InputTensor")
     request = {"schema": _closed({"input": given, **op_parameters}, "input")}
-    outputs = dict.fromkeys(kind.outputs, reference("Tensor"))
-    reply = _closed(outputs, *kind.outputs[: name in STEPS])
-    if not outputs:  # The parameters name them.
+    last_steps = [STEPS[name]] if name in STEPS else STEPS.values()
+    outputs = {output: reference("Tensor") for step in last_steps for output in step.outputs}
+    reply = _closed(outputs, *[*outputs][: name in STEPS])
+    if kind is Transform:  # The parameters name them.
         reply = {"type": "object", "additionalProperties": reference("Tensor")}
     timeout = {
         "name": "Tensorops-Timeout",

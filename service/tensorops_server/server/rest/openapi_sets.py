@@ -32,13 +32,15 @@ def with_sets(document: Schema, sets: Mapping[str, FeatureSet]) -> Schema:
     schemas, body["examples"] = [body["schema"]], {}
     for name, fitted in sets.items():
         inputs = {
-            key: _described(each.arrow_type, each.format) for key, each in fitted.declared.items()
+            key: _described(each.arrow_type, each.format)
+            for key, each in fitted.feature_inputs.items()
         }
         row = record({key: schema for key, (schema, _) in inputs.items()})
         properties = {
             "feature_set": {"const": name},
             "rows": {"type": "array", "items": row},
             "context": row,
+            "outputs": {"type": "array", "items": {"enum": [*fitted.output_names]}},
         }
         schemas.append(record(properties, "rows") | {"title": name})
         example = {
