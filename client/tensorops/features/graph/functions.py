@@ -58,6 +58,11 @@ def _pieces(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
     return [*pieces, Term("text_bytes", 1, "text_bytes"), Term("sequences", 1, "count")]
 
 
+def _repeated(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
+    (rows,) = _a_row_for_each_sequence(detail, operands, result)
+    return [rows, Term("text_bytes", len(detail.value or b""), rows.measure)]
+
+
 def _all_operands(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
     return [Term("count", 1, "count", position) for position in range(len(operands))]
 
@@ -148,6 +153,7 @@ _TABLE = (
     *_for_sql("opposite", "bool -> bool"),
     *_for_sql("choose", *_for_both_types("bool T T -> T")),
     *_for_sql("coalesce least greatest", *_for_both_types("T T -> T")),
+    Function("repeat", size=_repeated, for_sql=True),
     Function("is_null", fills=VALUES, for_sql=True),
     *_for_sql("floor_divide", "int64 uint64 int64 -> int64"),
     *_for_sql("utc_offset", "int64 int64[] int64[] -> int64"),
