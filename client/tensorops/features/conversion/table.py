@@ -81,6 +81,11 @@ def convert(values: Values, target: pa.DataType, format: str | None = None) -> p
     return conversion(array, target)
 
 
+def can_convert(source: pa.DataType, target: pa.DataType) -> bool:
+    """Whether any value of the one type can be read as the other."""
+    return (kind_of(source), kind_of(target)) in _CONVERSIONS
+
+
 def _spelling(values: Values, format: str) -> pa.Array:
     """The text that a format reads. Only a count since 1970 may have a fraction."""
     if format in to_times.EPOCH_UNITS and values.kind in NUMBERS and values.array.type != "float32":

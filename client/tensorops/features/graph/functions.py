@@ -5,7 +5,7 @@ here and that kernel, since the executor has the loops, the conversions and the 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from tensorops.features.graph.types import Part, Type
@@ -14,6 +14,21 @@ Measure: TypeAlias = Literal["count", "text_bytes", "sequences"]
 
 VALUES: tuple[Part, ...] = ("numbers", "offsets", "text")
 NULLABLE: tuple[Part, ...] = (*VALUES, "nulls")
+
+
+MOST_REPLACED_GROWTH = 16
+"""Where the new text of `replace` is a column, the result is at most this many times as long as
+the text and the new one together. A size rule cannot say their product."""
+
+ConstantBytes: TypeAlias = tuple[int | None, ...]
+"""The detail of SQL's functions of text and lists: each operand's bytes, or None for a column."""
+
+
+class Cast(NamedTuple):
+    """The detail of a `convert` node."""
+
+    dtype: str
+    or_null: bool
 
 
 class Term(NamedTuple):
@@ -67,6 +82,35 @@ def _all_operands(detail: Any, operands: Sequence[Type], result: Type) -> list[T
     return [Term("count", 1, "count", position) for position in range(len(operands))]
 
 
+def _text_from(factors: Mapping[int, float]) -> SizeRule:
+    """A text that is no longer than the operands at these positions, each times its factor."""
+
+    def size(constant_bytes: ConstantBytes, operands: Sequence[Type], result: Type) -> list[Term]:
+        terms = [Term("count", 1, "count")]
+        for position, factor in factors.items():
+            if (nbytes := constant_bytes[position]) is None:
+                terms.append(Term("text_bytes", factor, "text_bytes", position))
+            else:
+                terms.append(Term("text_bytes", factor * nbytes, "count"))
+        return terms
+
+    return size
+
+
+def _replaced(constant_bytes: ConstantBytes, operands: Sequence[Type], result: Type) -> list[Term]:
+    """The new text is a constant. An old one that is a column may have just one byte."""
+    _, old, new = constant_bytes
+    return _text_from({0: max(1, (new or 0) / (old or 1))})(constant_bytes, operands, result)
+
+
+def _digits(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
+    return [Term("count", 1, "count"), Term("text_bytes", len(str(-(2**63))), "count")]
+
+
+def _one_of_each_list(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
+    return [Term("count", 1, "sequences"), Term("text_bytes", 1, "text_bytes")]
+
+
 class Function(NamedTuple):
     name: str
     signatures: tuple[str, ...] = ()
@@ -88,6 +132,8 @@ class Function(NamedTuple):
     for_sql: bool = False
     """Whether only expressions use it. Then a result that is not finite is null, a time counts as
     an int64, and the kernel is loaded when a set needs it."""
+    takes_value_per_list: bool = False
+    """Whether its further operands have a value for each list of the first."""
 
     @property
     def takes_sequences(self) -> bool:
@@ -109,6 +155,16 @@ def _for_both_types(signature: str) -> tuple[str, ...]:
 
 _OVERFLOWS = "overflows int64; cast an integer to DOUBLE first, or give a time a coarser unit"
 _CANNOT_BE_CAST = "cannot be cast, since it {}; TRY_CAST gives null instead"
+
+
+def _giving_text(name: str, size: SizeRule, refusal: str | None = None) -> Function:
+    return Function(name, size=size, is_exact=False, refusal=refusal, for_sql=True)
+
+
+def _of_lists(name: str, size: SizeRule, fills: tuple[Part, ...] = NULLABLE) -> Function:
+    return Function(name, (), size, fills, is_exact=False, for_sql=True, takes_value_per_list=True)
+
+
 _PUT_CLIP = "put clip before it"
 _FITS_THE_CACHE = 1 << 18
 
@@ -195,6 +251,28 @@ _TABLE = (
     Function("minhash", size=_a_row_for_each_sequence, fills=VALUES),
     Function("one_hot", size=_a_row_for_each_sequence, fills=VALUES),
     Function("unique", fills=VALUES, is_exact=False, most_elements=_FITS_THE_CACHE),
+    # SQL's functions of text and lists.
+    *(
+        Function(name, for_sql=True)
+        for name in ("compare_text", "length", "starts_with", "contains", "convert")
+    ),
+    *(
+        _giving_text(name, _text_from({0: 1}))
+        for name in ("substr", "left", "right", "trim", "split_part")
+    ),
+    _giving_text("if_text", _text_from({1: 1, 2: 1})),
+    _giving_text("concat", _text_from({0: 1, 1: 1})),
+    _giving_text("replace", _replaced),
+    _giving_text(
+        "replace_with_column",
+        _text_from({0: MOST_REPLACED_GROWTH, 2: MOST_REPLACED_GROWTH}),
+        f"of replace would be over {MOST_REPLACED_GROWTH} times as long as its text and the new "
+        "one together, which is the limit where the new one is no literal",
+    ),
+    _giving_text("integer_to_text", _digits),
+    _of_lists("list_element", _one_of_each_list),
+    _of_lists("list_slice", _same, (*NULLABLE, "lengths")),
+    _of_lists("list_contains", _one_of_each_list),
     # What takes columns in, checks them, and hands them out.
     Function("input", fills=()),
     Function("constant", fills=()),

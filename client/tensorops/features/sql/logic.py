@@ -50,7 +50,7 @@ def _one_of_two(name: str) -> Callable[..., Node]:
     return build
 
 
-def _is_null(scope: Scope, x: Node) -> Node:
+def is_null(scope: Scope, x: Node) -> Node:
     if x.type.is_list:
         raise InvalidTypeError("a list that is missing is empty, not null; write len(x) = 0")
     if x.type.dtype in dtypes.FLOATS:  # A NaN is the one number that is not equal to itself.
@@ -76,5 +76,5 @@ OVERLOADS = (
     Overload("and", "boolean, boolean", scalar("both")),
     Overload("or", "boolean, boolean", scalar("either")),
     Overload("not", "boolean", scalar("opposite")),
-    Overload("is null", "any", _is_null),
+    Overload("is null", "any", is_null),
 )

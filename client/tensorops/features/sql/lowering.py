@@ -7,6 +7,7 @@ from typing import TypeAlias
 from tensorops.data import dtypes
 from tensorops.errors import InvalidTypeError, TensorOpsError
 from tensorops.features.graph.nodes import Node
+from tensorops.features.sql.casts import cast
 from tensorops.features.sql.scope import Scope, value_of
 from tensorops.features.sql.table import apply, type_name
 from tensorops.features.sql.tree import Call, Column, Literal, Tree, located, time_literal
@@ -58,7 +59,7 @@ class _Lowering:
                 dtype = str(value_of(target))
                 if x is None:
                     return scope.nulls(dtype)
-                raise NotImplementedError  # CAST
+                return cast(scope, x, dtype, or_null=call.function == "try_cast")
             case "between", [x, low, high]:
                 bounds = _apply(scope, ">=", x, low), _apply(scope, "<=", x, high)
                 return _apply(scope, "and", *bounds)

@@ -6,11 +6,17 @@ from tensorops.data import dtypes
 from tensorops.errors import InvalidTypeError
 from tensorops.features.graph.nodes import Node
 from tensorops.features.graph.types import Type
-from tensorops.features.sql import logic, numbers, times
+from tensorops.features.sql import lists, logic, numbers, text, times
 from tensorops.features.sql.scope import Overload, Scope
 from tensorops.features.sql.tree import NAIVE_TIME
 
-OVERLOADS: tuple[Overload, ...] = (*numbers.OVERLOADS, *logic.OVERLOADS, *times.OVERLOADS)
+OVERLOADS: tuple[Overload, ...] = (
+    *numbers.OVERLOADS,
+    *logic.OVERLOADS,
+    *times.OVERLOADS,
+    *text.OVERLOADS,
+    *lists.OVERLOADS,
+)
 
 _KINDS = {
     "boolean": ("bool",),

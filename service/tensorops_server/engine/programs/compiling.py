@@ -214,12 +214,12 @@ def _emit_buffers(
 
 def _emit_pairs(nodes: Iterable[Node], registers: Mapping[Node, int]) -> Array:
     """The columns that a function takes must be equally long."""
-    pairs = [
-        (word(registers[node.operands[node.lead]], "count"), word(registers[each], "count"))
-        for node in nodes
-        for each in node.needs[node.lead + 1 :]
-        if not each.is_constant
-    ]
+    pairs = []
+    for node in nodes:
+        measure = "sequences" if node.function.takes_value_per_list else "count"
+        lead = word(registers[node.operands[node.lead]], measure)
+        columns = [each for each in node.needs[node.lead + 1 :] if not each.is_constant]
+        pairs += [(lead, word(registers[each], "count")) for each in columns]
     return np.array(pairs, runner.PAIR)
 
 

@@ -10,13 +10,24 @@ from tensorops_server.engine.cpu.native.registers import Instruction
 from tensorops_server.engine.cpu.sql import (
     arithmetic,
     calendar,
+    converting,
+    lists,
     logarithms,
     logic,
     repeating,
+    text,
+    text_loops,
     trigonometry,
 )
 
-__all__ = ["COLUMN_KERNELS", "arithmetic", "calendar", "logarithms", "logic", "trigonometry"]
+__all__ = ["COLUMN_KERNELS", "arithmetic", "calendar", "logarithms", "text", "trigonometry"]
 
-_COLUMN_KERNELS: Sequence[Callable[..., list[Instruction]]] = (logic.is_null, repeating.repeat)
-COLUMN_KERNELS = {each.__name__: each for each in _COLUMN_KERNELS}
+_COLUMN_KERNELS: Sequence[Callable[..., list[Instruction]]] = (
+    converting.convert,
+    lists.list_contains,
+    lists.list_element,
+    lists.list_slice,
+    logic.is_null,
+    repeating.repeat,
+)
+COLUMN_KERNELS = {each.__name__: each for each in _COLUMN_KERNELS} | text_loops.KERNELS
