@@ -26,7 +26,7 @@ from tensorops import (
     TensorOpsError,
     Unique,
 )
-from tensorops.features import checks
+from tensorops.features import checks, stored
 from tensorops_server import embedded, fit, transform
 from tests.support.data_sets import write
 
@@ -149,3 +149,76 @@ def test_a_number_with_no_stated_type_is_not_hashed_through_them():
     features = {"f": Feature("d", HashBucket(mod_by=9, scheme="spark_hash"))}
     with pytest.raises(TensorOpsError, match=r"features\['f'\]: column 'x' has values such as"):
         fitted_on({"x": [1, 2]}, {"d": Feature("x")}, features, "in.csv")
+
+
+AS_TENSORS = {"nested": Feature("text", Split(), Split(), HashBucket(mod_by=9, scheme="sklearn"))}
+
+
+@pytest.mark.parametrize("others", [{}, AS_TENSORS], ids=["compiled", "as tensors"])
+def test_expressions_and_steps_read_each_other(others):
+    derived = {
+        "old": "band >= 1 AND n IS NULL",
+        "band": Feature("known", Bucketize(quantiles=2)),
+        "known": "coalesce(age, median(age) OVER ())",
+        "centred": "known - avg(known) OVER ()",
+        "top": "max(age) OVER ()",
+        "sum": "coalesce(n + 1, -1)",
+    }
+    features = {name: Feature(name) for name in derived} | others
+    inputs = {"age": "float32", "n": "int64"}
+    columns = {"age": [1, None, 3, 10], "n": pa.nulls(4, pa.int64()), "x": ["a"] * 4}
+    derived |= {"text": Feature("x")} if others else {}
+    fitted = fitted_on(columns, derived, features, inputs=inputs)
+    transform("in.parquet", fitted, "out.parquet")
+    assert parquet.read_table("out.parquet", columns=[*features][:6]).to_pydict() == {
+        "old": [False, True, True, True],
+        "band": [0, 1, 1, 1],
+        "known": [1, 3, 3, 10],
+        "centred": [-3.25, -1.25, -1.25, 5.75],
+        "top": [10] * 4,
+        "sum": [-1] * 4,
+    }
+    for rows in (
+        [{"age": None, "n": None, "x": None}],
+        pa.table(columns)[1:2],
+        pa.table(columns)[:0],
+    ):
+        reply = embedded(feature_sets="sets").transform(rows, "s/1")
+        assert reply["centred"].tolist() == [-1.25] * len(rows)
+        assert reply["sum"].dtype == "int64"
+    assert (
+        len([*checks.passes(FeatureSet(inputs=inputs, derived=derived, features=features).chains)])
+        == 2
+    )
+
+
+@pytest.mark.parametrize(
+    ("derived", "said"),
+    [
+        ({"d": "fair + 1"}, "no input or derived column 'fair'; the nearest is 'fare'"),
+        ({"d": "e + fare", "e": Feature("y")}, "derived['d']: it depends on the column 'y'. Decl"),
+        ({"d": "fare +"}, "derived['d']: at character"),
+        ({"d": "avg(fare > 1) OVER ()"}, "derived['d']: avg takes integers and floats, but is"),
+        ({"d": {"sql": "fare"}}, "give just the text"),
+    ],
+)
+def test_a_mistake_in_an_expression_shows_when_the_set_is_made(derived, said):
+    with pytest.raises(TensorOpsError, match=re.escape(said)):
+        FeatureSet(inputs={"fare": "float64"}, derived=derived, features={"f": Feature("d")})
+
+
+def test_extend_keeps_constants_and_zones():
+    derived = {"d": "hour(t) + max(x) OVER ()", "id": Feature("x", LOOKUP)}
+    features, zone = {"d": Feature("d"), "id": Feature("id")}, "America/Chicago"
+    inputs = {"x": "int64", "t": f"timestamp[s,{zone}]"}
+    noon = pa.array([18 * 3600], pa.timestamp("s", zone))
+    first = fitted_on({"x": [100], "t": noon}, derived, features, inputs=inputs)
+    assert [*first.zones] == [zone]
+
+    # As if another release of tzdata had put Chicago an hour further west.
+    file = Path(first.folder, stored.FILE)
+    document = json.loads(file.read_text().replace("-21600", "-25200"))
+    file.write_text(json.dumps(document | {"digest": stored.digest(document)}))
+    later = {"x": [500], "t": noon}
+    second = fit(write(later, Path("more.parquet")), output="sets/s", extend="sets/s/1")
+    assert results(later, second) == {"d": [111], "id": [3]}

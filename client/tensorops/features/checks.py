@@ -14,7 +14,7 @@ import pyarrow as pa
 from tensorops.data import dtypes
 from tensorops.data.tensor import Spec
 from tensorops.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
-from tensorops.features import statistics
+from tensorops.features import derived, statistics
 from tensorops.features.conversion import arrow_types
 from tensorops.features.groups import Group
 from tensorops.ops import OneHot, Step
@@ -100,6 +100,7 @@ def check(
         _check_rows(chain, stages[: max(fitted, default=0)], "a later step that is fitted")
         if chain.defines:
             _check_rows(chain, stages, "a derived column")
+    derived.check_sizes(chains, all_planned)
     vocabulary_dtypes(chains, all_planned)
     list(passes(chains))
     features = {str(chain.feature): chain for chain in chains if chain.section == "features"}

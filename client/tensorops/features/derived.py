@@ -4,30 +4,50 @@ Each becomes a chain that `defines` a name, which later chains read as they read
 """
 
 import graphlib
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from tensorops.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
+from tensorops.features.sql.compute import Compute
+from tensorops.features.sql.expression import Expression
+from tensorops.features.sql.scope import Zones
 from tensorops.ops import Feature
-from tensorops.ops.base import Chain
-from tensorops.ops.transform import MAX_FEATURES, read_feature
+from tensorops.ops.base import Chain, Stage
+from tensorops.ops.transform import MAX_FEATURES, check_name, read_feature, write_feature
+from tensorops.wire.codecs.parameters import strict
+
+Derived: TypeAlias = Mapping[str, Feature | Expression]
+
+MAX_OPERATIONS = 20_000
+"""In all expressions of a set together."""
 
 
-def read(given: object) -> dict[str, Feature]:
+def read(given: object) -> Derived:
     if not isinstance(given, Mapping):
         raise InvalidTypeError(f"derived={quoted(given)} must map names to columns")
     if len(given) > MAX_FEATURES:
         raise InvalidArgumentError(f"there are {len(given)} derived columns, past {MAX_FEATURES}")
-    found = {}
+    found: dict[str, Feature | Expression] = {}
     for name, each in given.items():
         try:
-            found[name] = read_feature(name, each)
+            check_name(name)
+            if isinstance(each, str) or (isinstance(each, Mapping) and "sql" in each):
+                found[name] = Expression.of(each)
+            else:
+                found[name] = each if isinstance(each, Expression) else read_feature(each)
         except TensorOpsError as error:
             raise error.within(f"derived[{quoted(name)}]") from None
     return found
 
 
-def chains(derived: Mapping[str, Feature], null_values: Sequence[str]) -> list[Chain]:
+def description(derived: Derived) -> dict[str, Any]:
+    return {
+        name: each.description() if isinstance(each, Expression) else strict(write_feature(each))
+        for name, each in derived.items()
+    }
+
+
+def chains(derived: Derived, null_values: Sequence[str], zones: Zones) -> list[Chain]:
     """Each comes after those that it reads."""
     reads = {name: [x for x in each.columns if x in derived] for name, each in derived.items()}
     try:
@@ -38,16 +58,57 @@ def chains(derived: Mapping[str, Feature], null_values: Sequence[str]) -> list[C
             f"derived[{quoted(first)}]: it reads {', which reads '.join(map(quoted, others))}, "
             "in a circle; a derived column may not have the name of an input either"
         ) from None
-    return [
-        replace(
-            derived[name].chain(name, null_values),
-            steps=derived[name].steps,
-            is_output=False,
-            section="derived",
-            defines=name,
-        )
-        for name in names
-    ]
+    found = []
+    for name in names:
+        column = derived[name]
+        is_sql = isinstance(column, Expression)
+        parts = column.features(name, zones) if isinstance(column, Expression) else {name: column}
+        found += [
+            Chain(part.steps, part.columns, not is_sql, name, null_values, False, "derived", key)
+            for key, part in parts.items()
+        ]
+    return found
+
+
+def check_names(chains: Sequence[Chain], declared: Collection[str]) -> None:
+    """Expressions read only what has a type, so that their mistakes show when the set is made."""
+    # For each known column, an input that it depends on and that is not declared, if any.
+    undeclared: dict[str, str | None] = dict.fromkeys(declared)
+    for chain in chains:
+        sources = [undeclared.get(name, name) for name in chain.inputs]
+        source = next(filter(None, sources), None)
+        if source and isinstance(step := chain.steps[0], Compute):
+            try:
+                step.check_names(undeclared.keys())
+                raise InvalidArgumentError(f"it depends on the column {quoted(source)}")
+            except TensorOpsError as error:
+                error.args = (f"{error}. Declare in inputs all that an expression reads",)
+                raise chain.blame_feature(error) from None
+        if chain.defines:
+            undeclared[chain.defines] = source
+
+
+def check_sizes(chains: Sequence[Chain], planned: Mapping[int, Sequence[Stage]]) -> None:
+    operations = 0
+    for number, (stage, *_) in planned.items():
+        try:
+            if isinstance(stage.step, Compute):
+                operations += stage.step.check_size(stage.inputs)
+        except TensorOpsError as error:
+            raise chains[number].blame_feature(error) from None
+        if operations > MAX_OPERATIONS:
+            raise InvalidArgumentError(
+                f"the expressions take more than the limit of {MAX_OPERATIONS} operations in all"
+            )
+
+
+def zones_used(planned: Mapping[int, Sequence[Stage]]) -> Zones:
+    """The offsets of the time zones that the expressions work in."""
+    zones: Zones = {}
+    for stage, *_ in planned.values():
+        if isinstance(stage.step, Compute):
+            zones |= stage.step.zones_used(stage.inputs)
+    return zones
 
 
 def needed_by(readers: Iterable[Chain], chains: Sequence[Chain]) -> list[Chain]:

@@ -17,14 +17,24 @@ from tensorops.features import derived as derived_columns
 from tensorops.features.conversion.converter import Converter
 from tensorops.features.conversion.input import Input, Marker, checked_markers, marker_text
 from tensorops.features.groups import Group
+from tensorops.features.sql.scope import Zones
 from tensorops.ops import Feature, Step, Transform
 from tensorops.ops.base import Chain, inputs_of
-from tensorops.ops.transform import read_feature
+from tensorops.ops.transform import check_name, read_feature
 from tensorops.wire.calls import FilePath
 from tensorops.wire.codecs.json import parse
 from tensorops.wire.codecs.parameters import strict
 
-_KEYS = ("inputs", "derived", "features", "labels", "vocabularies", "groups", "null_values")
+_KEYS = (
+    "inputs",
+    "derived",
+    "features",
+    "labels",
+    "vocabularies",
+    "groups",
+    "null_values",
+    "zones",
+)
 
 
 class Limits(BaseModel):
@@ -56,7 +66,8 @@ def _read_labels(given: object) -> Mapping[str, Feature]:
     labels = {}
     for name, each in _read("labels", dict[str, Any], given).items():
         try:
-            labels[name] = read_feature(name, each)
+            check_name(name)
+            labels[name] = read_feature(each)
         except TensorOpsError as error:
             raise error.within(f"labels[{quoted(name)}]") from None
     return labels
@@ -70,7 +81,8 @@ class FeatureSet:
     """All that a model needs to turn raw rows into its input. It is checked when it is made.
 
     `inputs` gives each column a type, such as "int64" or "list<string>", or an `Input`.
-    `derived` names columns that features read as they read inputs, and that are not returned.
+    `derived` names columns, each an SQL expression or a `Feature`, that features read as they
+    read inputs, and that are not returned.
     `labels` are features that `transform` of files gives, and a call only if it asks for them.
     `vocabularies` may give each `min_count` and `top_k`. A group has a `layout`, "matrix" or
     "jagged", and its `features`. `null_values` are the values that mean null in any input.
@@ -91,13 +103,16 @@ class FeatureSet:
         vocabularies: Mapping[str, Mapping[str, int]] | None = None,
         groups: Mapping[str, Mapping[str, Any]] | None = None,
         null_values: Sequence[Marker] = ("",),
+        zones: Zones | None = None,
     ) -> None:
         self.features: Mapping[str, Feature] = Transform(features=features).features  # type: ignore[arg-type]
-        self.derived: Mapping[str, Feature] = derived_columns.read(derived or {})
+        self.derived = derived_columns.read(derived or {})
         self.labels = _read_labels(labels or {})
+        self.zones: Zones = _read("zones", dict[str, dict[str, list[int]]], zones or {})
+        """The offsets of the time zones that expressions work in, which `fit` stores."""
         self.null_values: Sequence[str] = tuple(map(marker_text, checked_markers(null_values)))
         chains = [
-            *derived_columns.chains(self.derived, self.null_values),
+            *derived_columns.chains(self.derived, self.null_values, self.zones),
             *(each.chain(name, self.null_values) for name, each in self.features.items()),
             *(
                 replace(each.chain(name, self.null_values), section="labels")
@@ -107,9 +122,10 @@ class FeatureSet:
         self.chains = numbering.with_one_hot_sizes(chains, {})
         """The derived columns, the features and the labels, each after all that it reads."""
         self.columns = inputs_of(self.chains)
+        given_inputs = _read("inputs", dict[str, Any], inputs or {})
+        derived_columns.check_names(self.chains, given_inputs)
         self.declared: Mapping[str, Input] = {
-            name: self._input(name, given)
-            for name, given in _read("inputs", dict[str, Any], inputs or {}).items()
+            name: self._input(name, given) for name, given in given_inputs.items()
         }
         self.inputs: Mapping[str, str] = {
             name: str(each.type) for name, each in self.declared.items()
@@ -185,7 +201,7 @@ class FeatureSet:
         """The keywords that make it, as JSON has them."""
         return {
             "inputs": {name: each.description() for name, each in self.declared.items()},
-            **({"derived": _described(self.derived)} if self.derived else {}),
+            **({"derived": derived_columns.description(self.derived)} if self.derived else {}),
             "features": _described(self.features),
             **({"labels": _described(self.labels)} if self.labels else {}),
             "vocabularies": {
@@ -194,14 +210,21 @@ class FeatureSet:
             },
             "groups": {name: each.description() for name, each in self.groups.items()},
             "null_values": list(self.null_values),
+            **({"zones": self.zones} if self.zones else {}),
         }
 
-    def with_steps_of(self, chains: Sequence[Chain]) -> dict[str, dict[str, Feature]]:
+    def with_steps_of(self, chains: Sequence[Chain]) -> dict[str, dict[str, Any]]:
         """The keywords that differ once `fit` has put constants into the set's chains."""
         sections = {key: dict(getattr(self, key)) for key in ("derived", "features", "labels")}
+        hidden: list[Chain] = []
         for chain in chains:
             section, name = sections[chain.section], str(chain.feature)
-            section[name] = Feature(chain.inputs, *chain.steps[: len(section[name].steps)])
+            if isinstance(given := section[name], Feature):
+                section[name] = Feature(chain.inputs, *chain.steps[: len(given.steps)])
+            elif chain.defines != name:
+                hidden.append(chain)
+            else:
+                section[name], hidden = given.fitted(hidden), []
         return sections
 
     def save(self, path: FilePath) -> None:

@@ -1,6 +1,6 @@
 """What `fit` learns from the values that reach a step, and the constants that it leaves there.
 
-A new statistic is a subclass of `Statistic`, listed in `_STATISTICS`.
+A new statistic is a subclass of `Statistic`, listed in `_STATISTICS`, or else in sql/aggregates.py.
 """
 
 import math
@@ -27,12 +27,33 @@ class Moments(NamedTuple):
     size: int = 0
     total: Fraction = Fraction()
     squares: Fraction = Fraction()
-    least: float = math.inf
-    most: float = -math.inf
+    least: Any = math.inf
+    most: Any = -math.inf
+    """These two are texts where the values are."""
 
     def plus(self, other: "Moments") -> "Moments":
+        if not self.size:
+            return other
         sums = self.size + other.size, self.total + other.total, self.squares + other.squares
         return Moments(*sums, min(self.least, other.least), max(self.most, other.most))
+
+    @property
+    def deviation(self) -> float:
+        return math.sqrt(max(float(self.squares / self.size - (self.total / self.size) ** 2), 0.0))
+
+
+def moments_of(values: Array, refusal: str, origin: int = 0) -> Moments:
+    """Of `origin` plus each value. They are summed around their mean, to lose the fewest digits."""
+    values = values.astype(np.float64)
+    least, most = float(values.min()), float(values.max())
+    if abs(extreme := max(least, most, key=abs)) >= _GREATEST_SQUARED:
+        raise InvalidArgumentError(refusal.format(extreme))
+    values -= (centre := float(values.mean()))
+    shift, total = origin + Fraction(centre), Fraction(float(values.sum()))
+    squares = Fraction(float(np.square(values, out=values).sum()))
+    squares += 2 * shift * total + values.size * shift**2
+    extremes = (origin + int(least), origin + int(most)) if origin else (least, most)
+    return Moments(values.size, total + values.size * shift, squares, *extremes)
 
 
 class Summary(NamedTuple):
@@ -55,6 +76,10 @@ class Statistic(Generic[S]):
         self.step = step
 
     @property
+    def name(self) -> str:
+        return self.step.name
+
+    @property
     def is_given(self) -> bool:
         """Whether the step has its constants already."""
         return False
@@ -74,8 +99,8 @@ class Statistic(Generic[S]):
         return self.step
 
     def measure(self, values: Array) -> Moments:
-        """Sum up a batch's numbers, of which none is null or NaN."""
-        return Moments(values.size)
+        """Sum up a batch's values, of which none is null or NaN. Texts are an Arrow array."""
+        return Moments(len(values))
 
     def fitted(self, summary: Summary) -> Step:
         """The step with the constants that it lacked."""
@@ -108,21 +133,12 @@ class MeanAndDeviation(Statistic[Standardize]):
         return Standardize(mean=0, std=1)
 
     def measure(self, values: Array) -> Moments:
-        """The sums are taken around the batch's mean, where they lose the fewest digits."""
-        values = values.astype(np.float64)
-        least, most = float(values.min()), float(values.max())
-        if abs(extreme := max(least, most, key=abs)) >= _GREATEST_SQUARED:
-            raise InvalidArgumentError(f"cannot standardize {extreme}; put clip before standardize")
-        values -= (centre := float(values.mean()))
-        shift, total = Fraction(centre), Fraction(float(values.sum()))
-        squares = Fraction(float(np.square(values, out=values).sum()))
-        squares += 2 * shift * total + values.size * shift**2
-        return Moments(values.size, total + values.size * shift, squares, least, most)
+        return moments_of(values, "cannot standardize {}; put clip before standardize")
 
     def fitted(self, summary: Summary) -> Step:
-        size, total, squares, least, most = summary.moments
+        size, total, _, least, most = summary.moments
         mean = least if least == most else float(total / size)
-        std = math.sqrt(max(float(squares / size - (total / size) ** 2), 0.0))
+        std = summary.moments.deviation
         if most - least <= _rounding_error(max(abs(least), abs(most)), summary.dtype):
             std = 1.0
         return Standardize(**{"mean": mean, "std": std} | self.step.given())
@@ -175,5 +191,7 @@ _STATISTICS: dict[type[Step], type[Statistic[Any]]] = {
 
 def lacked_by(step: Step) -> Statistic[Any] | None:
     """What `fit` must learn for this step, if anything."""
+    if hasattr(step, "statistic"):  # An aggregate of SQL, which picks its own.
+        return step.statistic()  # type: ignore[no-any-return]
     kind = _STATISTICS.get(type(step))
     return None if kind is None or kind(step).is_given else kind(step)

@@ -67,11 +67,18 @@ def _columns(columns: object) -> tuple[str, ...]:
     return tuple(names)
 
 
-def read_feature(name: object, feature: object) -> Feature:
+def check_name(name: object) -> None:
     if not isinstance(name, str):
         raise InvalidTypeError("a feature's name must be a string")
     if not (0 < len(name) <= MAX_NAME and name.isprintable()):
         raise InvalidArgumentError(f"a feature's name must be 1 to {MAX_NAME} printable characters")
+
+
+def write_feature(feature: Feature) -> dict[str, object]:
+    return {"columns": list(feature.columns), "steps": write_steps(feature.steps)}
+
+
+def read_feature(feature: object) -> Feature:
     if isinstance(feature, Feature):
         return feature
     if not isinstance(feature, Mapping):
@@ -98,7 +105,8 @@ def _features(features: object) -> dict[str, Feature]:
         checked = {}
         for name, feature in features.items():
             try:
-                checked[name] = read_feature(name, feature)
+                check_name(name)
+                checked[name] = read_feature(feature)
             except TensorOpsError as error:
                 raise error.within(f"features[{quoted(name)}]") from None
         return checked
@@ -179,10 +187,7 @@ class Transform(Op):
         return self.model_copy(update={"features": features})
 
     def given(self) -> dict[str, object]:
-        features = {
-            name: {"columns": list(each.columns), "steps": write_steps(each.steps)}
-            for name, each in self.features.items()
-        }
+        features = {name: write_feature(each) for name, each in self.features.items()}
         given = {
             "features": features or None,
             "feature_set": self.feature_set,

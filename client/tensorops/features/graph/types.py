@@ -25,8 +25,9 @@ class Type(NamedTuple):
     null_form: NullForm = "column"
 
     @classmethod
-    def of(cls, x: Spec) -> Type:
-        return cls(x.dtype, bool(x.lod), x.shape[1:], x.is_untyped, x.null_form)
+    def of(cls, x: Spec, *, is_typed: bool = False) -> Type:
+        """With `is_typed` its dtype was declared, and so holds even if it has only nulls."""
+        return cls(x.dtype, bool(x.lod), x.shape[1:], x.is_untyped and not is_typed, x.null_form)
 
     def example(self) -> Spec:
         """One row of it, for a step's `plan` to check and to type."""

@@ -52,7 +52,7 @@ class Program:
         self, chains: Sequence[Chain], inputs: Inputs
     ) -> tuple[Code | None, Sequence[Chain]]:
         graph = Graph()
-        columns = _input_nodes(graph, inputs)
+        columns = _input_nodes(graph, inputs, is_typed=chains[0].null_values is not None)
         derived: dict[str, Node] = {}
         lowered: dict[int, tuple[Node, Stage]] = {}
         for number, chain in enumerate(chains):
@@ -203,13 +203,13 @@ def _type_of(x: Tensor) -> tuple[object, ...] | None:
     return x.dtype, bool(x.lod), (), is_untyped, x.null_form
 
 
-def _input_nodes(graph: Graph, inputs: Inputs) -> Mapping[str, Node]:
+def _input_nodes(graph: Graph, inputs: Inputs, *, is_typed: bool) -> Mapping[str, Node]:
     """For each input that a register can describe."""
     nodes, as_tensors, positions = {}, {*_given_as_tensors(inputs)}, count()
     for register, name in enumerate(inputs):
         if name in as_tensors:
             if _type_of(inputs[name]):
-                nodes[name] = graph.input(name, Type.of(inputs[name].spec))
+                nodes[name] = graph.input(name, Type.of(inputs[name].spec, is_typed=is_typed))
         elif isinstance(inputs, Bound):
             nodes[name] = graph.input(name, Type(*inputs.forms[name]))
         elif isinstance(inputs, Batch):

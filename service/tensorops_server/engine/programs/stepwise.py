@@ -214,6 +214,9 @@ class Stepwise:
             example = stage_of(stage.step, [each.type.example() for each in operands])
             return lowering.lower_step(graph, example, operands, checks)
 
+        if isinstance(stage.step, lowering.LowersItself):  # It takes and gives whole columns.
+            (output,) = self._execute(place, lower, list(map(row_major, inputs)), is_typed=True)
+            return {"output": output}
         flatten = _sequences if FUNCTIONS[stage.step.name].takes_sequences else _flat
         results = self._execute((place, checks), lower, list(map(flatten, inputs)))
         outputs = {}
@@ -223,11 +226,16 @@ class Stepwise:
         return outputs
 
     def _execute(
-        self, place: Hashable, lower: Callable[..., Node], columns: Sequence[Tensor]
+        self,
+        place: Hashable,
+        lower: Callable[..., Node],
+        columns: Sequence[Tensor],
+        *,
+        is_typed: bool = False,
     ) -> list[Tensor]:
         """The results of the node that `lower` makes of a graph and its inputs."""
         inputs = {str(position): x for position, x in enumerate(columns)}
-        types = [Type.of(x.spec) for x in columns]
+        types = [Type.of(x.spec, is_typed=is_typed) for x in columns]
         known = self._codes.get(place)
         if known is None or known[0] != types:
             graph, wanted = Graph(), Deliveries()

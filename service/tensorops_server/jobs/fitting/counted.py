@@ -37,8 +37,17 @@ def check_countable(kind: pa.DataType) -> None:
         )
 
 
-def present(x: Tensor) -> Array:
-    """All numbers that are neither null nor NaN."""
+def kind_for(dtype: str) -> pa.DataType:
+    """As what values of this dtype are counted for a statistic."""
+    if dtype in dtypes.FLOATS:
+        return pa.float64()
+    return {dtypes.STRING: pa.string(), "uint64": pa.uint64()}.get(dtype, pa.int64())
+
+
+def present(x: Tensor) -> Array | pa.Array:
+    """All values that are neither null nor NaN. Texts are an Arrow array."""
+    if isinstance(x.data, Strings):
+        return (x.data if x.nulls is None else x.data.without(x.nulls)).to_arrow()
     flat: Array = x.data.reshape(-1) if x.nulls is None else x.data[~x.nulls]
     return flat[flat == flat] if x.dtype in dtypes.FLOATS else flat
 

@@ -73,10 +73,10 @@ class _Tally:
     def look_at(self, feed: Feed, x: Tensor) -> None:
         if target := self._job.targets.get(feed.target):
             self.add(feed.target, counted.keys_of(x, target.kind))
-        if feed.statistic.vocabulary or not (numbers := counted.present(x)).size:
+        if feed.statistic.vocabulary or not len(values := counted.present(x)):
             return
         try:
-            moments = feed.statistic.measure(numbers)
+            moments = feed.statistic.measure(values)
         except TensorOpsError as error:
             error.within(f"column {quoted(feed.chain.inputs[0])}")
             raise feed.chain.blame_feature(error) from None

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from tensorops.errors import InvalidArgumentError, TensorOpsError, quoted
-from tensorops.features import checks, stored, vocabulary_files
+from tensorops.features import checks, derived, stored, vocabulary_files
 from tensorops.features.conversion import arrow_types
 from tensorops.features.feature_set import FeatureSet, Limits, written
 from tensorops.ops import OPS
@@ -75,7 +75,7 @@ def fit(
 
 
 def _with_types(described: FeatureSet, data: DataSet) -> FeatureSet:
-    """With the stored type of each input that it does not declare."""
+    """With the stored type of each input that it does not declare, and with its zones."""
     inputs = {}
     for name in described.columns:
         if arrow_types.is_open(kind := data.schema.field(name).type):
@@ -83,8 +83,9 @@ def _with_types(described: FeatureSet, data: DataSet) -> FeatureSet:
         if data.schema.field(name).metadata:
             raise InvalidArgumentError(f"column {quoted(name)} has a dtype that no input can have")
         inputs[name] = described.declared.get(name, kind)
+    zones = derived.zones_used(checks.plans(described.chains, described.types))
     try:
-        return _changed(described, inputs=inputs)
+        return _changed(described, inputs=inputs, zones=zones)
     except TensorOpsError as error:
         if untyped := [name for name in data.untyped if name not in described.inputs]:
             error.args = (f"{error}. Text files have no types: declare those of {quoted(untyped)}",)

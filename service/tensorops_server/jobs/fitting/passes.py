@@ -6,16 +6,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-import pyarrow as pa
+import numpy as np
 
 from tensorops.data import dtypes
 from tensorops.errors import InvalidArgumentError, InvalidTypeError, TooLargeError, quoted
 from tensorops.features import checks, derived, numbering, statistics
 from tensorops.features.checks import StepPlace
-from tensorops.features.conversion import arrays, arrow_types
+from tensorops.features.conversion import arrays
 from tensorops.features.statistics import Moments, Summary
 from tensorops.ops import Step
-from tensorops.ops.base import Chain, Stage
+from tensorops.ops.base import Chain, Stage, inputs_of
 from tensorops.wire.calls import FilePath
 from tensorops_server.jobs.engine import Engine
 from tensorops_server.jobs.fitting import counted, ordering, phases
@@ -54,7 +54,11 @@ class Fitting:
         """Fit everything, and leave it to the `with` block to publish the staged files."""
         for name in self.data.untyped:
             self.profiles[name] = replace(self.profiles.get(name, Profile()), counts_numerals=True)
-        together = any(len(chain.inputs) > 1 for chain in self.chains)
+        together = any(
+            len(inputs_of([*derived.needed_by([chain], self.chains), chain])) > 1
+            for chain in self.chains
+            if len(chain.inputs) > 1
+        )
         held = self.data.held_bytes(together=together)
         with (
             start(phases.least_share(held), 0) as runner,
@@ -82,9 +86,7 @@ class Fitting:
         targets = {name: self.vocabularies[name] for name in places if name in self.vocabularies}
         for feed in feeds:
             if feed.statistic.needs_counts and feed.target not in targets:
-                is_float = feed.dtype in dtypes.FLOATS
-                kind = pa.float64() if is_float else arrow_types.read_type(feed.target, feed.dtype)
-                targets[feed.target] = Target(kind, None)
+                targets[feed.target] = Target(counted.kind_for(feed.dtype), None)
         used = checks.lookups([chain for feed in feeds for chain in (*feed.upstream, feed.chain)])
         engine = Engine("cpu", {name: self.written[name].location for name in used}, {})
         if engine.nbytes > blank.share // 2:
@@ -119,9 +121,7 @@ class Fitting:
         tasks = []
         for feed in feeds:
             if feed.target not in moments:
-                error = InvalidArgumentError(
-                    f"there is no value to fit {feed.statistic.step.name} on"
-                )
+                error = InvalidArgumentError(f"there is no value to fit {feed.statistic.name} on")
                 raise feed.chain.blame_feature(error)
             found = moments[feed.target], runs.get(feed.target, [])
             tasks.append(partial(_fitted_step, job, feed, *found))
@@ -165,6 +165,14 @@ def _fitted_step(
         for batch in ordering.merged(job, runs, advance):
             keys, times = batch.columns
             values = counted.values_of(keys, job.targets[feed.target].kind)
-            yield arrays.numbers(values)[0], counted.numbers_of(times)
+            if len(values):
+                is_text = counted.is_text(values.type)
+                array = (
+                    np.array(values.to_pylist(), object) if is_text else arrays.numbers(values)[0]
+                )
+                yield array, counted.numbers_of(times)
 
-    return feed.statistic.fitted(Summary(feed.dtype, moments, counts()))
+    try:
+        return feed.statistic.fitted(Summary(feed.dtype, moments, counts()))
+    except InvalidArgumentError as error:
+        raise feed.chain.blame_feature(error) from None
