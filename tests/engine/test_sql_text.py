@@ -20,6 +20,7 @@ from tensorops.features.sql import casts, table
 from tensorops.features.sql.scope import Scope
 from tensorops.wire.codecs.arrow.writing import to_array
 from tensorops_server.engine.cpu.native.registers import word
+from tensorops_server.engine.cpu.sql import text_loops
 from tests.engine.test_executor import check_guard_bytes, compiled
 
 TEXTS = [None, "", "a", "aaa", "ab", " a,b,,c ", "é,用😀é", "\u00a0\u2003a\t\u3000 ", "\0a\u200b"]
@@ -119,6 +120,14 @@ def test_a_function_gives_what_duckdb_does_for_columns_and_for_literals(case):
             rows = [row for row, cell in enumerate(cells) if cell == literal]
             given = [literal if k == at else each.take(rows) for k, each in enumerate(columns)]
             assert values(function(name), *given) == [expected[row] for row in rows], literal
+
+
+def test_each_kernel_of_text_has_a_case():
+    seen = {"convert", "integer_to_text", "replace"}  # These have tests of their own.
+    for name, _, *operands in CASES:
+        code, _ = prepared(function(name), *every_combination(operands))
+        seen |= {line.node.function.name for line in code.compiled.lines}
+    assert seen >= text_loops.KERNELS.keys()
 
 
 def test_trim_takes_the_characters_to_drop():

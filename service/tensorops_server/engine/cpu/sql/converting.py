@@ -1,7 +1,7 @@
 """CAST by the table of conversions. That is Python, so the executor calls back into it."""
 
 import ctypes
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -79,6 +79,11 @@ def _as_arrow(x: Register, dtype: str, nulls: Array) -> pa.Array:
     return to_array(Tensor(strings, dtypes.BYTES if dtype == dtypes.STRING else dtype, nulls=nulls))
 
 
+@lru_cache(maxsize=64)
+def _converter(dtype: str, or_null: bool) -> Converter:
+    return Converter(arrow_types.read_type("CAST", dtype), nulls_invalid=or_null)
+
+
 def _fill(operands: Array, out: Register, task: Given) -> None:
     nulls = _nulls(operands[0])
     if task["has_mask"]:
@@ -86,7 +91,7 @@ def _fill(operands: Array, out: Register, task: Given) -> None:
     target = str(task["target"])
     numbers = np.zeros(nulls.size, dtypes.NUMPY[dtypes.storage(target)])
     if not nulls.all():  # A column of no type has no values to read.
-        converter = Converter(arrow_types.read_type("CAST", target), nulls_invalid=task["or_null"])
+        converter = _converter(target, bool(task["or_null"]))
         converted = converter.from_arrow(_as_arrow(operands[0], str(task["source"]), nulls))
         found, nulls = arrays.numbers(converted.values)
         nulls = nulls | ~np.isfinite(found)
