@@ -88,6 +88,11 @@ class Step(Op):
     """Of a step that takes a table."""
 
     @property
+    def purpose(self) -> str | None:
+        """What an error calls a step that is in no description."""
+        return None
+
+    @property
     def passes_nulls(self) -> bool:
         """Whether a null stays one, for a later step to deal with."""
         return False
@@ -250,8 +255,10 @@ class Chain:
 
     def blame(self, error: TensorOpsError, position: int) -> TensorOpsError:
         """Name the feature, and its step at this position, in `error`."""
-        if self.numbered and self.steps[position] is not _VALUES:
-            error.within(self.steps[position].name).within(f"steps[{position}]")
+        if (step := self.steps[position]).purpose:
+            error.within(step.purpose)
+        elif self.numbered and step is not _VALUES:
+            error.within(step.name).within(f"steps[{position}]")
         return self.blame_feature(error)
 
     def blame_feature(self, error: TensorOpsError) -> TensorOpsError:

@@ -154,7 +154,7 @@ def _for_both_types(signature: str) -> tuple[str, ...]:
 
 
 _OVERFLOWS = "overflows int64; cast an integer to DOUBLE first, or give a time a coarser unit"
-_CANNOT_BE_CAST = "cannot be cast, since it {}; TRY_CAST gives null instead"
+_CANNOT_BE_CAST = "cannot be cast, since it {}; in an expression, TRY_CAST gives null instead"
 
 
 def _giving_text(name: str, size: SizeRule, refusal: str | None = None) -> Function:
@@ -228,6 +228,11 @@ _TABLE = (
         "to_float32",
         "float64 -> float32",
         refusal=_CANNOT_BE_CAST.format("would be infinite as float32"),
+    ),
+    *_for_sql(
+        "to_16_bits",
+        "float64 float64 float64 -> float64",
+        refusal=_CANNOT_BE_CAST.format("would be infinite in 16 bits"),
     ),
     *_for_sql(
         "midnight", "int64 int64 int64 -> int64", refusal=_CANNOT_BE_CAST.format("is no midnight")

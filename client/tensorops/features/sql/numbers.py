@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import ml_dtypes
 import numpy as np
 
 from tensorops.data import dtypes
@@ -68,8 +69,11 @@ def refusing_nothing(scope: Scope) -> Scope:
     return scope.within(scope.column(scope.constant(False)))
 
 
-def cast(scope: Scope, x: Node, dtype: str, *, or_null: bool) -> Node:
-    """Between booleans and numbers, as the table of conversions has it. Integers become int64."""
+def cast(scope: Scope, x: Node, dtype: str, *, or_null: bool, narrow: bool = False) -> Node:
+    """Between booleans and numbers, as the table of conversions has it.
+
+    Integers become int64, unless the result is to be `narrow`.
+    """
     given = x.type.dtype
     if given == dtype:
         return x
@@ -79,12 +83,17 @@ def cast(scope: Scope, x: Node, dtype: str, *, or_null: bool) -> Node:
         return scope.scalar("multiply", x, scope.constant(1.0))
     if dtype == "float32":
         return scope.scalar("to_float32", x)
+    if dtype in dtypes.FLOATS:
+        half = ml_dtypes.finfo(dtypes.NUMPY[dtype])
+        shift, largest = scope.constant(2.0 ** (52 - half.nmant)), scope.constant(float(half.max))
+        return scope.scalar("to_16_bits", x, shift, largest, stands_for=dtype)
     if given in dtypes.FLOATS:
-        limit = 2.0 ** (np.finfo(given).nmant + 1)
+        limit = 2.0 ** (ml_dtypes.finfo(dtypes.NUMPY[given]).nmant + 1)
         x = scope.scalar("float_to_integer", x, scope.constant(limit))
     low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     bounds = scope.constant(low), scope.constant(min(high, _INT64.max))
-    integer = scope.scalar("integer_within", widened(scope, x), *bounds)
+    stands_for = dtype if narrow else None
+    integer = scope.scalar("integer_within", widened(scope, x), *bounds, stands_for=stands_for)
     return scope.scalar("equal", integer, scope.constant(1)) if dtype == "bool" else integer
 
 

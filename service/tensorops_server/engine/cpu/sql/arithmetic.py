@@ -6,10 +6,11 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from tensorops_server.engine.cpu.jit import I64, inline, u64
+from tensorops_server.engine.cpu.jit import I64, bits_of, float_of, inline, u64
 from tensorops_server.engine.cpu.native.scalar_loops import may_fail, of_values
 
 _LEAST_INTEGER = -(2**63)
+_EXPONENT = u64(0x7FF << 52)
 
 
 @of_values
@@ -164,3 +165,12 @@ def float_to_integer(x: float, limit: float) -> tuple[Any, bool]:
 @of_values
 def to_float32(x: float) -> float:
     return x
+
+
+@of_values
+def to_16_bits(x: float, shift: float, largest: float) -> float:
+    """Adding `shift` times its power of two rounds away the bits that the narrow type lacks."""
+    least_normal = 2.0 / float_of(bits_of(largest) & _EXPONENT)
+    power = max(float_of(bits_of(min(abs(x), largest)) & _EXPONENT), least_normal)
+    rounded = (abs(x) + shift * power) - shift * power
+    return float(np.copysign(rounded if rounded <= largest else np.inf, x))
