@@ -108,14 +108,14 @@ class Version(Transform):
             "digest": self.digest,
             "inputs": {name: fitted.inputs[name] for name in inputs},
             "input_options": {
-                name: options for name in inputs if (options := fitted.declared[name].options())
+                name: options
+                for name, each in fitted.declared.items()
+                if (options := each.options())
             },
             "null_values": list(fitted.null_values),
             "outputs": [*self.alone, *(name for name, _, _ in self.groups)],
             "label_inputs": {
-                name: each.description()
-                for name, each in fitted.declared.items()
-                if name not in inputs
+                name: kind for name, kind in fitted.inputs.items() if name not in inputs
             },
             "choices": self.derived(_choices),
         }

@@ -41,10 +41,8 @@ class KnownVersion:
             needed = {name for each in choices for name in each["inputs"]}
             outputs = [name for each in choices for name in each["outputs"]]
         options = listing.input_options
-        inputs = {
-            **{name: Input(kind, **options.get(name, {})) for name, kind in listing.inputs.items()},
-            **{name: Input.of(each) for name, each in listing.label_inputs.items()},
-        }
+        types = listing.inputs | listing.label_inputs
+        inputs = {name: Input(kind, **options.get(name, {})) for name, kind in types.items()}
         self._typed = TypedInputs(
             {name: Converter.of(each, listing.null_values) for name, each in inputs.items()}, needed
         )

@@ -581,7 +581,7 @@ class InfoResponse(_message.Message):
     def __init__(self, version: _Optional[str] = ..., device: _Optional[str] = ..., backend: _Optional[str] = ..., ops: _Optional[_Iterable[str]] = ..., limits: _Optional[_Mapping[str, int]] = ..., vocabularies: _Optional[_Mapping[str, Vocabulary]] = ..., feature_sets: _Optional[_Mapping[str, FeatureSet]] = ...) -> None: ...
 
 class FeatureSet(_message.Message):
-    __slots__ = ("digest", "inputs", "null_values", "outputs", "input_options")
+    __slots__ = ("digest", "inputs", "null_values", "outputs", "input_options", "label_inputs", "choices")
     class InputsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -596,17 +596,38 @@ class FeatureSet(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class LabelInputsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     NULL_VALUES_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     INPUT_OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    LABEL_INPUTS_FIELD_NUMBER: _ClassVar[int]
+    CHOICES_FIELD_NUMBER: _ClassVar[int]
     digest: str
     inputs: _containers.ScalarMap[str, str]
     null_values: _containers.RepeatedScalarFieldContainer[str]
     outputs: _containers.RepeatedScalarFieldContainer[str]
     input_options: _containers.ScalarMap[str, str]
-    def __init__(self, digest: _Optional[str] = ..., inputs: _Optional[_Mapping[str, str]] = ..., null_values: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ..., input_options: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    label_inputs: _containers.ScalarMap[str, str]
+    choices: _containers.RepeatedCompositeFieldContainer[Choice]
+    def __init__(self, digest: _Optional[str] = ..., inputs: _Optional[_Mapping[str, str]] = ..., null_values: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ..., input_options: _Optional[_Mapping[str, str]] = ..., label_inputs: _Optional[_Mapping[str, str]] = ..., choices: _Optional[_Iterable[_Union[Choice, _Mapping]]] = ...) -> None: ...
+
+class Choice(_message.Message):
+    __slots__ = ("name", "inputs", "outputs")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    inputs: _containers.RepeatedScalarFieldContainer[str]
+    outputs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Vocabulary(_message.Message):
     __slots__ = ("size", "digest", "dtype")

@@ -162,6 +162,11 @@ def _info(response: pb.InfoResponse) -> Info:
                 },
                 "null_values": list(each.null_values),
                 "outputs": list(each.outputs),
+                "label_inputs": dict(sorted(each.label_inputs.items())),
+                "choices": {
+                    one.name: {"inputs": list(one.inputs), "outputs": list(one.outputs)}
+                    for one in each.choices
+                },
             }
             for name, each in sorted(response.feature_sets.items())
         },

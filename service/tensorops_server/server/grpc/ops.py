@@ -54,7 +54,8 @@ def handlers(port: Port) -> dict[str, Handler]:
 
 def _listed(listing: dict[str, Any]) -> pb.FeatureSet:
     options = {name: json.dumps(each) for name, each in listing["input_options"].items()}
-    fields: dict[str, Any] = {**listing, "input_options": options}
+    choices = [{"name": name, **each} for name, each in listing["choices"].items()]
+    fields: dict[str, Any] = {**listing, "input_options": options, "choices": choices}
     return pb.FeatureSet(**fields)
 
 

@@ -43,6 +43,8 @@ class FeatureSet(BaseModel):
     digest: str
     inputs: dict[str, str]
     input_options: dict[str, dict[str, object]]
+    label_inputs: dict[str, str]
+    choices: dict[str, dict[str, list[str]]]
     null_values: list[str]
     outputs: list[str]
 
