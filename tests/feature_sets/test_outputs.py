@@ -306,7 +306,9 @@ def test_a_one_hot_has_a_place_for_each_id_and_keeps_its_width_when_extended(tmp
 
 
 def test_a_one_hot_of_clipped_integers():
-    hot = tensorops_server.embedded().pipeline(np.array([-4, 1], np.int8), Clip(min=0), OneHot(size=2))
+    hot = tensorops_server.embedded().pipeline(
+        np.array([-4, 1], np.int8), Clip(min=0), OneHot(size=2)
+    )
     assert hot.tolist() == [[1, 0], [0, 1]]
 
 
