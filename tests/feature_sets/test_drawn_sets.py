@@ -5,6 +5,7 @@
 
 import os
 import re
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -62,18 +63,22 @@ def calls(cases, folder):
     ):
 
         def of_table(caller):
-            return lambda drawn, version, rows, context: _of_result(
-                caller.transform(
-                    drawn.table(rows).drop_columns([*context]), version, context=context
+            def call(drawn, version, rows, context, outputs=None):
+                table = drawn.table(rows).select([*rows[0]])
+                return _of_result(
+                    caller.transform(table, version, context=context, outputs=outputs)
                 )
-            )
 
-        def of_embedded_rows(drawn, version, rows, context):
-            return _of_result(embedded.transform(drawn.as_json(rows), version, context=context))
+            return call
 
-        def of_json(drawn, version, rows, context):
+        def of_embedded_rows(drawn, version, rows, context, outputs=None):
+            rows = drawn.as_json(rows)
+            return _of_result(embedded.transform(rows, version, context=context, outputs=outputs))
+
+        def of_json(drawn, version, rows, context, outputs=None):
             body = {"rows": drawn.as_json(rows), "context": drawn.as_json([context])[0]}
-            reply = http.post("/v1/transform", params={"feature_set": version}, json=body)
+            query = {"feature_set": version, **({"outputs": ",".join(outputs)} if outputs else {})}
+            reply = http.post("/v1/transform", params=query, json=body)
             if reply.is_client_error:
                 raise TensorOpsError(reply.json()["detail"])
             return _of_json(reply.raise_for_status().json())
@@ -108,15 +113,15 @@ def _of_json(reply):
     return columns
 
 
-def _sorted_out(oracle, rows):
+def _sorted_out(results_of, rows):
     """The rows that are accepted, and a list of at most one other with its refusal's pattern."""
     accepted, refused = [], []
     for row in rows:
         try:
-            oracle.transform(row)
+            results_of([row])
             accepted.append(row)
         except RefusedError as error:
-            refused.append((row, "|".join(re.escape(f"features['{n}']") for n in error.args)))
+            refused.append((row, "|".join(re.escape(f"['{n}']") for n in error.args)))
     return accepted, refused[:1]
 
 
@@ -125,17 +130,20 @@ def test_every_path_agrees_with_the_oracle(seed, cases, calls, tmp_path):
     drawn, fitted = cases[seed]
     oracle = Oracle(drawn.description)
     if isinstance(fitted, TensorOpsError):
-        assert "features['f" in str(fitted)
+        assert re.search(r"(features|labels)\['f", str(fitted))
         with pytest.raises(RefusedError):
             oracle.fit(drawn.rows)
         return
-    oracle.fit(drawn.rows, near=fitted.description()["features"])
-    assert fitted.features == FeatureSet(features=oracle.features, inputs=fitted.inputs).features
+    described = fitted.description()
+    oracle.fit(drawn.rows, near=described["features"] | described.get("labels", {}))
+    assert {**fitted.features, **fitted.labels} == FeatureSet(
+        features=oracle.features, inputs=fitted.inputs
+    ).features
     files = Path(fitted.folder).glob("*.parquet")
     vocabularies = {file.stem: parquet.read_table(file)["value"].to_pylist() for file in files}
     assert vocabularies == oracle.vocabularies
 
-    accepted, refused = _sorted_out(oracle, drawn.later)
+    accepted, refused = _sorted_out(oracle.columns, drawn.later)
     for format in FORMATS:
         source, output = tmp_path / f"later.{format}", tmp_path / f"of_{format}.parquet"
         if accepted:
@@ -146,14 +154,22 @@ def test_every_path_agrees_with_the_oracle(seed, cases, calls, tmp_path):
                 tensorops_server.transform(drawn.write([*accepted, row], source), fitted, output)
 
     version = f"s{seed}/1"
+    needed = oracle.inputs_of(drawn.outputs)
+    narrow = [{name: row[name] for name in needed} for row in drawn.later]
+    narrow, _ = _sorted_out(partial(oracle.reply, outputs=drawn.outputs), narrow)
+    accepted, refused = _sorted_out(oracle.reply, drawn.later)
     context = {name: (accepted or drawn.later)[0][name] for name in drawn.shared}
-    with_context, _ = _sorted_out(oracle, [row | context for row in drawn.later])
+    context = {} if context.keys() >= fitted.feature_inputs.keys() else context
+    with_context, _ = _sorted_out(oracle.reply, [row | context for row in drawn.later])
     others = [{name: row[name] for name in row if name not in context} for row in with_context]
     for way, call in calls.items():
         for rows in filter(None, [accepted, accepted[:1]]):
             assert call(drawn, version, rows, {}) == oracle.reply(rows), way
         if with_context:
             assert call(drawn, version, others, context) == oracle.reply(with_context), way
+        if narrow:
+            expected = oracle.reply(narrow, drawn.outputs)
+            assert call(drawn, version, narrow, {}, drawn.outputs) == expected, way
         for row, pattern in refused:
             with pytest.raises(TensorOpsError, match=pattern):
                 call(drawn, version, [*accepted, row], {})
@@ -162,10 +178,13 @@ def test_every_path_agrees_with_the_oracle(seed, cases, calls, tmp_path):
 def test_the_drawn_sets_cover_every_step_and_are_mostly_fitted(cases):
     fitted = [each for _, each in cases if isinstance(each, FeatureSet)]
     chains = [[step.name for step in f.steps] for each in fitted for f in each.features.values()]
-    assert len({name for chain in chains for name in chain}) == 13
+    assert len({name for chain in chains for name in chain}) == 14
     assert ("lookup", "pad") in {pair for chain in chains for pair in pairwise(chain)}
     assert {group.layout for each in fitted for group in each.groups.values()} == {
         "matrix",
         "jagged",
     }
+    assert any(each.labels for each in fitted)
+    dtypes = {group.dtype for each in fitted for group in each.groups.values()}
+    assert dtypes == {None, "float32", "int32"}
     assert 0.75 * len(cases) < len(fitted) < len(cases)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 from pyarrow import parquet
 
-from tests.support.set_oracle import dtype_after, element_type, type_name
+from tests.support.set_oracle import NUMBERING, REARRANGING, dtype_after, element_type, type_name
 
 FORMATS = ("parquet", "csv", "jsonl")
 _INTEGERS, _FLOATS = ("int32", "int64"), ("float32", "float64")
@@ -33,6 +33,8 @@ class _Flow:
     is_padded: bool = False
     has_ids: bool = False
     """Whether a lookup came before, after which a shared vocabulary might be fitted on itself."""
+    counts_ids: bool = False
+    """Whether it is known how many ids there are, as a one-hot needs."""
 
 
 class DrawnSet:
@@ -48,17 +50,22 @@ class DrawnSet:
             features[name], flows[name] = self._feature()
         used = {column for feature in features.values() for column in feature["columns"]}
         self._inputs = {name: kind for name, kind in self._inputs.items() if name in used}
+        labels = {name: features.pop(name) for name in [*features][-1:] if self._chance(0.5)}
+        groups = self._groups(features, {name: flows[name] for name in features})
         self.description = {
             "inputs": self._inputs,
             "features": features,
+            "labels": labels,
             "vocabularies": self._vocabularies,
-            "groups": self._groups(features, flows),
+            "groups": groups,
             "null_values": self._null_values,
         }
         self.rows = [self._row(variety=8) for _ in range(draw.choice([3, 30, 30, 30]))]
         self.later = [self._row(variety=13) for _ in range(16)]
         self.shared = draw.sample(sorted(used), draw.randrange(len(used)))
         """The inputs that a call may send as its context."""
+        self.outputs = draw.sample([*features, *groups, *labels], 2)
+        """What a call may choose."""
 
     def table(self, rows):
         def arrow_type(declared):
@@ -150,11 +157,14 @@ class DrawnSet:
         flow = _Flow(element_type(declared), int(type_name(declared).startswith("list<")))
         keys = [n for n, kind in self._inputs.items() if type_name(kind) in (*_INTEGERS, "string")]
         if len(keys) > 1 and self._chance(0.2):
-            columns, flow = draw.sample(keys, 2), _Flow("int64", 0, may_be_null=False)
+            columns, flow = (
+                draw.sample(keys, 2),
+                _Flow("int64", 0, may_be_null=False, counts_ids=True),
+            )
             steps.append(self._hash("cross"))
         for _ in range(draw.randrange(5) or int(flow.dtype == "date32")):
             step = draw.choice(self._steps_for(flow))()
-            refuses_nulls = step["op"] in ("pad", "unique")
+            refuses_nulls = step["op"] in ("pad", "unique", "one_hot")
             steps += self._filled(flow) if refuses_nulls else []
             steps.append(step)
             _follow(flow, step)
@@ -189,6 +199,8 @@ class DrawnSet:
             ]
         if flow.dtype not in _FLOATS:
             steps += [lambda: self._lookup(flow)] * 3 + [lambda: self._hash("hash_bucket")]
+        if flow.counts_ids and not (flow.is_padded and flow.depth > 1):
+            steps += [lambda: {"op": "one_hot"}] * 3
         if flow.depth and not flow.is_padded:
             steps.append(lambda: {"op": "unique", "per_sequence": True})
             steps += [self._pad] * 3 * (flow.dtype != "string")
@@ -221,16 +233,18 @@ class DrawnSet:
         groups = {}
         for name, layout in (("dense", "matrix"), ("sparse", "jagged")):
             dtype = self._draw.choice(["float32", "int64"]) if layout == "matrix" else "int64"
+            converts = self._chance(0.5)
             members = [
                 feature
                 for feature, flow in flows.items()
-                if flow.dtype == dtype
+                if flow.dtype in ((*_INTEGERS, *_FLOATS) if converts else [dtype])
                 and flow.depth <= (layout == "jagged" or flow.is_padded)
                 and not any("return_lengths" in step for step in features[feature]["steps"])
                 and self._chance(0.6)
             ]
             if members:
                 groups[name] = {"layout": layout, "features": members}
+                groups[name] |= {"dtype": dtype.replace("64", "32")} if converts else {}
         return groups
 
 
@@ -238,7 +252,9 @@ def _follow(flow, step):
     op = step["op"]
     flow.dtype = dtype_after(step, flow.dtype)
     flow.depth += op == "split"
-    flow.is_padded |= op == "pad"
+    flow.depth = flow.depth or int(op == "one_hot")
+    flow.is_padded |= op in ("pad", "one_hot")
+    flow.counts_ids = op in NUMBERING or (flow.counts_ids and op in REARRANGING)
     flow.has_ids |= op == "lookup"
     if op in ("fill_null", "split", "lookup", "hash_bucket", "pad", "unique") or step.get("mask"):
         flow.may_be_null = False

@@ -20,6 +20,8 @@ import pyarrow as pa
 
 from tests.support import hash_oracles
 
+NUMBERING = ("lookup", "bucketize", "hash_bucket", "cross")
+REARRANGING = ("pad", "unique", "fill_null")
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _LOWER_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
@@ -38,9 +40,9 @@ def element_type(declared):
 
 
 def dtype_after(step, dtype):
-    if step["op"] in ("log", "standardize"):
+    if step["op"] in ("log", "standardize", "one_hot"):
         return "float32"
-    return "int64" if step["op"] in ("lookup", "bucketize", "hash_bucket", "cross") else dtype
+    return "int64" if step["op"] in NUMBERING else dtype
 
 
 def flat(cell):
@@ -83,11 +85,11 @@ def quantile_boundaries(values, parts):
 
 
 class Oracle:
-    """A feature set. `fit` fills in `features` and `vocabularies`."""
+    """A feature set. `fit` fills in `features`, which has the labels too, and `vocabularies`."""
 
     def __init__(self, description):
         self.description = description
-        self.features = copy.deepcopy(description["features"])
+        self.features = copy.deepcopy(description["features"] | description.get("labels", {}))
         self.vocabularies = {}
 
     def fit(self, rows, near=None):
@@ -98,10 +100,10 @@ class Oracle:
             self._fit_before(name, len(feature["steps"]), rows, near)
         return self
 
-    def transform(self, row):
+    def transform(self, row, names=None):
         """By column of a file of features, its cell. The error names all features that refuse."""
         outputs, refusing = {}, []
-        for name in self.features:
+        for name in names or self.features:
             try:
                 outputs |= self._outputs(name, row)
             except RefusedError:
@@ -115,24 +117,47 @@ class Oracle:
         results = [self.transform(row) for row in rows]
         return {name: [each[name] for each in results] for name in results[0]}
 
-    def reply(self, rows):
-        """What a call gives, in which groups take the place of their members."""
-        columns = self.columns(rows)
+    def reply(self, rows, outputs=None):
+        """What a call gives. By default, groups take the place of their members."""
         groups = self.description.get("groups", {})
         members = {name for group in groups.values() for name in group["features"]}
-        reply = {name: cells for name, cells in columns.items() if name not in members}
-        for name, group in groups.items():
-            blocks = [columns[member] for member in group["features"]]
-            if group["layout"] == "matrix":
-                reply[name] = [flat(list(cells)) for cells in zip(*blocks, strict=True)]
-            else:
-                reply[name] = [flat(cell) for block in blocks for cell in block]
+        outputs = outputs or [*(self.description["features"].keys() - members), *groups]
+        reply, refusing = {}, []
+        for name in outputs:
+            try:
+                if name in groups:
+                    reply[name] = self._group(rows, **groups[name])
+                else:
+                    results = [self.transform(row, [name]) for row in rows]
+                    reply |= {key: [each[key] for each in results] for key in results[0]}
+            except RefusedError as error:
+                refusing += groups[name]["features"] if name in groups else error.args
+        if refusing:
+            raise RefusedError(*refusing)
         return reply
+
+    def inputs_of(self, outputs):
+        groups = self.description.get("groups", {})
+        members = [groups[name]["features"] if name in groups else name for name in outputs]
+        return {column for name in flat(members) for column in self.features[name]["columns"]}
+
+    def _group(self, rows, layout, features, dtype=None):
+        def cell(name, row):
+            numbers = flat(self.transform(row, [name])[name])
+            if dtype == "int32" and any(each % 1 or abs(each) >= 2**31 for each in numbers):
+                raise RefusedError
+            return [_rounded(each, dtype) for each in numbers]
+
+        if layout == "matrix":
+            return [flat([cell(name, row) for name in features]) for row in rows]
+        return [cell(name, row) for name in features for row in rows]
 
     def _fit_before(self, name, stop, rows, near):
         for position, step in enumerate(self.features[name]["steps"][:stop]):
             if step["op"] == "lookup" and step["vocabulary"] not in self.vocabularies:
                 self._fit_vocabulary(step["vocabulary"], rows, near)
+            elif step["op"] == "one_hot":
+                step |= self._one_hot_after(self.features[name]["steps"][:position]) | step
             elif "quantiles" in step:
                 values = self._values(name, position, rows)
                 step["boundaries"] = quantile_boundaries(values, step.pop("quantiles"))
@@ -144,6 +169,17 @@ class Oracle:
                     other = near[name]["steps"][position][key] if near else math.nan
                     if math.isclose(other, step[key], rel_tol=1e-9, abs_tol=1e-12):
                         step[key] = other
+
+    def _one_hot_after(self, steps):
+        position = max(at for at, step in enumerate(steps) if step["op"] not in REARRANGING)
+        source, *later = steps[position:]
+        if source["op"] == "lookup":
+            count = 1 + source.get("oov_buckets", 1) + len(self.vocabularies[source["vocabulary"]])
+        else:
+            count = source.get("mod_by") or source.get("mask", 0) + len(source["boundaries"]) + 1
+        added = [step.get("pad_value", step.get("value", 0)) for step in later]
+        size = {"size": max(count, 1 + max(added, default=0))}
+        return size | ({"unknown_id": 1} if source["op"] == "lookup" else {})
 
     def _fit_vocabulary(self, vocabulary, rows, near):
         values = []
@@ -201,6 +237,9 @@ class Oracle:
             op, parameters = step["op"], {key: step[key] for key in step.keys() - {"op"}}
             if op == "cross":
                 cell = _cross(inputs, **parameters)
+            elif op == "one_hot":
+                depth = depth or 1
+                cell = _mapped(partial(_one_hot, **parameters), cell, depth - 1)
             elif op in _OF_LISTS:
                 cell = _mapped(partial(_OF_LISTS[op], **parameters), cell, depth - 1)
             else:
@@ -278,6 +317,13 @@ def _unique(values, per_sequence):
     if None in values:
         raise RefusedError
     return sorted({*values})
+
+
+def _one_hot(cell, size, unknown_id=None):
+    if None in (ids := flat(cell)):
+        raise RefusedError
+    places = {each if each < size else unknown_id for each in ids}
+    return [float(place in places) for place in range(size)]
 
 
 _OF_LISTS = {"pad": _pad, "unique": _unique}
