@@ -2,6 +2,7 @@
 
 import json
 import re
+import tracemalloc
 import warnings
 from pathlib import Path
 
@@ -135,13 +136,17 @@ def test_a_refused_value_names_the_derived_column():
         ([Clip(min=0)], [], "the feature 'f'"),
         ([Clip(min=0)], [FillNull(value=0)], None),
         ([FillNull(value=0)], [], None),
+        ("ln(x + 1) - avg(x) OVER ()", [], "the feature 'f'"),
+        ("coalesce(x, 0) + avg(x) OVER ()", [], None),
+        ("x > 0 OR true", [], None),
         ([HashBucket(mod_by=9, scheme="tensorflow")], [], "the derived column 'd'"),
     ],
 )
 def test_fit_follows_nulls_through_them(earlier, later, reader):
+    derived = {"d": earlier if isinstance(earlier, str) else Feature("x", *earlier)}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        fitted_on({"x": [1, None]}, {"d": Feature("x", *earlier)}, {"f": Feature("d", *later)})
+        fitted_on({"x": [1, None]}, derived, {"f": Feature("d", *later)}, inputs={"x": "int64"})
     assert [reader in str(each.message) for each in caught] == ([True] if reader else [])
 
 
@@ -196,7 +201,8 @@ def test_expressions_and_steps_read_each_other(others):
     ("derived", "said"),
     [
         ({"d": "fair + 1"}, "no input or derived column 'fair'; the nearest is 'fare'"),
-        ({"d": "e + fare", "e": Feature("y")}, "derived['d']: it depends on the column 'y'. Decl"),
+        ({"d": "e + fare", "e": Feature("y")}, "derived['d']: it depends on 'y'; declare its type"),
+        ({"d": "rat + fare", "rate": "fare / 2"}, "column 'rat'; the nearest is 'rate'"),
         ({"d": "fare +"}, "derived['d']: at character"),
         ({"d": "avg(fare > 1) OVER ()"}, "derived['d']: avg takes integers and floats, but is"),
         ({"d": {"sql": "fare"}}, "give just the text"),
@@ -222,3 +228,24 @@ def test_extend_keeps_constants_and_zones():
     later = {"x": [500], "t": noon}
     second = fit(write(later, Path("more.parquet")), output="sets/s", extend="sets/s/1")
     assert results(later, second) == {"d": [111], "id": [3]}
+
+
+def test_an_input_that_is_only_aggregated_is_not_needed_after_fit():
+    derived = {"d": "coalesce(rate, avg(clicked) OVER ())"}
+    inputs = {"rate": "float64", "clicked": "int8"}
+    columns = {"rate": [0.1, None], "clicked": [0, 1]}
+    fitted = fitted_on(columns, derived, {"f": Feature("d")}, inputs=inputs)
+    assert results({"rate": [None, 0.2]}, fitted) == {"f": [0.5, 0.2]}
+    assert fit("in.parquet", output="sets/s", extend=fitted.folder).digest == fitted.digest
+
+
+def test_a_job_cuts_batches_whose_derived_columns_would_pass_its_budget():
+    """On the way for tensors they are computed before the cost of a call is known."""
+    derived = {"wide": Feature("x", Split(), Split(), LOOKUP, Pad(length=4096))}
+    fitted = fitted_on({"x": ["a"] * 4000}, derived, {"f": Feature("wide", Clip(max=1))})
+    tracemalloc.start()
+    try:
+        assert transform("in.parquet", fitted, "out.parquet", memory_budget="96MiB") == 4000
+        assert tracemalloc.get_traced_memory()[1] < 64 << 20 < 4000 * 4096 * 8
+    finally:
+        tracemalloc.stop()

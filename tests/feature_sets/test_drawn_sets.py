@@ -17,9 +17,10 @@ from pyarrow import parquet
 
 import tensorops_server
 from tensorops import Client, FeatureSet, Ragged, TensorOpsError, UniqueResult
+from tensorops.ops import Transform
 from tests.support.drawn_sets import FORMATS, DrawnSet
 from tests.support.server import Server
-from tests.support.set_oracle import Oracle, RefusedError
+from tests.support.set_oracle import EXPRESSIONS, Oracle, RefusedError
 
 SEEDS = range(int(os.environ.get("DRAWN_SETS", "40")))
 
@@ -130,15 +131,14 @@ def test_every_path_agrees_with_the_oracle(seed, cases, calls, tmp_path):
     drawn, fitted = cases[seed]
     oracle = Oracle(drawn.description)
     if isinstance(fitted, TensorOpsError):
-        assert re.search(r"(features|labels)\['f", str(fitted))
+        assert re.search(r"(features|labels)\['f|derived\['d", str(fitted))
         with pytest.raises(RefusedError):
             oracle.fit(drawn.rows)
         return
     described = fitted.description()
-    oracle.fit(drawn.rows, near=described["features"] | described.get("labels", {}))
-    assert {**fitted.features, **fitted.labels} == FeatureSet(
-        features=oracle.features, inputs=fitted.inputs
-    ).features
+    near = described["features"] | described.get("labels", {}) | described.get("derived", {})
+    oracle.fit(drawn.rows, near=near)
+    assert {**fitted.features, **fitted.labels} == Transform(features=oracle.features).features
     files = Path(fitted.folder).glob("*.parquet")
     vocabularies = {file.stem: parquet.read_table(file)["value"].to_pylist() for file in files}
     assert vocabularies == oracle.vocabularies
@@ -188,3 +188,5 @@ def test_the_drawn_sets_cover_every_step_and_are_mostly_fitted(cases):
     dtypes = {group.dtype for each in fitted for group in each.groups.values()}
     assert dtypes == {None, "float32", "int32"}
     assert 0.75 * len(cases) < len(fitted) < len(cases)
+    derived = [each for case in cases for each in Oracle(case.drawn.description).derived.values()]
+    assert {each.get("form") for each in derived} == {None, *EXPRESSIONS}

@@ -8,12 +8,20 @@ import csv
 import datetime
 import json
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 from pyarrow import parquet
 
-from tests.support.set_oracle import NUMBERING, REARRANGING, dtype_after, element_type, type_name
+from tests.support.set_oracle import (
+    AGGREGATES,
+    NUMBERING,
+    REARRANGING,
+    dtype_after,
+    dtype_of,
+    element_type,
+    type_name,
+)
 
 FORMATS = ("parquet", "csv", "jsonl")
 _INTEGERS, _FLOATS = ("int32", "int64"), ("float32", "float64")
@@ -45,24 +53,39 @@ class DrawnSet:
         self._null_values = draw.choice([[""], ["", "NA"], ["", "?", "NA"]])
         self._inputs = {f"c{number}": self._input() for number in range(draw.randint(2, 4))}
         self._vocabularies = {}
+        self._columns = {
+            name: _Flow(element_type(kind), int(type_name(kind).startswith("list<")))
+            for name, kind in self._inputs.items()
+        }
+        derived, reads = {}, {}
+        for name in (f"d{number}" for number in range(draw.choice([0, 2, 3, 5]))):
+            derived[name], reads[name], self._columns[name] = self._derived()
         features, flows = {}, {}
         for name in (f"f{number}" for number in range(draw.randint(3, 7))):
             features[name], flows[name] = self._feature()
         used = {column for feature in features.values() for column in feature["columns"]}
+        for name in reversed(derived):
+            used |= {*reads[name]} if name in used else set()
+        derived = {
+            name: derived[name] for name in draw.sample([*derived], len(derived)) if name in used
+        }
         self._inputs = {name: kind for name, kind in self._inputs.items() if name in used}
+        chains = [each for each in (features | derived).values() if isinstance(each, dict)]
+        looked_up = {step.get("vocabulary") for chain in chains for step in chain["steps"]}
         labels = {name: features.pop(name) for name in [*features][-1:] if self._chance(0.5)}
         groups = self._groups(features, {name: flows[name] for name in features})
         self.description = {
             "inputs": self._inputs,
+            "derived": derived,
             "features": features,
             "labels": labels,
-            "vocabularies": self._vocabularies,
+            "vocabularies": {k: v for k, v in self._vocabularies.items() if k in looked_up},
             "groups": groups,
             "null_values": self._null_values,
         }
         self.rows = [self._row(variety=8) for _ in range(draw.choice([3, 30, 30, 30]))]
         self.later = [self._row(variety=13) for _ in range(16)]
-        self.shared = draw.sample(sorted(used), draw.randrange(len(used)))
+        self.shared = draw.sample([*self._inputs], draw.randrange(len(self._inputs)))
         """The inputs that a call may send as its context."""
         self.outputs = draw.sample([*features, *groups, *labels], 2)
         """What a call may choose."""
@@ -150,17 +173,36 @@ class DrawnSet:
             return datetime.date(2024, 3, 5) + datetime.timedelta(number)
         return number if kind in _INTEGERS else number * 1.7
 
-    def _feature(self):
+    def _derived(self):
+        """A column, the names that it reads, and its flow."""
         draw = self._draw
-        columns, steps = [draw.choice([*self._inputs])], []
-        declared = self._inputs[columns[0]]
-        flow = _Flow(element_type(declared), int(type_name(declared).startswith("list<")))
-        keys = [n for n, kind in self._inputs.items() if type_name(kind) in (*_INTEGERS, "string")]
+        x = self._columns[a := draw.choice([*self._columns])]
+        if self._chance(0.4) or x.dtype == "date32" or x.depth > 1 or x.is_padded:
+            feature, flow = self._feature(is_output=False)
+            return feature, feature["columns"], flow
+        is_text = x.dtype == "string"
+        kinds = ["string"] if is_text else [*_INTEGERS, *_FLOATS]
+        others = [name for name, y in self._columns.items() if y.dtype in kinds and not y.depth]
+        forms = ["coalesce({a}, {f}({a}) OVER ())", "CASE WHEN {a} > {b} THEN 1 ELSE 0 END"]
+        forms += ["{a} || {b}"] * 2 if is_text else ["{a} / {b}", "{a} - {f}({a}) OVER ()"]
+        form = "len({a})" if x.depth else draw.choice(forms)
+        b = draw.choice(others) if "{b}" in form else a
+        f = draw.choice([*AGGREGATES][: 3 if is_text else None]) if "{f}" in form else None
+        has_ids = x.has_ids or self._columns[b].has_ids
+        flow = _Flow(dtype_of(form, f, x.dtype), 0, has_ids=has_ids)
+        return form.format(a=a, b=b, f=f), [a, b], flow
+
+    def _feature(self, is_output=True):
+        draw = self._draw
+        columns, steps = [draw.choice([*self._columns])], []
+        flow = replace(self._columns[columns[0]])
+        keys = [
+            n for n, x in self._columns.items() if x.dtype in (*_INTEGERS, "string") and not x.depth
+        ]
         if len(keys) > 1 and self._chance(0.2):
-            columns, flow = (
-                draw.sample(keys, 2),
-                _Flow("int64", 0, may_be_null=False, counts_ids=True),
-            )
+            columns = draw.sample(keys, 2)
+            has_ids = any(self._columns[name].has_ids for name in columns)
+            flow = _Flow("int64", 0, may_be_null=False, has_ids=has_ids, counts_ids=True)
             steps.append(self._hash("cross"))
         for _ in range(draw.randrange(5) or int(flow.dtype == "date32")):
             step = draw.choice(self._steps_for(flow))()
@@ -168,8 +210,8 @@ class DrawnSet:
             steps += self._filled(flow) if refuses_nulls else []
             steps.append(step)
             _follow(flow, step)
-        steps += self._filled(flow)
-        if steps and steps[-1]["op"] == "pad":
+        steps += self._filled(flow) if is_output else []
+        if is_output and steps and steps[-1]["op"] == "pad":
             steps[-1] |= self._some(return_lengths=True)
         return {"columns": columns, "steps": steps}, flow
 
@@ -203,7 +245,7 @@ class DrawnSet:
             steps += [lambda: {"op": "one_hot"}] * 3
         if flow.depth and not flow.is_padded:
             steps.append(lambda: {"op": "unique", "per_sequence": True})
-            steps += [self._pad] * 3 * (flow.dtype != "string")
+            steps += [self._pad] * (9 if flow.has_ids else 3) * (flow.dtype != "string")
         return steps
 
     def _fill_null(self, flow):

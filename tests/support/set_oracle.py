@@ -8,6 +8,7 @@ import bisect
 import copy
 import datetime
 import math
+import re
 import statistics
 import string
 import struct
@@ -84,12 +85,61 @@ def quantile_boundaries(values, parts):
     return sorted({ordered[min(gaps, key=lambda gap: abs(gap - goal))] for goal in goals})
 
 
+def _of_present(function):
+    return lambda a, b, constant: None if None in (a, b) else function(a, b, constant)
+
+
+AGGREGATES = {
+    "min": min,
+    "max": max,
+    "mode": lambda values: min(statistics.multimode(values)),
+    "avg": lambda values: float(statistics.mean(map(Fraction, values))),
+    "median": lambda values: float(statistics.median(map(Fraction, values))),
+}
+EXPRESSIONS = {
+    "coalesce({a}, {f}({a}) OVER ())": lambda a, b, constant: constant if a is None else a,
+    "{a} - {f}({a}) OVER ()": _of_present(lambda a, b, constant: a - constant),
+    "{a} / {b}": _of_present(lambda a, b, constant: a / b if b else None),
+    "CASE WHEN {a} > {b} THEN 1 ELSE 0 END": lambda a, b, _: int(None not in (a, b) and a > b),
+    "{a} || {b}": _of_present(lambda a, b, constant: a + b),
+    "len({a})": _of_present(lambda a, b, constant: len(a)),
+}
+"""By its form, an expression's value from those of the columns a and b, and the aggregate f."""
+
+
+def dtype_of(form, aggregate, dtype):
+    """That of an expression whose column a has this one."""
+    if form.startswith(("CASE", "len")):
+        return "int64"
+    if "/" in form or aggregate in ("avg", "median") or dtype.startswith("float"):
+        return "float64"
+    return "string" if dtype == "string" else "int64"
+
+
+def _parsed(sql):
+    for form in EXPRESSIONS:
+        pattern = re.sub(r"\\{\w\\}", r"(\\w+)", re.escape(form))
+        if found := re.fullmatch(pattern, sql):
+            names = dict(zip(re.findall(r"{(\w)}", form), found.groups(), strict=True))
+            columns = [names["a"], names.get("b", names["a"])]
+            return {"columns": columns, "steps": [], "form": form, "aggregate": names.get("f")}
+    raise ValueError(sql)
+
+
 class Oracle:
-    """A feature set. `fit` fills in `features`, which has the labels too, and `vocabularies`."""
+    """A feature set. `fit` fills in `features`, `derived` and `vocabularies`.
+
+    `features` has the labels too. No derived column has the name of a feature.
+    """
 
     def __init__(self, description):
         self.description = description
         self.features = copy.deepcopy(description["features"] | description.get("labels", {}))
+        self.derived = {
+            name: _parsed(each) if isinstance(each, str) else copy.deepcopy(each)
+            for name, each in description.get("derived", {}).items()
+        }
+        self._all = self.derived | self.features
         self.vocabularies = {}
 
     def fit(self, rows, near=None):
@@ -101,11 +151,14 @@ class Oracle:
         return self
 
     def transform(self, row, names=None):
-        """By column of a file of features, its cell. The error names all features that refuse."""
-        outputs, refusing = {}, []
-        for name in names or self.features:
+        """By column of a file of features, its cell. The error names all columns that refuse."""
+        outputs, refusing, names = {}, [], names or [*self.features]
+        for name in [*self._read_by(names) & self.derived.keys(), *names]:
             try:
-                outputs |= self._outputs(name, row)
+                if name in self.derived:
+                    self._input(name, row)
+                else:
+                    outputs |= self._outputs(name, row)
             except RefusedError:
                 refusing.append(name)
         if refusing:
@@ -131,7 +184,8 @@ class Oracle:
                     results = [self.transform(row, [name]) for row in rows]
                     reply |= {key: [each[key] for each in results] for key in results[0]}
             except RefusedError as error:
-                refusing += groups[name]["features"] if name in groups else error.args
+                together = groups[name]["features"] if name in groups else []
+                refusing += [*error.args, *together, *self._read_by(together) & self.derived.keys()]
         if refusing:
             raise RefusedError(*refusing)
         return reply
@@ -139,7 +193,17 @@ class Oracle:
     def inputs_of(self, outputs):
         groups = self.description.get("groups", {})
         members = [groups[name]["features"] if name in groups else name for name in outputs]
-        return {column for name in flat(members) for column in self.features[name]["columns"]}
+        return self._read_by(flat(members)) - self.derived.keys()
+
+    def _read_by(self, names):
+        """The inputs and derived columns that these depend on."""
+        columns = {column for name in names for column in self._all[name]["columns"]}
+        return columns | self._read_by(columns & self.derived.keys()) if columns else columns
+
+    def _steps_before(self, name, stop=None):
+        source = self._all[name]["columns"][0]
+        earlier = self._steps_before(source) if source in self.derived else []
+        return [*earlier, *self._all[name]["steps"][:stop]]
 
     def _group(self, rows, layout, features, dtype=None):
         def cell(name, row):
@@ -153,11 +217,19 @@ class Oracle:
         return [cell(name, row) for name in features for row in rows]
 
     def _fit_before(self, name, stop, rows, near):
-        for position, step in enumerate(self.features[name]["steps"][:stop]):
+        column = self._all[name]
+        for each in self.derived.keys() & column["columns"]:
+            self._fit_before(each, len(self.derived[each]["steps"]), rows, near)
+        if column.get("aggregate"):
+            found = [self._input(column["columns"][0], row)[0] for row in rows]
+            if not (values := [each for each in found if each is not None]):
+                raise RefusedError(name)
+            column["constant"] = AGGREGATES[column["aggregate"]](values)
+        for position, step in enumerate(self._all[name]["steps"][:stop]):
             if step["op"] == "lookup" and step["vocabulary"] not in self.vocabularies:
                 self._fit_vocabulary(step["vocabulary"], rows, near)
             elif step["op"] == "one_hot":
-                step |= self._one_hot_after(self.features[name]["steps"][:position]) | step
+                step |= self._one_hot_after(self._steps_before(name, position)) | step
             elif "quantiles" in step:
                 values = self._values(name, position, rows)
                 step["boundaries"] = quantile_boundaries(values, step.pop("quantiles"))
@@ -183,7 +255,7 @@ class Oracle:
 
     def _fit_vocabulary(self, vocabulary, rows, near):
         values = []
-        for name, feature in self.features.items():
+        for name, feature in self._all.items():
             for position, step in enumerate(feature["steps"]):
                 if step.get("vocabulary") == vocabulary:
                     self._fit_before(name, position, rows, near)
@@ -200,18 +272,20 @@ class Oracle:
         return values
 
     def _outputs(self, name, row):
-        steps = self.features[name]["steps"]
-        cell, _ = self._run(name, len(steps), row)
+        steps = self._all[name]["steps"]
+        cell, _, _ = self._run(name, len(steps), row)
         if None in flat(cell):
             raise RefusedError
         if not (steps and steps[-1].get("return_lengths")):
             return {name: cell}
-        lists, depth = self._run(name, len(steps) - 1, row)
+        lists, depth, _ = self._run(name, len(steps) - 1, row)
         lengths = _mapped(lambda each: min(len(each), steps[-1]["length"]), lists, depth - 1)
         return {name: cell, f"{name}.lengths": lengths}
 
     def _input(self, name, row):
         """The cell as its declared type, how many levels of lists it has, and its dtype."""
+        if name in self.derived:
+            return self._run(name, len(self.derived[name]["steps"]), row)
         declared = self.description["inputs"][name]
         dtype, depth = element_type(declared), int(type_name(declared).startswith("list<"))
         options = declared if isinstance(declared, dict) else {}
@@ -230,10 +304,13 @@ class Oracle:
         return _mapped(converted, (cell or []) if depth else cell, depth), depth, dtype
 
     def _run(self, name, stop, row):
-        """The cell after so many of the feature's steps, and how many levels of lists it has."""
-        inputs = [self._input(column, row) for column in self.features[name]["columns"]]
+        """The cell after so many of the feature's steps, its levels of lists, and its dtype."""
+        inputs = [self._input(column, row) for column in self._all[name]["columns"]]
         cell, depth, dtype = inputs[0]
-        for step in self.features[name]["steps"][:stop]:
+        if form := (column := self._all[name]).get("form"):
+            value = EXPRESSIONS[form](cell, inputs[1][0], column.get("constant"))
+            return value, 0, dtype_of(form, column["aggregate"], dtype)
+        for step in self._all[name]["steps"][:stop]:
             op, parameters = step["op"], {key: step[key] for key in step.keys() - {"op"}}
             if op == "cross":
                 cell = _cross(inputs, **parameters)
@@ -247,7 +324,7 @@ class Oracle:
                     parameters["vocabulary"] = self.vocabularies[step["vocabulary"]]
                 cell = _mapped(partial(_OF_VALUES[op], dtype=dtype, **parameters), cell, depth)
             depth, dtype = depth + (op == "split"), dtype_after(step, dtype)
-        return cell, depth
+        return cell, depth, dtype
 
 
 def _passing_nulls(function):

@@ -17,6 +17,8 @@ from tensorops.errors import InvalidArgumentError, InvalidTypeError, TensorOpsEr
 from tensorops.features import derived, statistics
 from tensorops.features.conversion import arrow_types
 from tensorops.features.groups import Group
+from tensorops.features.sql.compute import Compute
+from tensorops.features.sql.expression import null_sources
 from tensorops.ops import OneHot, Step
 from tensorops.ops.base import Chain, Stage, inputs_of
 from tensorops.ops.one_hot import MAX_SIZE
@@ -149,8 +151,11 @@ def null_refusals(chains: Sequence[Chain]) -> Iterator[tuple[str, Chain]]:
     """Each input with each chain in which its nulls reach an output, or a step that takes none."""
     nulls_from = {name: [name] for name in inputs_of(chains)}
     for chain in chains:
-        inputs = list({name: None for column in chain.inputs for name in nulls_from[column]})
-        decisive = [step for step in chain.steps if step.null_advice or not step.passes_nulls]
+        columns, steps = chain.inputs, chain.steps
+        if isinstance(steps[0], Compute):
+            columns, steps = null_sources(steps[0].tree), steps[1:]
+        inputs = list({name: None for column in columns for name in nulls_from[column]})
+        decisive = [step for step in steps if step.null_advice or not step.passes_nulls]
         if decisive[0].null_advice if decisive else chain.is_output:
             yield from ((name, chain) for name in inputs)
         if chain.defines:

@@ -47,19 +47,22 @@ def description(derived: Derived) -> dict[str, Any]:
     }
 
 
-def chains(derived: Derived, null_values: Sequence[str], zones: Zones) -> list[Chain]:
-    """Each comes after those that it reads."""
+def _in_order(derived: Derived) -> list[str]:
+    """Each name comes after those that its column reads."""
     reads = {name: [x for x in each.columns if x in derived] for name, each in derived.items()}
     try:
-        names = list(graphlib.TopologicalSorter(reads).static_order())
+        return list(graphlib.TopologicalSorter(reads).static_order())
     except graphlib.CycleError as error:
         first, *others = reversed(error.args[1])
         raise InvalidArgumentError(
             f"derived[{quoted(first)}]: it reads {', which reads '.join(map(quoted, others))}, "
             "in a circle; a derived column may not have the name of an input either"
         ) from None
+
+
+def chains(derived: Derived, null_values: Sequence[str], zones: Zones) -> list[Chain]:
     found = []
-    for name in names:
+    for name in _in_order(derived):
         column = derived[name]
         is_sql = isinstance(column, Expression)
         parts = column.features(name, zones) if isinstance(column, Expression) else {name: column}
@@ -70,22 +73,30 @@ def chains(derived: Derived, null_values: Sequence[str], zones: Zones) -> list[C
     return found
 
 
-def check_names(chains: Sequence[Chain], declared: Collection[str]) -> None:
-    """Expressions read only what has a type, so that their mistakes show when the set is made."""
-    # For each known column, an input that it depends on and that is not declared, if any.
-    undeclared: dict[str, str | None] = dict.fromkeys(declared)
-    for chain in chains:
-        sources = [undeclared.get(name, name) for name in chain.inputs]
-        source = next(filter(None, sources), None)
-        if source and isinstance(step := chain.steps[0], Compute):
-            try:
-                step.check_names(undeclared.keys())
-                raise InvalidArgumentError(f"it depends on the column {quoted(source)}")
-            except TensorOpsError as error:
-                error.args = (f"{error}. Declare in inputs all that an expression reads",)
-                raise chain.blame_feature(error) from None
-        if chain.defines:
-            undeclared[chain.defines] = source
+def inputs_read(
+    derived: Derived, readers: Iterable[Feature], declared: Collection[str]
+) -> list[str]:
+    """The inputs of a set whose features and labels are `readers`. It checks the names.
+
+    An expression reads only what has a type, so that its mistakes show when the set is made.
+    """
+    read = {name: None for each in [*derived.values(), *readers] for name in each.columns}
+    undeclared = {name: name for name in read if name not in declared and name not in derived}
+    for name in _in_order(derived):
+        column = derived[name]
+        try:
+            if name in declared:
+                raise InvalidArgumentError("an input has the same name")
+            for source in (undeclared[each] for each in column.columns if each in undeclared):
+                if isinstance(column, Expression):
+                    column.check_names({*declared, *derived} - {name})
+                    raise InvalidArgumentError(f"it depends on {quoted(source)}; declare its type")
+                undeclared[name] = source
+        except TensorOpsError as error:
+            raise error.within(f"derived[{quoted(name)}]") from None
+    for name in (name for name in derived if name not in read):
+        raise InvalidArgumentError(f"derived[{quoted(name)}]: no feature reads it")
+    return [name for name in read if name not in derived]
 
 
 def check_sizes(chains: Sequence[Chain], planned: Mapping[int, Sequence[Stage]]) -> None:

@@ -121,9 +121,9 @@ class FeatureSet:
         ]
         self.chains = numbering.with_one_hot_sizes(chains, {})
         """The derived columns, the features and the labels, each after all that it reads."""
-        self.columns = inputs_of(self.chains)
         given_inputs = _read("inputs", dict[str, Any], inputs or {})
-        derived_columns.check_names(self.chains, given_inputs)
+        readers = [*self.features.values(), *self.labels.values()]
+        self.columns = derived_columns.inputs_read(self.derived, readers, given_inputs)
         self.declared: Mapping[str, Input] = {
             name: self._input(name, given) for name, given in given_inputs.items()
         }
@@ -142,8 +142,6 @@ class FeatureSet:
         self._values: dict[str, pa.Array] = {}
 
     def _input(self, name: str, given: Any) -> Input:
-        if name in self.derived:
-            raise InvalidArgumentError(f"derived[{quoted(name)}]: an input has the same name")
         if name not in self.columns:
             raise InvalidArgumentError(
                 f"inputs[{quoted(name)}]: no feature reads it; they read {quoted(self.columns)}"
@@ -154,9 +152,6 @@ class FeatureSet:
             raise error.within(f"inputs[{quoted(name)}]") from None
 
     def _check_names(self) -> None:
-        read = {name for chain in self.chains for name in chain.inputs}
-        if unread := [name for name in self.derived if name not in read]:
-            raise InvalidArgumentError(f"derived[{quoted(unread[0])}]: no feature reads it")
         used = checks.lookups(self.chains)
         for name in used:
             if not stored.NAME.fullmatch(name):

@@ -1,5 +1,6 @@
 """A batch of a data set's rows, as the inputs of calls whose outputs fit in memory."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, Protocol, TypeAlias
@@ -7,13 +8,16 @@ from typing import NamedTuple, Protocol, TypeAlias
 import pyarrow as pa
 
 from tensorops.data.tensor import Outputs
+from tensorops.errors import TooLargeError
 from tensorops.ops import Op
 from tensorops.wire.codecs import arrow
-from tensorops.wire.codecs.reading import Allowance, ReadOptions
+from tensorops.wire.codecs.reading import Allowance, ReadOptions, Share
 
 Columns: TypeAlias = Mapping[str, pa.Array]
 LookupCounts: TypeAlias = Counter[tuple[str, str]]
 """How many values were "known", "unknown" or "null", by vocabulary and by that result."""
+
+_PREPARING_BATCHES = 12
 
 
 class Prepared(NamedTuple):
@@ -29,7 +33,7 @@ class Session(Protocol):
 
     op: Op
 
-    def prepare(self, inputs: arrow.Batch) -> Prepared: ...
+    def prepare(self, inputs: arrow.Batch, allowance: Allowance) -> Prepared: ...
 
     def lookup_counts(self) -> LookupCounts: ...
 
@@ -56,12 +60,21 @@ def in_slices(
     session: Session, schema: pa.Schema, columns: Columns, batch_bytes: int
 ) -> Iterator[tuple[Columns, Prepared]]:
     """Cut the rows into as many calls as keep the outputs small, which padding can make vast."""
-    prepared, rows = session.prepare(as_inputs(session.op, schema, columns)), row_count(columns)
-    if rows <= 1 or prepared.nbytes <= 2 * batch_bytes:
-        yield columns, prepared
-        return
-    step = max(rows * batch_bytes // prepared.nbytes, 1)
-    del prepared  # It may hold the results of a first few steps.
+    rows = row_count(columns)
+    # On the way for tensors, derived columns are computed while the call is prepared.
+    allowance = Share(granted=_PREPARING_BATCHES * batch_bytes if rows > 1 else sys.maxsize)
+    try:
+        prepared = session.prepare(as_inputs(session.op, schema, columns), allowance)
+    except TooLargeError:
+        if allowance.spent <= allowance.granted:
+            raise
+        step = max(rows // 4, 1)
+    else:
+        if rows <= 1 or prepared.nbytes <= 2 * batch_bytes:
+            yield columns, prepared
+            return
+        step = max(rows * batch_bytes // prepared.nbytes, 1)
+        del prepared  # It may hold the results of a first few steps.
     for start in range(0, rows, step):
         part = {name: column.slice(start, step) for name, column in columns.items()}
         yield from in_slices(session, schema, part, batch_bytes)

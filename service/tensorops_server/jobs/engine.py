@@ -69,10 +69,10 @@ class EngineSession:
         self._vocabularies = Vocabularies(None, shared.by_name)
         self._programs = Programs(backend.having(self._vocabularies))
 
-    def prepare(self, inputs: arrow.Batch) -> Prepared:
+    def prepare(self, inputs: arrow.Batch, allowance: Allowance) -> Prepared:
         with self._blaming():
             program = self._programs.find(self.op, inputs, Allowance())
-            job = program.prepare(inputs, sys.maxsize, Allowance())
+            job = program.prepare(inputs, sys.maxsize, allowance)
         scratch = job.cost.memory - job.cost.kept  # A bound that usual data stays far below.
         return Prepared(job.cost.kept + scratch // 4, self._blaming()(job.run))
 

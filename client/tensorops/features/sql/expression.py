@@ -1,6 +1,6 @@
 """A derived column that is written in SQL, as a set holds it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,9 +9,17 @@ from tensorops.features.sql import compute, tree
 from tensorops.features.sql.aggregates import Aggregate
 from tensorops.features.sql.compute import Compute
 from tensorops.features.sql.scope import Zones
-from tensorops.features.sql.tree import AGGREGATES, Call, Tree
+from tensorops.features.sql.tree import AGGREGATES, Call, Column, Tree
 from tensorops.ops import Feature
 from tensorops.ops.base import Chain
+
+# These give null for a null. Those that may take a list are left out, since it may hide one.
+_PASS_NULLS = {
+    *("+", "-", "*", "/", "//", "%", "negate", "abs", "sign", "floor", "ceil", "round", "sqrt"),
+    *("ln", "log2", "log10", "exp", "pow", "sin", "cos", "=", "<>", "<", "<=", ">", ">=", "not"),
+    *("year", "month", "day", "hour", "minute", "isodow", "dayofyear", "week", "epoch"),
+    *("date_diff", "at time zone", "substr", "left", "right", "trim", "cast", "try_cast"),
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,16 @@ class Expression:
         calls = (each for each in tree.walk(self.tree) if isinstance(each, Call))
         return list({each: None for each in calls if each.function in AGGREGATES})
 
+    def check_names(self, known: Collection[str]) -> None:
+        for each in tree.walk(self.tree):
+            if isinstance(each, Column) and each.column not in known:
+                error = InvalidArgumentError(
+                    f"there is no input or derived column {quoted(each.column)}"
+                    f"{tree.suggestion(each.column, known)}. An expression reads only inputs "
+                    "whose types are declared"
+                )
+                raise tree.located(error, self.sql, each.at)
+
     def description(self) -> str | dict[str, Any]:
         if self.constants is None:
             return self.sql
@@ -52,7 +70,8 @@ class Expression:
         """The column of this name, after a hidden one for each aggregate that is not fitted."""
         if self.constants is not None:
             fitted = _replaced(self.tree, dict(zip(self._aggregates, self.constants, strict=True)))
-            step = Compute(sql=self.sql, tree=fitted, reads=self.columns, zones=zones)
+            reads = tree.columns_of(fitted) or self.columns[:1]  # One must tell the rows.
+            step = Compute(sql=self.sql, tree=fitted, reads=reads, zones=zones)
             return {name: Feature(step.reads, step)}
         features = {}
         # No name that a user can give to a derived column has this character.
@@ -71,6 +90,13 @@ class Expression:
             return self
         steps = [chain.steps[1] for chain in hidden]
         return replace(self, constants=tuple(x.tree for x in steps if isinstance(x, Compute)))
+
+
+def null_sources(part: Tree) -> list[str]:
+    """Columns in which a null is sure to make the result null."""
+    if isinstance(part, Call) and part.function in _PASS_NULLS:
+        return [name for each in part.operands for name in null_sources(each)]
+    return [part.column] if isinstance(part, Column) else []
 
 
 def _replaced(part: Tree, constants: Mapping[Tree, Tree]) -> Tree:

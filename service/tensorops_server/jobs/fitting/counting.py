@@ -78,7 +78,8 @@ class _Tally:
         try:
             moments = feed.statistic.measure(values)
         except TensorOpsError as error:
-            error.within(f"column {quoted(feed.chain.inputs[0])}")
+            if feed.chain.numbered:  # An aggregate's argument may be of several columns.
+                error.within(f"column {quoted(feed.chain.inputs[0])}")
             raise feed.chain.blame_feature(error) from None
         self.moments[feed.target] = self.moments.get(feed.target, Moments()).plus(moments)
 

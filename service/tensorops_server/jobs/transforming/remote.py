@@ -18,6 +18,7 @@ from tensorops.sdk.retries import Patience
 from tensorops.sdk.transports.base import Endpoint
 from tensorops.wire.calls import Request
 from tensorops.wire.codecs import arrow
+from tensorops.wire.codecs.reading import Allowance
 from tensorops_server.jobs.batches import LookupCounts, Prepared
 from tensorops_server.jobs.locations import Location
 
@@ -78,7 +79,7 @@ class RemoteSession:
         reference = f"{step.vocabulary}@{digests[step.vocabulary]}"
         return step.model_copy(update={"vocabulary": reference})
 
-    def prepare(self, inputs: arrow.Batch) -> Prepared:
+    def prepare(self, inputs: arrow.Batch, allowance: Allowance) -> Prepared:
         chains = plan(self.op, inputs).chains
         nbytes = sum(stage.nbytes for _, stages in chains for stage in stages)
         return Prepared(nbytes, partial(self._call, Request(self.op, inputs)))
