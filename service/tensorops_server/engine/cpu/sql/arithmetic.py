@@ -8,9 +8,12 @@ from numba.extending import intrinsic
 
 from tensorops_server.engine.cpu.jit import I64, bits_of, float_of, inline, u64
 from tensorops_server.engine.cpu.native.scalar_loops import may_fail, of_values
+from tensorops_server.engine.cpu.sql.precise import exact_product
 
 _LEAST_INTEGER = -(2**63)
 _EXPONENT = u64(0x7FF << 52)
+_EXACT_SCALE = 1e22
+"""The largest power of ten that a float holds exactly."""
 
 
 @of_values
@@ -73,9 +76,11 @@ def _nearest_whole(x: float) -> Any:
 
 @of_values
 def round_to_fraction(x: float, scale: float) -> Any:
-    """A number too large to be scaled has no such digits to lose."""
-    rounded = _nearest_whole(x * scale) / scale
-    return rounded if abs(rounded) < np.inf else x
+    """2.675 is a little less than it reads, so it goes down, though its product is 267.5."""
+    scaled, error = exact_product(abs(x), scale)
+    is_below_half = (scaled - np.trunc(scaled) == 0.5) & (error < 0) & (scale <= _EXACT_SCALE)
+    rounded = np.copysign(np.trunc(scaled) if is_below_half else _nearest_whole(scaled), x) / scale
+    return rounded if scaled < np.inf else x
 
 
 @of_values
