@@ -106,14 +106,9 @@ def _with_null(x: Array, i: int, flag: int) -> Any:
 
 
 @inline
-def _flag_infinite(out: Array, absent: Array, faults: Array) -> bool:
-    """Whether a result is not finite. Only then are `faults` written."""
-    has_fault = False
-    for i in range(u64(out.size)):
-        has_fault |= (absent[i] == 0) & (out[i] - out[i] != 0)
-    for i in range(u64(out.size if has_fault else 0)):
-        faults[i] = out[i] - out[i] != 0
-    return has_fault
+def _is_infinite(x: Any) -> Any:
+    """A NaN counts too."""
+    return x - x != 0
 
 
 def _loop(
@@ -141,26 +136,27 @@ def _loop(
                 pairs = _with_null(a, i, absent[i] & 1) + _with_null(b, i, absent[i] & 2)
                 out[i], absent[i] = kernel(*(pairs + _with_null(c, i, absent[i] & 4))[:paired])
             return 0
-        has_nan = False
-        for i in range(u64(count)):
-            has_nan |= _has_nan(a, b, c, i, takes_blocks)
-        for i in range(u64(count if has_nan else 0)):
-            absent[i] |= _has_nan(a, b, c, i, takes_blocks)
-        if can_fail:
-            has_fault = False
-            for i in range(u64(count)):
-                out[i], has_failed = kernel(*(absent[i] != 0, a[i], b[i], c[i])[start:stop])
-                faults[i] = has_failed
-                has_fault |= has_failed
-            return int(has_fault)
         if takes_blocks:
             kernel(*(out, a, b, c)[:stop])
-        else:
-            for i in range(u64(count)):
-                out[i] = kernel(*(absent[i] != 0, a[i], b[i], c[i])[start:stop])
-        if must_be_finite:
-            return int(_flag_infinite(out, absent, faults))
-        return 0
+        is_unusual = u64(0)  # As wide as a value, so that its vectors need no packing.
+        for i in range(u64(count)):
+            has_nan = _has_nan(a, b, c, i, takes_blocks)
+            if not takes_blocks:
+                operands = (absent[i] != 0) | has_nan, a[i], b[i], c[i]
+            if can_fail:
+                out[i], has_failed = kernel(*operands[start:stop])
+                faults[i] = has_failed
+                is_unusual |= u64(has_failed)
+            elif not takes_blocks:
+                out[i] = kernel(*operands[start:stop])
+            is_unusual |= u64(has_nan | (must_be_finite & _is_infinite(out[i])))
+        has_fault = False
+        for i in range(u64(count if is_unusual else 0)):
+            absent[i] |= _has_nan(a, b, c, i, takes_blocks)
+            if not can_fail:
+                faults[i] = must_be_finite & _is_infinite(out[i])
+            has_fault |= (faults[i] != 0) & (absent[i] == 0)
+        return int(has_fault)
 
     return loop
 
