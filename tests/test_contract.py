@@ -27,7 +27,7 @@ from tests.support.server import ROOT
 def test_public_names():
     errors = "DeadlineExceeded Internal InvalidArgument InvalidType TensorOps TooLarge"
     errors += " Unauthenticated Unavailable UnsupportedFormat"
-    others = "AsyncClient Client Feature FeatureSet Input Ragged UniqueResult"
+    others = "AsyncClient Client Feature FeatureSet Input Join Ragged SideTable UniqueResult"
     others += " Cross Fold Hash HashBucket Lookup Pad Stack Unfold Unique Unstack"
     others += " Bucketize Clip FillNull Log Lower MinHash Split Standardize StripPunctuation"
     others += " OneHot"

@@ -16,6 +16,7 @@ from tensorops.errors import (
 )
 from tensorops.features.conversion.input import Input
 from tensorops.features.feature_set import FeatureSet
+from tensorops.features.side_tables import SideTable
 from tensorops.ops import (
     Bucketize,
     Clip,
@@ -25,6 +26,7 @@ from tensorops.ops import (
     Fold,
     Hash,
     HashBucket,
+    Join,
     Log,
     Lookup,
     Lower,
@@ -62,6 +64,7 @@ __all__ = [
     "InternalError",
     "InvalidArgumentError",
     "InvalidTypeError",
+    "Join",
     "Log",
     "Lookup",
     "Lower",
@@ -69,6 +72,7 @@ __all__ = [
     "OneHot",
     "Pad",
     "Ragged",
+    "SideTable",
     "Split",
     "Stack",
     "Standardize",

@@ -13,22 +13,26 @@ from tensorops import (
     Clip,
     Cross,
     Feature,
+    FeatureSet,
     FillNull,
     HashBucket,
     InvalidArgumentError,
     InvalidTypeError,
+    Join,
     Log,
     Lookup,
     Lower,
     MinHash,
     OneHot,
     Pad,
+    SideTable,
     Split,
     Standardize,
     StripPunctuation,
     Unique,
 )
 from tensorops.data.tensor import Tensor
+from tensorops.features.calls import Version
 from tensorops.features.graph.functions import FUNCTIONS
 from tensorops.features.graph.nodes import Graph
 from tensorops.features.graph.types import Type
@@ -42,9 +46,12 @@ from tensorops_server.engine.cpu.native.registers import WORDS
 from tensorops_server.engine.programs.code import Code
 from tensorops_server.engine.programs.outputs import Deliveries
 from tensorops_server.engine.programs.program import Programs
+from tensorops_server.engine.versions.folder import Folder
+from tests.support.data_sets import write
 from tests.support.server import VOCABULARIES
 
 BACKEND = devices.create("cpu", "cpu", vocabularies=devices.load_vocabularies(VOCABULARIES))
+JOINS = {"join", "join_text", "join_lists"}
 BUCKET = HashBucket(mod_by=1000, scheme="sklearn", mask=True)
 FEATURES = {
     "price": Feature(
@@ -152,14 +159,46 @@ def test_no_kernel_writes_outside_the_room_that_its_function_declares(seed):
     job = prepared({"f": Feature("x", Log())}, pa.table({"x": [1.0] * 9}))
     seen |= check_guard_bytes(job.program.code, job.measured, parts=2)
     for_steps = {name for name, function in FUNCTIONS.items() if not function.for_sql}
-    assert seen == for_steps - {"input", "constant"}
+    assert seen == for_steps - {"input", "constant", *JOINS}
+
+
+def test_no_join_writes_outside_its_room(tmp_path):
+    cells = {
+        "int8": [1, None],
+        "float32": [1, 2],
+        "int64": [None, 2],
+        "string": ["the longest", None],
+        "list<int16>": [[1, None, 3], []],
+        "list<string>": [["the", None, "longest"], ["a"]],
+        "list<float64, 2>": [[1, 2], [3, 4]],
+    }
+    described = FeatureSet(
+        tables={"t": SideTable("key", {"key": "int64"} | {kind: kind for kind in cells})},
+        features={
+            kind: Feature(
+                "key", Join(table="t", column=kind), FillNull(value="" if "string" in kind else 0)
+            )
+            for kind in cells
+        },
+    )
+    source = write({"key": [1]}, tmp_path / "in.parquet")
+    tensorops_server.fit(source, described, tmp_path / "s", tables={"t": {"key": [1, 2]} | cells})
+    (folder := Folder(tmp_path, 2**30)).scan()
+    fitted, held = folder.versions["s/1"]
+    op, programs = Version.of("s/1", fitted), Programs(BACKEND.having(held))
+    for parts, keys in enumerate(([1], [1] * 1025, [2, None, 7, 1] * 9), 1):
+        inputs = arrow.Batch(op, pa.table({"key": keys}), ReadOptions(), Allowance())
+        job = programs.find(op, inputs, Allowance()).prepare(inputs, 2**32, Allowance())
+        assert not job.planned
+        assert check_guard_bytes(job.program.code, job.measured, parts) > JOINS
+    assert [node.function.name for node in job.program.code.compiled.registers].count("lookup") == 1
 
 
 def test_each_function_has_a_kernel():
     for name, function in FUNCTIONS.items():
         column_kernels = sql.COLUMN_KERNELS if function.for_sql else cpu.COLUMN_KERNELS
         kernels = scalar_loops._forms if function.signatures else column_kernels
-        assert name in kernels or name in ("input", "constant", "lookup")
+        assert name in kernels or name in ("input", "constant", "lookup", *JOINS)
 
 
 def test_groups_are_written_in_place_also_where_a_member_is_below_its_bound():

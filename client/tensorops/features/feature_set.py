@@ -12,11 +12,12 @@ import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from tensorops.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
-from tensorops.features import checks, numbering, stored, vocabulary_files
+from tensorops.features import checks, numbering, side_tables, stored, vocabulary_files
 from tensorops.features import derived as derived_columns
 from tensorops.features.conversion.converter import Converter
 from tensorops.features.conversion.input import Input, Marker, checked_markers, marker_text
 from tensorops.features.groups import Group
+from tensorops.features.side_tables import SideTable
 from tensorops.features.sql.scope import Zones
 from tensorops.ops import Feature, Step, Transform
 from tensorops.ops.base import Chain, inputs_of
@@ -27,6 +28,7 @@ from tensorops.wire.codecs.parameters import strict
 
 _KEYS = (
     "inputs",
+    "tables",
     "derived",
     "features",
     "labels",
@@ -47,7 +49,7 @@ class Limits(BaseModel):
 
 
 class Fitted(BaseModel):
-    """A vocabulary's file."""
+    """The file of a vocabulary or of a side table."""
 
     size: int
     digest: str
@@ -81,6 +83,7 @@ class FeatureSet:
     """All that a model needs to turn raw rows into its input. It is checked when it is made.
 
     `inputs` gives each column a type, such as "int64" or "list<string>", or an `Input`.
+    `tables` declares each `SideTable` that a `Join` reads.
     `derived` names columns, each an SQL expression or a `Feature`, that features read as they
     read inputs, and that are not returned.
     `labels` are features that `transform` of files gives, and a call only if it asks for them.
@@ -98,6 +101,7 @@ class FeatureSet:
         *,
         features: Mapping[str, Feature | Mapping[str, Any]],
         inputs: Mapping[str, Input | Mapping[str, Any] | str | pa.DataType] | None = None,
+        tables: Mapping[str, SideTable | Mapping[str, Any]] | None = None,
         derived: Mapping[str, str | Feature | Mapping[str, Any]] | None = None,
         labels: Mapping[str, Feature | Mapping[str, Any]] | None = None,
         vocabularies: Mapping[str, Mapping[str, int]] | None = None,
@@ -107,6 +111,7 @@ class FeatureSet:
     ) -> None:
         self.features: Mapping[str, Feature] = Transform(features=features).features  # type: ignore[arg-type]
         self.derived = derived_columns.read(derived or {})
+        self.tables = side_tables.read(tables or {})
         self.labels = _read_labels(labels or {})
         self.zones: Zones = _read("zones", dict[str, dict[str, list[int]]], zones or {})
         """The offsets of the time zones that expressions work in, which `fit` stores."""
@@ -119,6 +124,7 @@ class FeatureSet:
                 for name, each in self.labels.items()
             ),
         ]
+        chains = side_tables.with_typed_joins(chains, self.tables)
         self.chains = numbering.with_one_hot_sizes(chains, {})
         """The derived columns, the features and the labels, each after all that it reads."""
         given_inputs = _read("inputs", dict[str, Any], inputs or {})
@@ -194,8 +200,10 @@ class FeatureSet:
 
     def description(self) -> dict[str, Any]:
         """The keywords that make it, as JSON has them."""
+        tables = {name: each.description() for name, each in self.tables.items()}
         return {
             "inputs": {name: each.description() for name, each in self.declared.items()},
+            **({"tables": tables} if tables else {}),
             **({"derived": derived_columns.description(self.derived)} if self.derived else {}),
             "features": _described(self.features),
             **({"labels": _described(self.labels)} if self.labels else {}),

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorops.errors import InvalidArgumentError, quoted
+from tensorops.features import table_files
 
 FILE = "feature-set.json"
 FORMATS = (1, 2)
@@ -14,6 +15,19 @@ NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 """Of a set, or of one of its vocabularies."""
 VERSION = re.compile(r"[1-9][0-9]{0,8}")
 _KEYS_OF_FORMAT_1 = {"inputs", "features", "vocabularies", "groups", "null_values"}
+TABLE_PREFIX = "table:"
+"""It marks a side table among a version's fitted files. No vocabulary's name has a colon."""
+
+
+def table_entry(table: str) -> str:
+    return TABLE_PREFIX + table
+
+
+def file_name(entry: str) -> str:
+    """That of a vocabulary or a side table, by its name under "fitted"."""
+    if entry.startswith(TABLE_PREFIX):
+        return entry.removeprefix(TABLE_PREFIX) + table_files.SUFFIX
+    return f"{entry}.parquet"
 
 
 def digest(document: Mapping[str, Any]) -> str:

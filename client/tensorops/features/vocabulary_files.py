@@ -16,6 +16,8 @@ from tensorops.data import dtypes
 from tensorops.data.strings import Strings
 from tensorops.data.tensor import Tensor
 from tensorops.errors import InvalidArgumentError, TensorOpsError, quoted
+from tensorops.features import table_files
+from tensorops.features.conversion import arrow_types
 from tensorops.ops.lookup import KINDS
 from tensorops.wire.codecs.arrow.columns import read_column
 from tensorops.wire.codecs.reading import Allowance, ReadOptions
@@ -57,20 +59,25 @@ class Digest:
 def digest(path: Path) -> str:
     """Of a file, which is not held in memory for it."""
     with blaming(path):
-        stored = read(path)
-        found = Digest(stored.dtype)
-        if not dtypes.is_strings(stored.dtype):
-            for batch in stored.batches:
-                found.add(batch.data.astype(np.int64, copy=False))
-            return str(found)
-        found.add(np.zeros(1, np.int64))
-        end = 0
+        found = _digest_of_values(path)
+        return table_files.digest(path, found) if path.suffix == table_files.SUFFIX else found
+
+
+def _digest_of_values(path: Path) -> str:
+    stored = read(path)
+    found = Digest(stored.dtype)
+    if not dtypes.is_strings(stored.dtype):
         for batch in stored.batches:
-            found.add(batch.data.offsets[1:] + end)
-            end += batch.data.text.size
-        for batch in read(path).batches:
-            found.add(batch.data.text)
+            found.add(batch.data.astype(np.int64, copy=False))
         return str(found)
+    found.add(np.zeros(1, np.int64))
+    end = 0
+    for batch in stored.batches:
+        found.add(batch.data.offsets[1:] + end)
+        end += batch.data.text.size
+    for batch in read(path).batches:
+        found.add(batch.data.text)
+    return str(found)
 
 
 def values(path: Path, expected: str) -> pa.Array:
@@ -149,7 +156,20 @@ def place(path: Path, row: int) -> str:
 def read(path: Path) -> Stored:
     if path.is_dir():
         raise InvalidArgumentError("it is a folder, but a vocabulary is one file")
+    if path.suffix == table_files.SUFFIX:
+        return _read_keys(path)
     return _read_text(path) if path.suffix.lower() == _TEXT else _read_parquet(path)
+
+
+def _read_keys(path: Path) -> Stored:
+    """A side table's keys are a vocabulary. All of its file counts as text, for the estimate."""
+    fields = table_files.schema(path)
+    empty = arrow_types.to_tensor(pa.nulls(0, fields[0].type if fields else pa.float32()))
+    if empty.lod or empty.shape[1:] or dtypes.kind(empty.dtype) not in KINDS:
+        raise InvalidArgumentError("it is damaged: it has no keys")
+    size = sum(map(len, table_files.batches(path, 0)))
+    keys = map(arrow_types.to_tensor, table_files.batches(path, 0))
+    return Stored(empty.dtype, size, path.stat().st_size, keys)
 
 
 def _read_text(path: Path) -> Stored:

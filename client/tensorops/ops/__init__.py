@@ -2,6 +2,7 @@
 
 from tensorops.ops.base import INPUT, Op, Step
 from tensorops.ops.hashing import Cross, Hash, HashBucket
+from tensorops.ops.join import Join
 from tensorops.ops.keep import Keep
 from tensorops.ops.layout import Fold, Stack, Unfold, Unstack
 from tensorops.ops.lookup import Lookup
@@ -27,6 +28,7 @@ __all__ = [
     "Fold",
     "Hash",
     "HashBucket",
+    "Join",
     "Keep",
     "Log",
     "Lookup",

@@ -14,6 +14,16 @@ KINDS = (*dtypes.INTEGERS, "bool", dtypes.STRING, dtypes.BYTES, dtypes.UUID, *dt
 """What a vocabulary can hold."""
 
 
+def comparable(first: str, second: str) -> bool:
+    """Whether a value of one dtype can be found among those of the other."""
+    # Binary data that happens to be UTF-8 is read as strings.
+    for kinds in (dtypes.INTEGERS, (dtypes.STRING, dtypes.BYTES), (dtypes.BYTES, dtypes.UUID)):
+        if first in kinds and second in kinds:
+            return True
+    a, b = dtypes.describe(first), dtypes.describe(second)
+    return a.kind == b.kind and (a.zone is None) == (b.zone is None)
+
+
 class Lookup(Step):
     """The id of each element in one of the server's vocabularies, as Keras numbers them."""
 

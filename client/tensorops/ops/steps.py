@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tensorops.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
 from tensorops.ops.base import Step
 from tensorops.ops.hashing import Cross, Hash, HashBucket
+from tensorops.ops.join import Join
 from tensorops.ops.layout import Fold, Stack, Unfold, Unstack
 from tensorops.ops.lookup import Lookup
 from tensorops.ops.minhash import MinHash
@@ -69,6 +70,8 @@ def read_step(step: object) -> Step:
         raise InvalidTypeError(f'{quoted(step)} must be an op, in JSON as {{"op": "hash"}}')
     params = dict(step)
     name = params.pop("op", None)
+    if name == Join.name:  # It is no op, since only a feature set has tables.
+        return Join(**params)
     if not isinstance(name, str) or name not in STEPS:
         raise InvalidArgumentError(f"op={quoted(name)} must be one of {', '.join(STEPS)}")
     return STEPS[name](**params)

@@ -2,10 +2,12 @@
 
 import argparse
 import re
+import shlex
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from tensorops import FeatureSet
+from tensorops.features import stored
 from tensorops_server import jobs
 from tensorops_server.jobs.reading.dialect import Keywords
 
@@ -23,7 +25,7 @@ _CONNECTION = (
 
 
 def add_fit(command: ArgumentParser) -> None:
-    _add_source(command)
+    _add_source(command, "*")
     what = command.add_mutually_exclusive_group()
     what.add_argument("--feature-set", help="The JSON file that describes a feature set.")
     what.add_argument(
@@ -36,6 +38,21 @@ def add_fit(command: ArgumentParser) -> None:
         "--extend",
         help="Keep every id of this version, such as sets/ranker/1, and add the new values. "
         "With --columns, it is a folder of vocabularies.",
+    )
+    command.add_argument(
+        "--table",
+        type=_named,
+        action=_Update,
+        metavar="NAME=PATH",
+        help="The rows of one of the set's side tables. With --extend, no other data is needed.",
+    )
+    command.add_argument(
+        "--table-flags",
+        type=_table_flags,
+        action=_Update,
+        metavar="NAME=FLAGS",
+        help="How to read that table's files, as in movies='--delimiter :: --encoding latin-1'. "
+        "The flags below are for the data alone.",
     )
     command.add_argument(
         "-o",
@@ -69,11 +86,14 @@ def fit(given: Namespace) -> None:
         scratch=given.scratch,
         overwrite=given.overwrite,
         extend=given.extend,
+        tables=given.table,
+        table_options=given.table_flags,
         **{name: getattr(given, name) for name in _SHARED},
     )
     sizes = found if isinstance(found, dict) else {k: each.size for k, each in found.fitted.items()}
     for name, size in sizes.items():
-        print(f"{name}: {size:,} value{'s' * (size != 1)}")
+        noun = "row" if name.startswith(stored.TABLE_PREFIX) else "value"
+        print(f"{name}: {size:,} {noun}{'s' * (size != 1)}")
     if isinstance(found, FeatureSet):
         version = Location.of(str(found.folder))  # Unlike a URL, it shows no keys.
         shown = f"{given.output.rstrip('/')}/{version.name}" if version.is_local else version
@@ -81,7 +101,7 @@ def fit(given: Namespace) -> None:
 
 
 def add_transform(command: ArgumentParser) -> None:
-    _add_source(command)
+    _add_source(command, "+")
     what = command.add_mutually_exclusive_group(required=True)
     what.add_argument("--feature-set", help="A fitted version's folder, such as sets/ranker/1.")
     what.add_argument("--features", help="A JSON file: by name, each one's columns and steps.")
@@ -123,13 +143,13 @@ def transform(given: Namespace) -> None:
         print(f"{name}: {unknown / (known + unknown or 1):.1%} of its values are unknown")
 
 
-def _add_source(command: ArgumentParser) -> None:
+def _add_source(command: ArgumentParser, count: str) -> None:
     command.add_argument(
-        "source", nargs="+", help="A file, a folder, a glob or a Delta table, local or at s3://."
+        "source", nargs=count, help="A file, a folder, a glob or a Delta table, local or at s3://."
     )
 
 
-def _add_shared(command: ArgumentParser) -> None:
+def _add_reading(command: ArgumentParser) -> None:
     group = command.add_argument_group("how to read the files")
     group.add_argument(
         "--format", help="parquet, arrow, csv, tsv or jsonl. Default: as each file's name ends."
@@ -177,6 +197,10 @@ def _add_shared(command: ArgumentParser) -> None:
         help="Keep the space after each delimiter, rows of only delimiters, "
         "and a file's values where its partition has another.",
     )
+
+
+def _add_shared(command: ArgumentParser) -> None:
+    _add_reading(command)
     group = command.add_argument_group("how to run")
     group.add_argument(
         "--memory-budget",
@@ -193,6 +217,19 @@ def _add_shared(command: ArgumentParser) -> None:
 
 def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _named(text: str) -> dict[str, str]:
+    name, _, value = text.partition("=")
+    if not (name and value):
+        raise argparse.ArgumentTypeError("it starts with the table's name, as in movies=...")
+    return {name: value}
+
+
+def _table_flags(text: str) -> dict[str, dict[str, Any]]:
+    parser = ArgumentParser("tensorops fit --table-flags", add_help=False)
+    _add_reading(parser)
+    return {name: vars(parser.parse_args(shlex.split(each))) for name, each in _named(text).items()}
 
 
 def _types(text: str) -> dict[str, str]:

@@ -12,13 +12,14 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tensorops.data import dtypes
 from tensorops.data.dtypes import Array, Bytes
 from tensorops.data.tensor import Spec
 from tensorops.errors import InvalidArgumentError, InvalidTypeError, quoted
+from tensorops.features import stored
+from tensorops.ops.lookup import comparable
+from tensorops_server.engine.table_columns import Column
 
 RESULTS = ("known", "unknown", "null")
-_TEXT = (dtypes.STRING, dtypes.BYTES)
 
 
 class Listing(TypedDict):
@@ -75,16 +76,9 @@ class Vocabulary:
     """Where its parts lie in the memory. Only strings have the other two."""
     offsets: slice
     text: slice
+    columns: Mapping[str, Column]
+    """A side table is the vocabulary of its keys, with these beside it."""
     memory: SharedMemory
-
-
-def _comparable(first: str, second: str) -> bool:
-    # Binary data that happens to be UTF-8 is read as strings.
-    for kinds in (dtypes.INTEGERS, _TEXT, (dtypes.BYTES, dtypes.UUID)):
-        if first in kinds and second in kinds:
-            return True
-    a, b = dtypes.describe(first), dtypes.describe(second)
-    return a.kind == b.kind and (a.zone is None) == (b.zone is None)
 
 
 class Vocabularies:
@@ -124,11 +118,16 @@ class Vocabularies:
     def find(self, reference: str, x: Spec) -> Vocabulary:
         """By `name` or `name@digest`. An input that could only ever be unknown is refused."""
         found = self.by_name[name := self._name(reference)]
-        if not _comparable(x.dtype, found.dtype) and not x.is_untyped:
+        if not comparable(x.dtype, found.dtype) and not x.is_untyped:
             raise InvalidTypeError(
                 f"the input is {x.dtype}, but the vocabulary {quoted(name)} holds {found.dtype}"
             )
         return found
+
+    def table_column(self, table: str, column: str) -> tuple[Column, Bytes]:
+        """A column of a side table, and the memory in which it lies."""
+        keys = self.by_name[stored.table_entry(table)]
+        return keys.columns[column], keys.memory.bytes
 
     def _name(self, reference: str) -> str:
         if reference in self.by_name:

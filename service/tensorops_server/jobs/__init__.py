@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, overload
 
 from tensorops.errors import InvalidArgumentError
 from tensorops.features.feature_set import FeatureSet
@@ -30,6 +30,8 @@ class FitOptions(Keywords, total=False):
     top_k: int | None
     overwrite: bool
     extend: FilePath | None
+    tables: Mapping[str, Any] | None
+    table_options: Mapping[str, Keywords] | None
     memory_budget: int | str | None
     scratch: FilePath | None
     cluster: str | None
@@ -42,17 +44,19 @@ def fit(
 ) -> dict[str, int]: ...
 @overload
 def fit(
-    source: Source,
+    source: Source = ...,
     columns: FeatureSet | None = None,
     output: FilePath = ...,
     **options: Unpack[FitOptions],
 ) -> FeatureSet: ...
 def fit(
-    source: Source,
+    source: Source = (),
     columns: str | Sequence[str] | FeatureSet | None = None,
     output: FilePath = "",
     *,
     extend: FilePath | None = None,
+    tables: Mapping[str, Any] | None = None,
+    table_options: Mapping[str, Keywords] | None = None,
     min_count: int = 1,
     top_k: int | None = None,
     overwrite: bool = False,
@@ -67,6 +71,9 @@ def fit(
     Given a `FeatureSet`, or only a version to `extend`, write the set's next version in `output`
     and return that. `source` is a file, a folder or a glob, or several. The keywords are the flags
     of `tensorops fit`. Progress is shown on a terminal unless `progress` says otherwise.
+
+    `tables` gives each side table as paths or as a frame, and `table_options` the keywords that say
+    how its files are written. With `extend` and `tables`, there need be no `source`.
     """
     with _advising():
         from tensorops_server.jobs.fitting import of_columns, of_sets
@@ -75,7 +82,11 @@ def fit(
     from tensorops_server.jobs.reading.listing import list_files
 
     dialect, start = read_dialect(**written_as), _starter(cluster, memory_budget, progress)
+    if not (source or (extend and tables)):
+        raise InvalidArgumentError("give the data to fit on, or else both --extend and --table")
     if not isinstance(columns, FeatureSet | None):
+        if tables or table_options:
+            raise InvalidArgumentError("--table goes only with a feature set")
         return of_columns.fit(
             list_files(source),
             dialect,
@@ -102,13 +113,15 @@ def fit(
             "the feature set is fitted already; --extend it, or fit its description for new ids"
         )
     folder, fitted = of_sets.fit(
-        list_files(source),
+        list_files(source) if source else None,
         dialect,
         described,
         Location.of(output),
         start,
         scratch=scratch,
         extend=base,
+        tables=tables or {},
+        table_options=table_options or {},
     )
     # A URL keeps the endpoint and the keys, without which it would mean another store.
     path, mark, query = os.fspath(output).partition("?")

@@ -30,7 +30,7 @@ def fitted(given: FeatureSet | FilePath) -> tuple[FeatureSet, Location]:
 
 
 def check(folder: Location, fitted: FeatureSet, vocabulary: str) -> None:
-    with on_disk([folder / f"{vocabulary}.parquet"]) as (path,):
+    with on_disk([folder / stored.file_name(vocabulary)]) as (path,):
         vocabulary_files.check_digest(
             path, vocabulary_files.digest(path), fitted.fitted[vocabulary].digest
         )

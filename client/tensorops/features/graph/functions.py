@@ -78,6 +78,14 @@ def _repeated(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]
     return [rows, Term("text_bytes", len(detail.value or b""), rows.measure)]
 
 
+def _gathered(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
+    return [
+        Term("count", detail.room.elements, "count"),
+        Term("text_bytes", detail.room.text_bytes, "count"),
+        Term("sequences", 1, "count" if detail.cell.is_list else "sequences"),
+    ]
+
+
 def _all_operands(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
     return [Term("count", 1, "count", position) for position in range(len(operands))]
 
@@ -124,7 +132,7 @@ class Function(NamedTuple):
     is_exact: bool = True
     """False if the result can be smaller than `size` says."""
     most_elements: int = 1 << 40
-    """A result that may be larger is left to the way for tensors."""
+    """A result that may have more, or 16 times that in text, is left to the way for tensors."""
     keeps_type: bool = False
     """Whether the result has the dtype of the last operand, though it is computed in a wider."""
     refusal: str | None = None
@@ -239,6 +247,15 @@ _TABLE = (
     ),
     # Steps on whole columns.
     Function("lookup", fills=VALUES),
+    Function("join", size=_gathered),
+    Function("join_text", size=_gathered, is_exact=False, most_elements=_FITS_THE_CACHE),
+    Function(
+        "join_lists",
+        size=_gathered,
+        fills=(*NULLABLE, "lengths"),
+        is_exact=False,
+        most_elements=_FITS_THE_CACHE,
+    ),
     Function("hash_bucket", fills=VALUES),
     Function("cross", fills=VALUES),
     Function("lower"),

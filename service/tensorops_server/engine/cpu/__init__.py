@@ -9,6 +9,7 @@ import numpy as np
 from tensorops import ops
 from tensorops.data.tensor import Outputs, Spec, Tensor
 from tensorops.features.graph.nodes import Node
+from tensorops.features.joins import Gather
 from tensorops.ops.base import Stage, Values
 from tensorops_server.engine.backend import Backend
 from tensorops_server.engine.cpu import (
@@ -28,6 +29,7 @@ from tensorops_server.engine.cpu import (
     unique,
 )
 from tensorops_server.engine.cpu.grouping import compact
+from tensorops_server.engine.cpu.lookup import gather
 from tensorops_server.engine.cpu.native import arrow, runner, scalar_loops
 from tensorops_server.engine.cpu.native.registers import Instruction
 from tensorops_server.engine.cpu.strided import contiguous
@@ -88,6 +90,8 @@ class CpuBackend(Backend):
         operands: list[Spec] = [each.type.example() for each in node.operands]
         if node.function.name == "lookup":
             return lookup.lookup(self.vocabularies, node.detail, *operands)
+        if isinstance(node.detail, Gather):
+            return gather.gather(self.vocabularies, node.detail)
         return column_kernels[node.function.name](node.detail, *operands)
 
     def applies(self, stage: Stage) -> bool:

@@ -24,6 +24,7 @@ from tensorops.wire.codecs.arrow import Batch
 from tensorops.wire.codecs.reading import Allowance
 from tensorops_server.engine.backend import Backend
 from tensorops_server.engine.cpu.native.arrow import ArrowColumn
+from tensorops_server.engine.programs import joins
 from tensorops_server.engine.programs.bound import Bound
 from tensorops_server.engine.programs.code import Code, Measured
 from tensorops_server.engine.programs.cost import Cost
@@ -62,7 +63,8 @@ class Program:
                 derived.get(name) or mark_nulls(graph, columns[name], chain.null_values)
                 for name in chain.inputs
             ]
-            stages = stages_of(chain, [each.type.example() for each in operands])
+            sized = joins.with_room_for_longest(chain, self.backend.vocabularies)
+            stages = stages_of(sized, [each.type.example() for each in operands])
             if all(map(self._is_compiled, stages)):
                 lowered[number] = lower_chain(graph, chain, stages, operands), stages[-1]
                 if chain.defines:

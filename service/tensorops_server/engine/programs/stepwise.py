@@ -18,8 +18,9 @@ from tensorops.data.tensor import Inputs, Outputs, Spec, Tensor
 from tensorops.errors import TensorOpsError, TooLargeError
 from tensorops.features.graph import lowering
 from tensorops.features.graph.functions import FUNCTIONS
-from tensorops.features.graph.nodes import Graph, Node
+from tensorops.features.graph.nodes import Graph, Node, spelt
 from tensorops.features.graph.types import Type
+from tensorops.features.joins import TypedJoin
 from tensorops.ops import Split
 from tensorops.ops.base import Chain, Stage
 from tensorops.ops.plan import stage_of, stages_of
@@ -27,6 +28,7 @@ from tensorops.wire.codecs.body import CHUNK_BYTES
 from tensorops.wire.codecs.reading import Allowance
 from tensorops_server.engine.backend import Backend
 from tensorops_server.engine.cpu import pool, row_major, strided
+from tensorops_server.engine.programs import joins
 from tensorops_server.engine.programs.code import Code
 from tensorops_server.engine.programs.cost import Cost
 from tensorops_server.engine.programs.outputs import Deliveries
@@ -56,6 +58,7 @@ class Stepwise:
         """The reply's `limit` holds for each step of a chain. Derived columns are computed now."""
         planned, reply = [], 0
         derived: dict[str, Tensor] = {}
+        table_rows: dict[Hashable, Tensor] = {}
         for chain in chains:
             operands = [
                 derived[name]
@@ -67,6 +70,8 @@ class Stepwise:
             for position, step in enumerate(chain.steps):
                 if type(step) is Split:
                     each = self._counted(each, step, position, limit - reply, allowance)
+                elif type(step) is TypedJoin:
+                    each = self._joined(each, step, position, limit - reply, allowance, table_rows)
             if chain.defines:
                 (derived[chain.defines],) = self._run_now(each, len(chain.steps), limit, allowance)
                 continue
@@ -110,6 +115,27 @@ class Stepwise:
         x = inputs[0].spec
         stage = Stage(step, [x], {"output": step.with_pieces(x, pieces.data, x.text_bytes)})
         return Planned(chain, inputs, [stage, *stages_of(chain, [stage.output], position + 1)])
+
+    def _joined(
+        self,
+        planned: Planned,
+        step: TypedJoin,
+        position: int,
+        limit: int,
+        allowance: Allowance,
+        table_rows: dict[Hashable, Tensor],
+    ) -> Planned:
+        """From this step on, with exact sizes. Joins on the same keys share their `table_rows`."""
+        chain = planned.chain
+        source = *chain.inputs, *map(spelt, chain.steps[:position]), step.table
+        if (rows := table_rows.get(source)) is None:
+            (keys,) = self._run_now(planned, position, limit, allowance)
+            allowance.spend(joins.MEASURING_BYTES * keys.data.size)
+            (found,) = self._execute((id(chain), position, "rows"), step.rows_of, [_flat(keys)])
+            rows = table_rows[source] = Tensor(found.data.reshape(keys.shape), "int64", keys.lod)
+        allowance.spend(8 * rows.data.size * step.cell.is_list)
+        stage = joins.measured(step, rows, self._backend.vocabularies)
+        return Planned(chain, [rows], [stage, *stages_of(chain, [stage.output], position + 1)])
 
     def _check(
         self, chain: Chain, stages: Sequence[Stage], start: int, limit: int, reply: int
@@ -214,7 +240,9 @@ class Stepwise:
             example = stage_of(stage.step, [each.type.example() for each in operands])
             return lowering.lower_step(graph, example, operands, checks)
 
-        if isinstance(stage.step, lowering.LowersItself):  # It takes and gives whole columns.
+        if isinstance(stage.step, TypedJoin):
+            place = place, stage.step.room
+        elif isinstance(stage.step, lowering.LowersItself):  # It takes and gives whole columns.
             (output,) = self._execute(place, lower, list(map(row_major, inputs)), is_typed=True)
             return {"output": output}
         flatten = _sequences if FUNCTIONS[stage.step.name].takes_sequences else _flat

@@ -86,7 +86,7 @@ class Folder:
     def _load(self, name: str, fitted: FeatureSet, held: dict[str, Vocabulary]) -> Loaded:
         from tensorops_server.engine.cpu.lookup import loading
 
-        paths = {key: self.path / name / f"{key}.parquet" for key in fitted.fitted}
+        paths = {key: self.path / name / stored.file_name(key) for key in fitted.fitted}
         keys = {key: _key(fitted.fitted[key].digest, path) for key, path in paths.items()}
         new = {keys[key]: path for key, path in paths.items() if keys[key] not in held}
         sizes = {key: loading.estimate([path]) for key, path in new.items()}

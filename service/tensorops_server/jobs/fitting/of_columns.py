@@ -13,7 +13,7 @@ from tensorops.ops import Feature, Lookup
 from tensorops.wire.calls import FilePath
 from tensorops_server.jobs.fitting import counted
 from tensorops_server.jobs.fitting.job import Target
-from tensorops_server.jobs.fitting.passes import Fitting
+from tensorops_server.jobs.fitting.passes import Fitting, warn_of_remarks, workspace
 from tensorops_server.jobs.locations import Location, on_disk
 from tensorops_server.jobs.reading.data_set import DataSet
 from tensorops_server.jobs.reading.dialect import Dialect
@@ -52,13 +52,15 @@ def fit(
         targets[name], extended[files[name]] = _extending(name, targets[name], extend)
     chains = [Feature(name, Lookup(vocabulary=name)).chain(name) for name in files]
     fitting = Fitting(data, chains, targets)
-    with fitting.run(start, output, scratch) as (_, stage):
+    with workspace(start, fitting.held_bytes, output, scratch) as work:
+        fitting.run(work)
         for name, target in targets.items():
             if target.known and _digest_and_dtype(target.known)[0] != extended[files[name]]:
                 raise InvalidArgumentError(f"{target.known} was changed during the run")
         staged = {files[name]: each.location for name, each in fitting.written.items()}
         check = None if overwrite else partial(guards.check_keeps_ids, extended=extended)
-        stage.publish(staged, check)
+        work.stage.publish(staged, check)
+    warn_of_remarks(fitting.written)
     return {name: each.size for name, each in fitting.written.items()}
 
 

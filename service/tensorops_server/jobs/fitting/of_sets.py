@@ -1,5 +1,6 @@
 """fit of a feature set, which writes its next version."""
 
+import shutil
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,19 +16,25 @@ from tensorops.features.feature_set import FeatureSet, Limits, written
 from tensorops.ops import OPS
 from tensorops.wire.calls import FilePath
 from tensorops_server.jobs import set_files
+from tensorops_server.jobs.fitting import side_tables
 from tensorops_server.jobs.fitting.job import Target
-from tensorops_server.jobs.fitting.passes import Fitting
+from tensorops_server.jobs.fitting.passes import Fitting, Workspace, warn_of_remarks, workspace
 from tensorops_server.jobs.fitting.profiles import Profile
+from tensorops_server.jobs.fitting.vocabulary import Written
 from tensorops_server.jobs.locations import Location, on_disk
 from tensorops_server.jobs.reading.data_set import DataSet
-from tensorops_server.jobs.reading.dialect import Dialect
+from tensorops_server.jobs.reading.dialect import Dialect, Keywords
 from tensorops_server.jobs.reading.listing import Listing
+from tensorops_server.jobs.reading.side_tables import open_all
 from tensorops_server.jobs.running.runners import Advance, Phase, Runner, Starter
 from tensorops_server.jobs.writing import guards
+from tensorops_server.jobs.writing.staging import fresh
+
+_COPIED_AT_ONCE = 8 << 20
 
 
 def fit(
-    listing: Listing,
+    listing: Listing | None,
     dialect: Dialect,
     described: FeatureSet,
     output: Location,
@@ -35,8 +42,10 @@ def fit(
     *,
     scratch: FilePath | None,
     extend: Location | None,
+    tables: Mapping[str, Any],
+    table_options: Mapping[str, Keywords],
 ) -> tuple[Location, FeatureSet]:
-    """With `extend`, `described` is the fitted set in that folder."""
+    """With `extend`, `described` is the fitted set in that folder, and may get only tables."""
     if not stored.NAME.fullmatch(output.name) or (output / stored.FILE).exists:
         raise InvalidArgumentError(
             f"{output} must be the folder of all the set's versions, such as sets/ranker, "
@@ -47,31 +56,76 @@ def fit(
             f"{output}: {quoted(output.name)} is the name of an op, so no server would load the "
             "set; give its folder another name"
         )
-    guards.check_spares_inputs(output, [], listing)
     if extend:
         for name in described.fitted:
             set_files.check(extend, described, name)
     else:
         markers = dict.fromkeys([*described.null_values, *dialect.null_values])
         described = _changed(described, null_values=list(markers))
+    sources = open_all(described, tables, table_options)
+    typed, fitting = described, None
+    if listing:
+        guards.check_spares_inputs(output, [], listing)
+        typed, fitting = _fitting(listing, dialect, described, extend)
+    held = max(each.held_bytes for each in (fitting, *sources.values()) if each)
+    with workspace(start, held, output, scratch) as work:
+        files = {
+            name: Written(extend / stored.file_name(name), each.size, [], each.digest)
+            for name, each in described.fitted.items()
+            if extend
+        }
+        kept = {each.location for each in files.values()}
+        files |= side_tables.copy_all(sources, typed, work)
+        if fitting:
+            fitting.written = files
+            fitting.run(work)
+        for name in sources if extend else ():
+            _append_values_of(name, typed, files, work)
+        whole = _with_constants(typed, fitting) if fitting else typed
+        text = written(stored.sealed(whole.description(), _entries(whole, files, work.runner)))
+        with (work.stage.folder / stored.FILE).create() as file:
+            file.write(text)
+        staged = {
+            stored.file_name(name): _copied(location, work) if location in kept else location
+            for name, (location, *_) in files.items()
+        }
+        staged[stored.FILE] = work.stage.folder / stored.FILE
+        version = work.stage.publish_version(staged)
+    warn_of_remarks(files)
+    if fitting:
+        _warn_of_nulls(typed, fitting.profiles)
+    return version, FeatureSet.parse(text)
+
+
+def _fitting(
+    listing: Listing, dialect: Dialect, described: FeatureSet, extend: Location | None
+) -> tuple[FeatureSet, Fitting]:
+    """The set with the types of all its inputs, and its fit on the data."""
     data = DataSet.open(listing, described.columns, dialect.for_inputs(described))
     typed = _with_types(described, data)
     data = replace(data.of(typed.columns, dialect.for_inputs(typed)), untyped=data.untyped)
-    fitting = Fitting(
-        data,
-        list(typed.chains),
-        _vocabularies(typed, extend),
-        typed.null_values,
-        _profiles(typed),
-    )
-    with fitting.run(start, output, scratch) as (runner, stage):
-        text = _document(typed, fitting, runner)
-        with (stage.folder / stored.FILE).create() as file:
-            file.write(text)
-        files = {f"{name}.parquet": each.location for name, each in fitting.written.items()}
-        version = stage.publish_version(files | {stored.FILE: stage.folder / stored.FILE})
-    _warn_of_nulls(typed, fitting.profiles)
-    return version, FeatureSet.parse(text)
+    known = {name: extend / stored.file_name(name) for name in described.fitted if extend}
+    targets = _vocabularies(typed, known)
+    return typed, Fitting(data, list(typed.chains), targets, typed.null_values, _profiles(typed))
+
+
+def _append_values_of(
+    table: str, typed: FeatureSet, files: dict[str, Written], work: Workspace
+) -> None:
+    """Extend the vocabularies among `files` as if the data had each of a new table's keys once."""
+    kind = typed.tables[table].columns[typed.tables[table].key].arrow_type
+    keys = side_tables.keys_of(files[stored.table_entry(table)].location, kind)
+    chains = side_tables.chains_fed_by(table, kind, typed.chains)
+    targets = _vocabularies(typed, {name: each.location for name, each in files.items()})
+    Fitting(keys, chains, targets, typed.null_values, written=files).run(work)
+
+
+def _copied(file: Location, work: Workspace) -> Location:
+    """A file that the new version has in common with the one that it extends."""
+    copy = fresh(work.stage.folder)
+    with file.open() as source, copy.create() as sink:
+        shutil.copyfileobj(source, sink, _COPIED_AT_ONCE)
+    return copy
 
 
 def _with_types(described: FeatureSet, data: DataSet) -> FeatureSet:
@@ -96,13 +150,13 @@ def _changed(described: FeatureSet, **changes: Any) -> FeatureSet:
     return FeatureSet(**described.description() | changes)
 
 
-def _vocabularies(typed: FeatureSet, extend: Location | None) -> dict[str, Target]:
+def _vocabularies(typed: FeatureSet, known: Mapping[str, Location]) -> dict[str, Target]:
     dtypes = checks.vocabulary_dtypes(typed.chains, checks.plans(typed.chains, typed.types))
     return {
         name: Target(
             arrow_types.read_type(name, dtype),
             typed.vocabularies.get(name, Limits()),
-            extend and extend / f"{name}.parquet",
+            known.get(name),
         )
         for name, dtype in dtypes.items()
     }
@@ -118,25 +172,29 @@ def _profiles(typed: FeatureSet) -> dict[str, Profile]:
     }
 
 
-def _document(typed: FeatureSet, fitting: Fitting, runner: Runner) -> bytes:
-    files = {name: fitting.written[name] for name in checks.lookups(typed.chains)}
-    tasks = [partial(_digest, each.location) for each in files.values()]
+def _entries(whole: FeatureSet, files: Mapping[str, Written], runner: Runner) -> dict[str, Any]:
+    """The size and the digest of each vocabulary and of each table."""
+    names = [*checks.lookups(whole.chains), *map(stored.table_entry, whole.tables)]
+    tasks = [partial(_digest, files[name]) for name in names]
     digests = runner.run(Phase("digest", len(tasks), " files"), tasks)
-    fitted = {
-        name: {"size": each.size, "digest": digest}
-        for (name, each), digest in zip(files.items(), digests, strict=True)
+    return {
+        name: {"size": files[name].size, "digest": digest}
+        for name, digest in zip(names, digests, strict=True)
     }
+
+
+def _with_constants(typed: FeatureSet, fitting: Fitting) -> FeatureSet:
     inputs = dict(typed.declared)
     for name, profile in fitting.profiles.items():
         if profile.has_odd_numerals:
             inputs[name] = replace(inputs[name], text_only=True)
-    whole = _changed(typed, inputs=inputs, **typed.with_steps_of(fitting.chains))
-    return written(stored.sealed(whole.description(), fitted))
+    return _changed(typed, inputs=inputs, **typed.with_steps_of(fitting.chains))
 
 
-def _digest(vocabulary: Location, advance: Advance) -> str:
-    with on_disk([vocabulary]) as (path,):
-        digest = vocabulary_files.digest(path)
+def _digest(file: Written, advance: Advance) -> str:
+    if not (digest := file.digest):
+        with on_disk([file.location]) as (path,):
+            digest = vocabulary_files.digest(path)
     advance(1)
     return digest
 

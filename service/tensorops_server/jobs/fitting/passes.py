@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from tensorops.data import dtypes
 from tensorops.errors import InvalidArgumentError, InvalidTypeError, TooLargeError, quoted
-from tensorops.features import checks, derived, numbering, statistics
+from tensorops.features import checks, derived, joins, numbering, statistics
 from tensorops.features.checks import StepPlace
 from tensorops.features.conversion import arrays
 from tensorops.features.statistics import Moments, Summary
@@ -33,6 +34,31 @@ from tensorops_server.jobs.writing import staging
 from tensorops_server.jobs.writing.staging import Staging
 
 
+class Workspace(NamedTuple):
+    runner: Runner
+    stage: Staging
+    scratch: Location
+
+
+@contextmanager
+def workspace(
+    start: Starter, held: int, output: Location, scratch: FilePath | None
+) -> Iterator[Workspace]:
+    """`held` is the most that an open file takes. The `with` block publishes the staged files."""
+    with (
+        start(phases.least_share(held), 0) as runner,
+        staging.stage(output, runner) as stage,
+        staging.scratch(scratch, stage, runner) as folder,
+    ):
+        yield Workspace(runner, stage, folder)
+
+
+def warn_of_remarks(written: Mapping[str, Written]) -> None:
+    for each in written.values():
+        for remark in each.remarks:
+            warnings.warn(remark, stacklevel=4)
+
+
 @dataclass
 class Fitting:
     """The fit of a feature set. Plain vocabularies are a set of one lookup for each column."""
@@ -46,37 +72,28 @@ class Fitting:
     profiles: dict[str, Profile] = field(default_factory=dict)
     """By input, what the first pass is to look for, and then what it has found."""
     written: dict[str, Written] = field(default_factory=dict)
+    """The side tables that the chains join, and each vocabulary once it is fitted."""
 
-    @contextmanager
-    def run(
-        self, start: Starter, output: Location, scratch: FilePath | None
-    ) -> Iterator[tuple[Runner, Staging]]:
-        """Fit everything, and leave it to the `with` block to publish the staged files."""
-        for name in self.data.untyped:
-            self.profiles[name] = replace(self.profiles.get(name, Profile()), counts_numerals=True)
+    @property
+    def held_bytes(self) -> int:
         together = any(
             len(inputs_of([*derived.needed_by([chain], self.chains), chain])) > 1
             for chain in self.chains
             if len(chain.inputs) > 1
         )
-        held = self.data.held_bytes(together=together)
-        with (
-            start(phases.least_share(held), 0) as runner,
-            staging.stage(output, runner) as stage,
-            staging.scratch(scratch, stage, runner) as folder,
-        ):
-            share = runner.share - held - folder.writing_bytes
-            blank = FitJob(folder, share, runner.threads, Engine("cpu", {}, {}))
-            reading = blank.reading(1)._replace(together=True)
-            unstated_types.check(self.chains, self.data, reading)
-            first, *later = [*checks.passes(self.chains)] or [{}]
-            self._run_pass(self._job(replace(blank, profiles=self.profiles), first), runner, stage)
-            for places in later:
-                self._run_pass(self._job(blank, places), runner, stage)
-            yield runner, stage
-        for each in self.written.values():
-            for remark in each.remarks:
-                warnings.warn(remark, stacklevel=5)
+        return self.data.held_bytes(together=together)
+
+    def run(self, work: Workspace) -> None:
+        runner, stage, folder = work
+        for name in self.data.untyped:
+            self.profiles[name] = replace(self.profiles.get(name, Profile()), counts_numerals=True)
+        share = runner.share - self.held_bytes - folder.writing_bytes
+        blank = FitJob(folder, share, runner.threads, Engine("cpu", {}, {}))
+        unstated_types.check(self.chains, self.data, blank.reading(1)._replace(together=True))
+        first, *later = [*checks.passes(self.chains)] or [{}]
+        self._run_pass(self._job(replace(blank, profiles=self.profiles), first), runner, stage)
+        for places in later:
+            self._run_pass(self._job(blank, places), runner, stage)
 
     def _job(self, blank: FitJob, places: Mapping[str, Sequence[StepPlace]]) -> FitJob:
         types = dict(zip(self.data.schema.names, self.data.schema.types, strict=True))
@@ -87,14 +104,21 @@ class Fitting:
         for feed in feeds:
             if feed.statistic.needs_counts and feed.target not in targets:
                 targets[feed.target] = Target(counted.kind_for(feed.dtype), None)
-        used = checks.lookups([chain for feed in feeds for chain in (*feed.upstream, feed.chain)])
-        engine = Engine("cpu", {name: self.written[name].location for name in used}, {})
-        if engine.nbytes > blank.share // 2:
+        earlier = [chain for feed in feeds for chain in (*feed.upstream, feed.chain)]
+        names = *checks.lookups(earlier), *joins.tables_read(earlier)
+        used = {name: self.written[name] for name in names}
+        engine = Engine(
+            "cpu",
+            {name: each.location for name, each in used.items()},
+            {name: each.digest for name, each in used.items()},
+        )
+        held = engine.nbytes // blank.threads  # The threads of a process share one copy.
+        if held > blank.share // 2:
             raise TooLargeError(
                 f"the steps before a fitted one look values up in {quoted(sorted(used))}, which "
-                "take more than half of a thread's memory; raise --memory-budget"
+                "take more than half of the memory; raise --memory-budget"
             )
-        share = blank.share - engine.nbytes
+        share = blank.share - held
         return replace(blank, share=share, engine=engine, feeds=feeds, targets=targets)
 
     def _feed(self, target: str, place: StepPlace, planned: Mapping[int, list[Stage]]) -> Feed:

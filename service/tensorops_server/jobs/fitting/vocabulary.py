@@ -31,6 +31,8 @@ class Written(NamedTuple):
     location: Location
     size: int
     remarks: Sequence[str]
+    digest: str = ""
+    """Where it is known already."""
 
 
 def write(
@@ -41,7 +43,7 @@ def write(
     remarks: Remarks,
     advance: Advance,
 ) -> Written:
-    location, rows, kind = fresh(folder), 0, job.targets[column].kind
+    location, rows, kind = fresh(folder, ".parquet"), 0, job.targets[column].kind
     schema = pa.schema(
         [pa.field(VALUE_COLUMN, kind, False), pa.field(COUNT_COLUMN, pa.int64(), False)],
         {FORMAT_KEY: str(FORMAT_VERSION)},

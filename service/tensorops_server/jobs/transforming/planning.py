@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 
 from tensorops.data.tensor import Inputs, Spec
 from tensorops.errors import InvalidArgumentError, TensorOpsError, quoted
-from tensorops.features import vocabulary_files
+from tensorops.features import joins, stored, vocabulary_files
 from tensorops.features.calls import Version
 from tensorops.ops import Feature, Transform
 from tensorops.ops.plan import plan
@@ -50,7 +50,7 @@ def read_features(features: Mapping[str, object] | FilePath) -> Transform:
 
 
 def vocabularies_in(folder: Location, op: Transform) -> dict[str, Location]:
-    """By name, the files of the vocabularies that the op looks up."""
+    """By name, the files of the vocabularies that the op looks up, and of the tables it joins."""
     if not folder.is_folder:
         raise InvalidArgumentError(f"--vocabularies {folder} is not a folder")
     files: dict[str, list[str]] = {}
@@ -63,6 +63,8 @@ def vocabularies_in(folder: Location, op: Transform) -> dict[str, Location]:
         if twins:
             raise InvalidArgumentError(f"{folder / twins[0]}: {first} has the same name")
         found[name] = folder / first
+    if isinstance(op, Version):
+        found |= {name: folder / stored.file_name(name) for name in joins.tables_read(op.needed)}
     return found
 
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from tensorops.errors import InvalidTypeError, quoted
 from tensorops.features.conversion import arrays
-from tensorops.ops import Cross, Hash, HashBucket, Lookup, Lower, Split, StripPunctuation
+from tensorops.ops import Cross, Hash, HashBucket, Join, Lookup, Lower, Split, StripPunctuation
 from tensorops.ops.base import Chain, Step
 from tensorops_server.jobs.reading.data_set import DataSet
 from tensorops_server.jobs.reading.formats.base import Reading
@@ -21,7 +21,7 @@ NULL_MARKERS = ("\\N", "NULL", "null", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan"
 """What databases, R, spreadsheets and Python write for a missing value."""
 WHOLE_FLOAT = r"^-?\d+\.0$"
 
-_READ_TEXT = (Lookup, Lower, StripPunctuation, Split, Hash, HashBucket, Cross)
+_READ_TEXT = (Lookup, Join, Lower, StripPunctuation, Split, Hash, HashBucket, Cross)
 _SAMPLED_VALUES = 10_000
 # Not 007, which no writer of numbers makes in a file.
 _NUMBER = r"^ *[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?|[Ii]nf(inity)?) *$"

@@ -34,9 +34,9 @@ Check: TypeAlias = Callable[[Location, Mapping[str, Location]], None]
 """Given the output folder and the staged files by name, it raises if they must not go there."""
 
 
-def fresh(folder: Location) -> Location:
+def fresh(folder: Location, suffix: str = "") -> Location:
     """A name of its own for each attempt of a task, since two may run at once."""
-    return folder / secrets.token_hex(8)
+    return folder / f"{secrets.token_hex(8)}{suffix}"
 
 
 class Staging:

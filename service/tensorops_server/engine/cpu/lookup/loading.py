@@ -15,15 +15,23 @@ import pyarrow as pa
 from tensorops.data import dtypes
 from tensorops.data.dtypes import Array, Bytes
 from tensorops.errors import InvalidArgumentError, TooLargeError, quoted
-from tensorops.features import vocabulary_files
+from tensorops.features import table_files, vocabulary_files
 from tensorops.features.vocabulary_files import Stored
 from tensorops_server import machine
+from tensorops_server.engine import table_columns
 from tensorops_server.engine.cpu import jit
 from tensorops_server.engine.cpu.lookup import table
 from tensorops_server.engine.vocabularies import SharedMemory, Vocabularies, Vocabulary
 
 _BLOCK = 1 << 17
 _NO_OFFSETS, _NO_TEXT = np.empty(0, np.int64), np.empty(0, np.uint8)
+
+
+class RepeatedValueError(InvalidArgumentError):
+    """Two rows hold the same value."""
+
+    row: int
+    """The later one."""
 
 
 def load(folder: str | os.PathLike[str], names: Collection[str] | None = None) -> Vocabularies:
@@ -85,7 +93,11 @@ def _build(path: Path, file: IO[bytes]) -> Callable[[SharedMemory], Vocabulary]:
     digest = str(builder.digest)
     end = file.seek(0, os.SEEK_END)
     parts = slice(start, offsets_at), slice(offsets_at, text_at), slice(text_at, end)
-    return partial(Vocabulary, builder.dtype, stored.size, digest, int(builder.seed), *parts)
+    columns: dict[str, table_columns.Column] = {}
+    if path.suffix == table_files.SUFFIX:
+        columns, digest = table_columns.append(path, stored.size, digest, file)
+    seed = int(builder.seed)
+    return partial(Vocabulary, builder.dtype, stored.size, digest, seed, *parts, columns)
 
 
 def _check_room(rows: int, nbytes: int) -> None:
@@ -146,4 +158,6 @@ class _Builder:
             value = ""
             if self.dtype == dtypes.STRING:
                 value = f", {quoted(text[offsets[row] : offsets[row + 1]].tobytes().decode())}"
-            raise InvalidArgumentError(f"{' and '.join(places)} hold the same value{value}")
+            error = RepeatedValueError(f"{' and '.join(places)} hold the same value{value}")
+            error.row = row
+            raise error

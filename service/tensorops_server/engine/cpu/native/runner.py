@@ -120,6 +120,7 @@ def measure(program: int, batch: int, state: Array) -> Any:
             for at in range(line.target, line.target + line.results):
                 _size(code, layouts[at], state, registers[at])
                 is_within &= registers[at].count <= line.most
+                is_within &= registers[at].text_bytes <= 16 * line.most
             x = registers[line.lead]
             space = max(space, line.space * x.count)
             weight += line.weight * (x.count + x.text_bytes / 32)
