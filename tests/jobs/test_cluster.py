@@ -8,8 +8,9 @@ import sys
 
 import numpy as np
 import pytest
+from pyarrow import parquet
 
-from tensorops import TensorOpsError
+from tensorops import Feature, FeatureSet, Lookup, OneHot, TensorOpsError
 from tensorops_server import fit, transform
 from tensorops_server.jobs.transforming import unstated_types
 from tests.support.cluster import Cluster
@@ -161,3 +162,17 @@ def test_a_worker_refuses_a_vocabulary_that_was_replaced(cluster, alone, monkeyp
     with pytest.raises(TensorOpsError, match=r"item_id\.parquet: it is damaged or was replaced"):
         transform(alone / "in", FEATURES, "out", vocabularies="vocab", cluster=cluster.address)
     assert not os.path.exists("out")
+
+
+def test_one_hots_labels_and_chosen_outputs_on_a_cluster(cluster, tmp_path):
+    for number, colours in enumerate([["red", "blue"], ["red"]]):
+        write({"colour": colours, "y": [True] * len(colours)}, tmp_path / f"in/{number}.parquet")
+    described = FeatureSet(
+        features={"colour": Feature("colour", Lookup(vocabulary="colour"), OneHot())},
+        labels={"y": Feature("y")},
+        groups={"dense": {"layout": "matrix", "features": ["colour"], "dtype": "int8"}},
+    )
+    fitted = fit("in", described, "colours", cluster=cluster.address)
+    transform("in", fitted, "out", outputs=["dense", "y"], cluster=cluster.address)
+    red, blue = [0, 0, 1, 0], [0, 0, 0, 1]
+    assert parquet.read_table("out").to_pydict() == {"y": [True] * 3, "dense": [red, blue, red]}

@@ -24,7 +24,7 @@ GroupDtype: TypeAlias = Literal[
 class Convert(Step):
     """The last step of a feature in a group that has a `dtype`."""
 
-    name = "convert"
+    name = "group_dtype"
     outputs = ("output",)
     example: ClassVar[dict[str, object]] = {}
     shares_rows: ClassVar[bool] = True
