@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +12,7 @@ from tensorops.features.graph.nodes import Node
 from tensorops.features.sql.scope import Overload, Scope, scalar, value_of
 
 _INT64 = np.iinfo(np.int64)
+_float_info: Any = ml_dtypes.finfo
 _MOST_INTEGER_DIGITS, _MOST_FLOAT_DIGITS = 18, 308
 
 
@@ -84,11 +86,11 @@ def cast(scope: Scope, x: Node, dtype: str, *, or_null: bool, narrow: bool = Fal
     if dtype == "float32":
         return scope.scalar("to_float32", x)
     if dtype in dtypes.FLOATS:
-        half = ml_dtypes.finfo(dtypes.NUMPY[dtype])
+        half = _float_info(dtypes.NUMPY[dtype])
         shift, largest = scope.constant(2.0 ** (52 - half.nmant)), scope.constant(float(half.max))
         return scope.scalar("to_16_bits", x, shift, largest, stands_for=dtype)
     if given in dtypes.FLOATS:
-        limit = 2.0 ** (ml_dtypes.finfo(dtypes.NUMPY[given]).nmant + 1)
+        limit = 2.0 ** (_float_info(dtypes.NUMPY[given]).nmant + 1)
         x = scope.scalar("float_to_integer", x, scope.constant(limit))
     low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     bounds = scope.constant(low), scope.constant(min(high, _INT64.max))
