@@ -131,8 +131,10 @@ def test_natural_values_are_written_by_the_kernel():
     rows = [{"n": 255, "x": 0.5, "s": "é" * 2**15}, {"s": "12:30"}]
     inputs = bound(version, json.dumps({"context": context, "rows": rows}).encode())
     assert not inputs.tensors
+    assert inputs.shared == ("ids",)
     for name, x in inputs.items():
-        assert writing.to_array(x).to_pylist() == [(row | context).get(name) for row in rows]
+        given = [context] if name in context else rows
+        assert writing.to_array(x).to_pylist() == [row.get(name) for row in given]
 
 
 def test_the_kernel_writes_only_within_the_memory_that_it_asked_for(monkeypatch):

@@ -134,6 +134,17 @@ def compiled(graph_of, **columns):
     return code, code.measure(columns)
 
 
+def with_context(context, rows):
+    features = {"text": Feature("text"), "lists": Feature("lists", FillNull(value="b"))}
+    features["padded"] = Feature("lists", BUCKET, Pad(length=3, return_lengths=True))
+    described = FeatureSet(inputs={"text": "string", "lists": "list<string>"}, features=features)
+    op, allowance = Version.of("", described), Allowance()
+    columns = op.typed.convert_rows([{}] * rows, context, context, allowance)
+    inputs = op.typed.batch(columns, allowance)
+    job = Programs(BACKEND).find(op, inputs, allowance).prepare(inputs, 2**32, allowance)
+    return job.program.code, job.measured
+
+
 def column(values, dtype, lod=()):
     nulls = np.array([each is None for each in values])
     x = Tensor.from_numpy(np.array([each or 0 for each in values], dtype))
@@ -158,8 +169,10 @@ def test_no_kernel_writes_outside_the_room_that_its_function_declares(seed):
     seen |= check_guard_bytes(*compiled(others, x=x, lists=lists, text=text), parts=1)
     job = prepared({"f": Feature("x", Log())}, pa.table({"x": [1.0] * 9}))
     seen |= check_guard_bytes(job.program.code, job.measured, parts=2)
+    context = {"text": "é b", "lists": ["a", None]}
+    seen |= check_guard_bytes(*with_context(context, int(draw.integers(1, 70))), parts=1)
     for_steps = {name for name, function in FUNCTIONS.items() if not function.for_sql}
-    assert seen == for_steps - {"input", "constant", *JOINS}
+    assert seen == for_steps - {"input", "constant", "row_count", *JOINS}
 
 
 def test_no_join_writes_outside_its_room(tmp_path):
@@ -198,7 +211,7 @@ def test_each_function_has_a_kernel():
     for name, function in FUNCTIONS.items():
         column_kernels = sql.COLUMN_KERNELS if function.for_sql else cpu.COLUMN_KERNELS
         kernels = scalar_loops._forms if function.signatures else column_kernels
-        assert name in kernels or name in ("input", "constant", "lookup", *JOINS)
+        assert name in kernels or name in ("input", "constant", "row_count", "lookup", *JOINS)
 
 
 def test_groups_are_written_in_place_also_where_a_member_is_below_its_bound():

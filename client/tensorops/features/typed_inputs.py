@@ -1,4 +1,7 @@
-"""A feature set's inputs, from a table of any types or from rows, as one typed Arrow table."""
+"""A feature set's inputs, from a table of any types or from rows, as one typed Arrow table.
+
+An input of the context is a run-end encoded column of one run, so it is sent and computed once.
+"""
 
 from collections.abc import Callable, Collection, Container, Mapping
 from typing import Any, TypeAlias
@@ -14,7 +17,7 @@ from tensorops.features import row_keys
 from tensorops.features.conversion import arrow_types
 from tensorops.features.conversion.converter import Converted, Converter
 from tensorops.ops import Op
-from tensorops.wire.codecs.arrow import Batch, writing
+from tensorops.wire.codecs.arrow import Batch, read_column, writing
 from tensorops.wire.codecs.arrow.columns import refusing_malformed
 from tensorops.wire.codecs.reading import IN_PROCESS, Allowance, ReadOptions
 from tensorops.wire.tables.needed_columns import NeededColumns
@@ -74,10 +77,23 @@ class TypedInputs:
             self._fitting = given.layout.key
             return given
         columns = {
-            name: as_declared.get(name) or self.convert(name, given[name], allowance)
-            for name in given
+            name: as_declared.get(name) or self._of_batch(name, given, allowance) for name in given
         }
         return self.batch(self._with_context(columns, context, allowance), allowance, given.trusted)
+
+    def _of_batch(self, name: str, given: Batch, allowance: Allowance) -> Converted:
+        position, *below = given.layout.paths[name]
+        column = given.table.column(position)
+        if below or not pa.types.is_run_end_encoded(column.type) or column.num_chunks != 1:
+            return self.convert(name, given[name], allowance)
+        with refusing_malformed():
+            column.validate(full=True)
+        runs = column.chunk(0)
+        if runs.find_physical_length() != 1:
+            return self.convert(name, given[name], allowance)
+        value = runs.values.slice(runs.find_physical_offset(), 1)
+        one = read_column(value, ReadOptions(in_table=True), allowance)
+        return _repeated(self.convert(name, one, allowance), len(runs))
 
     def of_columns(
         self, given: Mapping[str, Column], context: Context, allowance: Allowance
@@ -126,7 +142,13 @@ class TypedInputs:
         """The table of all inputs. Unless it is `trusted`, its columns are yet to be validated."""
         with refusing_malformed():
             table = pa.Table.from_arrays([columns[n].values for n in self.types], [*self.types])
-        batch = Batch(self._all, table, IN_PROCESS if trusted else ReadOptions(), allowance)
+        shared = {
+            name: arrow_types.to_tensor(values.values)
+            for name, (values, _) in columns.items()
+            if isinstance(values, pa.RunEndEncodedArray)
+        }
+        batch = Batch(self._all, table, IN_PROCESS if trusted else ReadOptions(), allowance, shared)
+        batch.shared = tuple(sorted(shared))
         batch.invalid = {name: each.invalid for name, each in columns.items() if each.invalid}
         return batch
 
@@ -146,11 +168,16 @@ class TypedInputs:
         self, name: str, context: Context, rows: int, allowance: Allowance
     ) -> Converted:
         try:
-            one, invalid = self.convert(name, [row_keys.cell(context, name)], allowance)
+            return _repeated(self.convert(name, [row_keys.cell(context, name)], allowance), rows)
         except TensorOpsError as error:
             raise error.within("context") from None
-        allowance.expand(rows * (one.nbytes + 8), "the context in every row")
-        return Converted(one.take(arrow_numbers(np.zeros(rows, np.int32))), invalid)
+
+
+def _repeated(one: Converted, rows: int) -> Converted:
+    if not rows:
+        return Converted(one.values.slice(0, 0), one.invalid)
+    ends = arrow_numbers(np.array([rows], np.int64))
+    return Converted(pa.RunEndEncodedArray.from_arrays(ends, one.values), one.invalid)
 
 
 def _form(x: Tensor) -> tuple[str, int, tuple[int, ...]]:

@@ -39,6 +39,8 @@ class Term(NamedTuple):
     measure: Measure
     operand: int | None = None
     """By default the first that is a column."""
+    times_count_of: int | None = None
+    """An operand whose count is a further factor."""
 
 
 SizeRule: TypeAlias = Callable[[Any, Sequence[Type], Type], list[Term]]
@@ -117,6 +119,10 @@ def _digits(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
 
 def _one_of_each_list(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
     return [Term("count", 1, "sequences"), Term("text_bytes", 1, "text_bytes")]
+
+
+def _in_every_row(detail: Any, operands: Sequence[Type], result: Type) -> list[Term]:
+    return [term._replace(times_count_of=1) for term in _same(detail, operands, result)]
 
 
 class Function(NamedTuple):
@@ -217,7 +223,7 @@ _TABLE = (
     *_for_sql("opposite", "bool -> bool"),
     *_for_sql("choose", *_for_both_types("bool T T -> T")),
     *_for_sql("coalesce least greatest", *_for_both_types("T T -> T")),
-    Function("repeat", size=_repeated, for_sql=True),
+    Function("repeat", size=_in_every_row, for_sql=True),
     Function("is_null", fills=VALUES, for_sql=True),
     *_for_sql("floor_divide", "int64 uint64 int64 -> int64"),
     *_for_sql("utc_offset", "int64 int64[] int64[] -> int64"),
@@ -298,6 +304,8 @@ _TABLE = (
     # What takes columns in, checks them, and hands them out.
     Function("input", fills=()),
     Function("constant", fills=()),
+    Function("row_count", fills=()),
+    Function("repeat", size=_repeated, fills=(*NULLABLE, "lengths")),
     Function("load_arrow", fills=("offsets", "nulls", "lengths")),
     Function("mark_nulls", fills=("nulls",)),
     Function("refuse_nulls", fills=()),

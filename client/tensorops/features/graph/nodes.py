@@ -34,6 +34,8 @@ class Node:
     mask: Node | None = None
     """Booleans that select the rows in which a fault counts. The others get no useful result."""
     origin: Origin | None = None
+    is_shared: bool = False
+    """Whether it has one row that stands for all, since it depends on a call's context alone."""
     is_exact: bool = field(init=False)
     """Whether the results are as large as their bounds."""
 
@@ -68,8 +70,15 @@ class Graph:
         self.origin: Origin | None = None
         """That of the nodes that are added next."""
 
-    def input(self, name: str, kind: Type) -> Node:
-        return self.call("input", (), [kind], name)
+    def input(self, name: str, kind: Type, *, is_shared: bool = False) -> Node:
+        node = Node(FUNCTIONS["input"], (), (kind,), name, is_shared=is_shared)
+        return self._nodes.setdefault(("input", name), node)
+
+    def in_every_row(self, x: Node) -> Node:
+        if not x.is_shared:
+            return x
+        rows = self.call("row_count", (), [Type("int64")])
+        return self._nodes.setdefault(("repeat", x), Node(FUNCTIONS["repeat"], (x, rows), x.types))
 
     def constant(self, values: Array, dtype: str) -> Node:
         """One value, which stands for every row, or a list where the function takes one."""
@@ -96,7 +105,15 @@ class Graph:
         detail: Any = None,
         mask: Node | None = None,
     ) -> Node:
-        node = Node(FUNCTIONS[name], tuple(operands), tuple(types), detail, mask, self.origin)
+        columns = [each for each in (*operands, mask) if each and not each.is_constant]
+        # `unique` compares rows, and only a first result can be repeated.
+        is_shared = {each.is_shared for each in columns} == {True}
+        is_shared &= name != "unique" and len(types) == 1
+        if not is_shared:
+            operands, mask = [*map(self.in_every_row, operands)], mask and self.in_every_row(mask)
+        node = Node(
+            FUNCTIONS[name], tuple(operands), tuple(types), detail, mask, self.origin, is_shared
+        )
         if len(types) > 1:  # Only a first result can be copied, should two outputs want it.
             return node
         return self._nodes.setdefault((name, node.operands, spelt(detail), mask), node)

@@ -55,6 +55,7 @@ _COLUMN_KERNELS: Sequence[Callable[..., list[Instruction]]] = (
     compact.unique,
     copies.copy,
     copies.matrix,
+    copies.repeat,
     copies.row_lengths,
     minhash.minhash,
     nulls.mark_nulls,

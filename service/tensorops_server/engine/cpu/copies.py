@@ -1,4 +1,4 @@
-"""The kernels that hand columns out: copies, the length of each row, and a group's matrix."""
+"""The kernels that hand columns out: copies, repeats, the rows' lengths, and a group's matrix."""
 
 import math
 from itertools import accumulate
@@ -9,7 +9,13 @@ import numpy as np
 from tensorops.data import dtypes
 from tensorops.data.tensor import Spec
 from tensorops_server.engine.cpu.jit import inline, u64
-from tensorops_server.engine.cpu.native.addresses import array_at, copy_bytes, filled, record
+from tensorops_server.engine.cpu.native.addresses import (
+    array_at,
+    beside,
+    copy_bytes,
+    filled,
+    record,
+)
 from tensorops_server.engine.cpu.native.registers import (
     Given,
     Instruction,
@@ -44,6 +50,42 @@ def _copy(x: Register, out: Register, given: Given, part: int, parts: int, space
     has_nulls = x.nulls != 0
     for i in range(u64(start), u64(stop)):
         absent[i] = nulls[i] if has_nulls else 0
+    return 0
+
+
+def repeat(_: object, x: Spec, row_count: Spec) -> list[Instruction]:
+    given = filled(_COPY, width=dtypes.width(x.dtype), is_text=dtypes.is_strings(x.dtype))
+    return [Instruction(_repeat, given, operands=(0, 1), divisible=False)]
+
+
+@inline
+def _tile(target: int, source: int, nbytes: int, copies: int) -> None:
+    """Each copy doubles what is there, so that a short value takes few."""
+    total = nbytes * copies
+    done = min(nbytes, total)
+    copy_bytes(target, source, done)
+    while done < total:
+        copy_bytes(target + done, target, min(done, total - done))
+        done *= 2
+
+
+@instruction(_COPY)
+def _repeat(x: Register, out: Register, given: Given, part: int, parts: int, space: int) -> int:
+    rows = beside(x, 1).count
+    _tile(out.lengths, x.lengths, 8 * min(x.sequences, out.sequences), rows)
+    if x.nulls:
+        _tile(out.nulls, x.nulls, x.count, rows)
+    else:
+        out.nulls = 0
+    if not given.is_text:
+        _tile(out.values, x.values, x.count * given.width, rows)
+        return 0
+    _tile(out.text, x.text, x.text_bytes, rows)
+    ends, offsets = array_at(x.values, x.count + 1, np.int64), array_at(out.values, 1, np.int64)
+    offsets[0] = 0
+    for row in range(rows if x.count else 0):
+        for i in range(1, x.count + 1):
+            offsets[u64(row * x.count + i)] = row * x.text_bytes + ends[u64(i)]
     return 0
 
 

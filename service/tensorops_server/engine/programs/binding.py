@@ -6,6 +6,7 @@ A column with any other cell is converted from its cells. So one table of conver
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -65,7 +66,7 @@ class Binder:
         packed, columns = np.frombuffer(cells, np.uint8), self._columns.copy()
         registers = np.zeros((len(columns), _WORDS), np.int64)
         rows, keys, nbytes, any_left = packed_rows.measure(packed, columns, registers)
-        allowance.expand(nbytes, "the rows, each with the context,")
+        allowance.expand(nbytes, "the rows")
         converted: dict[str, Converted] = {}
         # A key that was not bound may be a repeat, a misspelling, or an object that holds an input.
         has_other_keys = text.keys > keys + other_keys
@@ -79,10 +80,15 @@ class Binder:
             natural = Bound(self._natural_forms, registers, memory, rows)
             converted |= self._convert(natural, columns, allowance)
         bound = Bound(self._forms, registers, memory, rows)
+        shared = set(compress(self.names, columns[:, _IN_CONTEXT].tolist())) if rows else set()
         for name, (values, invalid) in converted.items():
+            if isinstance(values, pa.RunEndEncodedArray):
+                values = values.values
+                shared.add(name)
             bound.tensors[name] = arrow_types.to_tensor(values)
             if invalid:
                 bound.invalid[name] = invalid
+        bound.shared = tuple(sorted(shared))
         return bound
 
     def no_rows(self) -> Bound:
@@ -102,10 +108,9 @@ class Binder:
                 continue
             in_context = columns[number, _IN_CONTEXT]
             try:
-                values, invalid = self._typed.convert(name, natural[name], allowance)
+                converted[name] = self._typed.convert(name, natural[name], allowance)
             except TensorOpsError as error:
                 raise (error.within("context") if in_context else error) from None
-            converted[name] = Converted(values, invalid // natural.rows if in_context else invalid)
         return converted
 
 

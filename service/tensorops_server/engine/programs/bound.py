@@ -31,6 +31,8 @@ class Bound(Mapping[str, Tensor]):
         self.tensors = dict(tensors or ())
         self.invalid: dict[str, int] = {}
         """By input, how many values `invalid="null"` turned into nulls."""
+        self.shared: tuple[str, ...] = ()
+        """The inputs of the context. Each has one row, which stands for all."""
 
     def __getitem__(self, name: str) -> Tensor:
         if name in self.tensors:

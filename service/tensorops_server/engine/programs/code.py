@@ -74,6 +74,11 @@ class Code:
         self._tensors = [(WORDS * inputs[name], name) for name in as_tensors if name in inputs]
         loads = [node for node in compiled.registers if node.function.name == "load_arrow"]
         self._reads_arrow = bool(loads)
+        self._row_counts = [
+            word(register, "count")
+            for node, register in compiled.registers.items()
+            if node.function.name == "row_count"
+        ]
         self._unchecked_text = [
             (word(compiled.registers[node], "not_ascii"), node.operands[0].detail)
             for node in loads
@@ -93,6 +98,9 @@ class Code:
         state, held, exported = self.compiled.state.copy(), list[object](), 0
         if type(inputs) is Bound:
             state[: inputs.registers.size] = inputs.registers.reshape(-1)
+        for at in self._row_counts:
+            assert isinstance(inputs, Batch | Bound)
+            state[at] = inputs.rows
         for at, name in self._tensors:
             state[at : at + WORDS] = fields_of(inputs[name], held)
         if self._reads_arrow:

@@ -170,7 +170,7 @@ def _emit_layouts(
 ) -> dict[str, Array]:
     numbers = {each: number for number, each in enumerate(buffers)}
     layouts: list[tuple[int, ...]] = [(0, 0, -1, -1, -1, -1)] * count
-    terms: list[tuple[int, int, float]] = []
+    terms: list[tuple[int, int, int, float]] = []
     for node in nodes:
         for result, kind in enumerate(node.types):
             first = len(terms)
@@ -183,7 +183,10 @@ def _emit_layouts(
                 if has_measure[term.result]:
                     operand = node.operands[node.lead if term.operand is None else term.operand]
                     source = word(registers[operand], term.measure)
-                    terms.append((_MEASURES.index(term.result), source, term.factor))
+                    times = -1
+                    if term.times_count_of is not None:
+                        times = word(registers[node.operands[term.times_count_of]], "count")
+                    terms.append((_MEASURES.index(term.result), source, times, term.factor))
             parts: tuple[Part, ...] = (kind.parts[0], "text", "nulls", "lengths")
             filled_here = [numbers.get(Buffer(node, result, part), -1) for part in parts]
             layouts[registers[node] + result] = (first, len(terms), *filled_here)
@@ -215,7 +218,7 @@ def _emit_buffers(
 def _emit_pairs(nodes: Iterable[Node], registers: Mapping[Node, int]) -> Array:
     """The columns that a function takes must be equally long."""
     pairs = []
-    for node in nodes:
+    for node in (each for each in nodes if each.function.name != "repeat"):
         measure = "sequences" if node.function.takes_value_per_list else "count"
         lead = word(registers[node.operands[node.lead]], measure)
         columns = [each for each in node.needs[node.lead + 1 :] if not each.is_constant]

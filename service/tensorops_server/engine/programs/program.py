@@ -29,7 +29,13 @@ from tensorops_server.engine.programs.bound import Bound
 from tensorops_server.engine.programs.code import Code, Measured
 from tensorops_server.engine.programs.cost import Cost
 from tensorops_server.engine.programs.outputs import Deliveries
-from tensorops_server.engine.programs.stepwise import Planned, Stepwise, detached
+from tensorops_server.engine.programs.stepwise import (
+    Planned,
+    Stepwise,
+    detached,
+    row_count,
+    shared_inputs,
+)
 
 _KEPT_BYTES = 32 << 20
 # About what a step or a column takes in a program, and a character of the op's parameters.
@@ -76,7 +82,11 @@ class Program:
             lowered = {number: lowered[number] for number in lowered if number not in linked}
         left_out = [chain for number, chain in enumerate(chains) if number not in lowered]
         results = {
-            chains[number].prefix + name: (node, result, not chains[number].is_output)
+            chains[number].prefix + name: (
+                graph.in_every_row(node),
+                result,
+                not chains[number].is_output,
+            )
             for number, (node, last) in lowered.items()
             if not chains[number].defines
             for result, name in enumerate(last.outputs)
@@ -122,7 +132,7 @@ class Program:
         if self.code and job.measured:
             cost = cost.plus(self.code.cost(job.measured))
         if isinstance(self.op, Version) and self.op.groups:  # A copy, and a length for each id.
-            more = 2 * cost.reply + 8 * len(self.chains) * job.planned[0].inputs[0].rows
+            more = 2 * cost.reply + 8 * len(self.chains) * row_count(job.inputs)
             cost = cost.plus(Cost(0, 0, more, more, 0, 0))
         return cost
 
@@ -131,7 +141,7 @@ class Program:
         if not job.planned:
             return outputs
         outputs |= self.stepwise.run(job.planned)
-        for chain, inputs, stages in job.planned if detach else ():
+        for chain, inputs, stages, _ in job.planned if detach else ():
             for name in stages[-1].outputs:
                 outputs[chain.prefix + name] = detached(outputs[chain.prefix + name], inputs)
         if job.measured:
@@ -171,7 +181,7 @@ class Programs:
     def find(self, op: Op, inputs: Inputs, allowance: Allowance) -> Program:
         layout = (inputs.layout.key, inputs.trusted) if type(inputs) is Batch else type(inputs)
         tensors = tuple([(name, _type_of(inputs[name])) for name in _given_as_tensors(inputs)])
-        key = op.derived(_spelt), layout, tensors
+        key = op.derived(_spelt), layout, tensors, shared_inputs(inputs)
         if (program := self._kept.get(key)) is not None:
             return program
         chains = op.chains(inputs)
@@ -209,11 +219,13 @@ def _input_nodes(graph: Graph, inputs: Inputs, *, is_typed: bool) -> Mapping[str
     """For each input that a register can describe."""
     nodes, as_tensors, positions = {}, {*_given_as_tensors(inputs)}, count()
     for register, name in enumerate(inputs):
+        is_shared = name in shared_inputs(inputs)
         if name in as_tensors:
             if _type_of(inputs[name]):
-                nodes[name] = graph.input(name, Type.of(inputs[name].spec, is_typed=is_typed))
+                kind = Type.of(inputs[name].spec, is_typed=is_typed)
+                nodes[name] = graph.input(name, kind, is_shared=is_shared)
         elif isinstance(inputs, Bound):
-            nodes[name] = graph.input(name, Type(*inputs.forms[name]))
+            nodes[name] = graph.input(name, Type(*inputs.forms[name]), is_shared=is_shared)
         elif isinstance(inputs, Batch):
             _, dtype, width, list_width = inputs.layout.plain[name]
             kind, is_text = Type(dtype, bool(list_width)), dtypes.is_strings(dtype)

@@ -24,11 +24,14 @@ from tensorops.features.joins import TypedJoin
 from tensorops.ops import Split
 from tensorops.ops.base import Chain, Stage
 from tensorops.ops.plan import stage_of, stages_of
+from tensorops.wire.codecs import rows
+from tensorops.wire.codecs.arrow import Batch
 from tensorops.wire.codecs.body import CHUNK_BYTES
 from tensorops.wire.codecs.reading import Allowance
 from tensorops_server.engine.backend import Backend
 from tensorops_server.engine.cpu import pool, row_major, strided
 from tensorops_server.engine.programs import joins
+from tensorops_server.engine.programs.bound import Bound
 from tensorops_server.engine.programs.code import Code
 from tensorops_server.engine.programs.cost import Cost
 from tensorops_server.engine.programs.outputs import Deliveries
@@ -42,6 +45,8 @@ class Planned(NamedTuple):
     inputs: Sequence[Tensor]
     stages: Sequence[Stage]
     """The chain's last ones, where the others have run already."""
+    copies: int = 1
+    """For a chain of the context alone, which has one row: the rows of the call."""
 
 
 class Stepwise:
@@ -59,6 +64,7 @@ class Stepwise:
         planned, reply = [], 0
         derived: dict[str, Tensor] = {}
         table_rows: dict[Hashable, Tensor] = {}
+        shared = {*shared_inputs(inputs)}
         for chain in chains:
             operands = [
                 derived[name]
@@ -66,6 +72,15 @@ class Stepwise:
                 else self._marked(inputs[name], chain.null_values, allowance)
                 for name in chain.inputs
             ]
+            runs_once = shared >= {*chain.inputs} and all(
+                stage.step.keeps_rows(stage.x)
+                for stage in stages_of(chain, [x.spec for x in operands])
+            )
+            if not runs_once and not shared.isdisjoint(chain.inputs):
+                operands = [
+                    _in_every_row(x, row_count(inputs), limit, allowance) if name in shared else x
+                    for name, x in zip(chain.inputs, operands, strict=True)
+                ]
             each = Planned(chain, operands, stages_of(chain, [x.spec for x in operands]))
             for position, step in enumerate(chain.steps):
                 if type(step) is Split:
@@ -74,9 +89,12 @@ class Stepwise:
                     each = self._joined(each, step, position, limit - reply, allowance, table_rows)
             if chain.defines:
                 (derived[chain.defines],) = self._run_now(each, len(chain.steps), limit, allowance)
+                shared |= {chain.defines} if runs_once else set()
                 continue
             self._check(chain, each.stages, len(chain.steps) - len(each.stages), limit, reply)
-            reply += each.stages[-1].nbytes
+            each = each._replace(copies=row_count(inputs)) if runs_once else each
+            reply += each.copies * each.stages[-1].nbytes
+            _check_size(reply, limit)
             planned.append(each)
         return planned
 
@@ -92,7 +110,7 @@ class Stepwise:
         self, planned: Planned, stop: int, limit: int, allowance: Allowance
     ) -> Sequence[Tensor]:
         """The results of the steps before `stop`. No cost covers them, so the allowance does."""
-        chain, inputs, stages = planned
+        chain, inputs, stages, _ = planned
         start = len(chain.steps) - len(stages)
         if not (ahead := stages[: stop - start]):
             return inputs
@@ -143,17 +161,14 @@ class Stepwise:
         for position, stage in enumerate(stages, start):
             try:
                 self._backend.accept(stage)
-                if (nbytes := reply + stage.nbytes) > limit:
-                    raise TooLargeError(
-                        f"the output could take {nbytes} bytes, past the reply limit of {limit}"
-                    )
+                _check_size(reply + stage.nbytes, limit)
             except TensorOpsError as error:
                 raise chain.blame(error, position) from None
 
     def cost(self, planned: Sequence[Planned]) -> Cost:
         reply = least = kept = effort = 0
         passing: list[int] = []
-        for _, _, stages in planned:
+        for _, _, stages, copies in planned:
             held = scratch = size = 0
             for stage in stages:
                 held, size = held + size, stage.nbytes
@@ -161,9 +176,12 @@ class Stepwise:
                 for x in stage.inputs:
                     effort += stage.step.work(x) or _rows(x)
                 effort += _STEP_EFFORT + (size or max(map(_rows, stage.outputs.values())))
+            if copies > 1:  # Repeating takes the position of each element, a few times over.
+                scratch += copies * (32 + 32 * sum([each.size for each in stage.outputs.values()]))
+                size, effort = size * copies, effort + scratch
             reply += size
             least += sum([each.nbytes for each in stage.outputs.values() if each.exact])
-            if stage.step.is_view(stage.x):  # It keeps alive all that it looks at.
+            if stage.step.is_view(stage.x) and copies == 1:  # It keeps alive all that it looks at.
                 kept += held + scratch + min(size, stage.x.nbytes + 4 * CHUNK_BYTES)
             else:
                 kept += size
@@ -203,9 +221,14 @@ class Stepwise:
         return {name: x for position in range(len(planned)) for name, x in done[position].items()}
 
     def _run_chain(self, planned: Planned) -> Outputs:
-        chain, inputs, stages = planned
+        chain, inputs, stages, copies = planned
         start = len(chain.steps) - len(stages)
-        return self._backend.run(partial(self._run_steps, chain, inputs, stages, start), stages)
+        outputs = self._backend.run(partial(self._run_steps, chain, inputs, stages, start), stages)
+        if copies == 1:
+            return outputs
+        return {
+            name: _in_every_row(x, copies, math.inf, Allowance()) for name, x in outputs.items()
+        }
 
     def _run_steps(
         self, chain: Chain, inputs: Sequence[Tensor], stages: Sequence[Stage], start: int
@@ -276,6 +299,30 @@ class Stepwise:
         return list(known[1].run(measured).values())
 
 
+def _check_size(nbytes: int, limit: float) -> None:
+    if nbytes > limit:
+        raise TooLargeError(
+            f"the output could take {nbytes} bytes, past the reply limit of {limit}"
+        )
+
+
+def shared_inputs(inputs: Inputs) -> tuple[str, ...]:
+    """Those of a call's context, which have one row that stands for all."""
+    return inputs.shared if type(inputs) is Batch or type(inputs) is Bound else ()
+
+
+def row_count(inputs: Inputs) -> int:
+    """Of a feature set's inputs."""
+    assert isinstance(inputs, Batch | Bound)
+    return inputs.rows
+
+
+def _in_every_row(x: Tensor, count: int, limit: float, allowance: Allowance) -> Tensor:
+    _check_size(count * max(x.spec.nbytes, 8), limit)
+    allowance.spend(8 * count)
+    return rows.take(x, np.zeros(count, np.int64), None, allowance)
+
+
 def _flat(x: Tensor) -> Tensor:
     return row_major(x).reshape((x.data.size,))
 
@@ -284,9 +331,9 @@ def _sequences(x: Tensor) -> Tensor:
     """With one level, of its innermost sequences or else of its rows."""
     if x.lod:
         return Tensor(row_major(x).data, x.dtype, x.lod[-1:], x.nulls)
-    rows, length, *rest = x.shape if x.shape[1:] else (*x.shape, 1)
-    lists = row_major(x).reshape((rows * length, *rest))
-    lists.lod = (np.full(rows, length, np.int64),)
+    count, length, *rest = x.shape if x.shape[1:] else (*x.shape, 1)
+    lists = row_major(x).reshape((count * length, *rest))
+    lists.lod = (np.full(count, length, np.int64),)
     return lists
 
 

@@ -129,7 +129,7 @@ def encode_table(columns: Inputs, metadata: Mapping[str, str] | None = None) -> 
 def _as_sent(batch: Batch, name: str) -> tuple[pa.Field, pa.Array | pa.ChunkedArray]:
     position, *below = batch.layout.paths[name]
     field, column = batch.table.field(position), batch.table.column(position)
-    if name in batch.layout.plain:
+    if name in batch.layout.plain or name in batch.shared:
         return field, column
     kind = field.type
     is_coded = pa.types.is_dictionary(kind) and kind.value_type.id in ELEMENTS and not below

@@ -112,6 +112,9 @@ class Batch(Mapping[str, Tensor]):
         self.tensors = dict(tensors or ())
         self.invalid: dict[str, int] = {}
         """By input, how many values `invalid="null"` turned into nulls."""
+        self.shared: tuple[str, ...] = ()
+        """The inputs of a call's context. The tensor of each is one row that stands for all."""
+        self.rows: int = table.num_rows
         self._op, self._options, self._allowance = op, options, allowance
         if blank := [name for name in layout.untyped if name not in self.tensors]:
             self.tensors |= untyped.settled(op, self, blank)
@@ -129,7 +132,7 @@ class Batch(Mapping[str, Tensor]):
     def __reduce__(self) -> tuple[type["Batch"], tuple[object, ...], dict[str, object]]:
         """An allowance stays in its process."""
         given = self._op, self.table, self._options, Allowance(), self.tensors
-        return Batch, given, {"invalid": self.invalid}
+        return Batch, given, {"invalid": self.invalid, "shared": self.shared}
 
     def __contains__(self, name: object) -> bool:
         return name in self.layout.paths

@@ -205,7 +205,7 @@ def _aligned(nbytes: int) -> int:
 @inline
 def _place(column: Any, x: Register, rows: int, start: int) -> Any:
     """Give a measured register its buffers from `start` on. Returns where they end."""
-    x.values = start
+    x.values, rows = start, 1 if column.in_context else rows
     x.text = x.values + _aligned(column.width * (x.count + (column.takes == TEXT)))
     lengths = x.text + _aligned(x.text_bytes)
     nulls = lengths + _aligned(8 * rows * column.is_list)
@@ -232,10 +232,7 @@ def measure(packed: Bytes, column_words: Array, register_words: Array) -> Any:
     for number in range(columns.size):
         column, x = columns[number], registers[number]
         column.in_context = packed[u64(at)] != _BYTES_TAG
-        at = _measure_cell(packed, at, column, x)
-        copies = rows * column.in_context
-        x.count, x.text_bytes = x.count * copies, x.text_bytes * copies
-        column.null_count *= copies
+        at = _measure_cell(packed, at, column, x) if column.in_context else _skip(packed, at)
         column.is_left |= column.in_context and not rows  # Its value must still be checked.
     for _ in range(rows):
         at = _token(packed, at)[2]
@@ -257,7 +254,7 @@ def measure(packed: Bytes, column_words: Array, register_words: Array) -> Any:
 
 @kernel((read(U8), write(I64, 2), write(I64, 2), write(U8)))
 def fill(packed: Bytes, column_words: Array, register_words: Array, memory: Bytes) -> None:
-    """Write the columns that `measure` has not left into `memory`, and the context in every row."""
+    """Write the columns that `measure` has not left into `memory`. A context's has one row."""
     columns, registers = _records(column_words, register_words)
     _, lists, at = _token(packed, 0)
     rows, free = lists - 1, np.int64(memory.ctypes.data)
@@ -269,7 +266,7 @@ def fill(packed: Bytes, column_words: Array, register_words: Array, memory: Byte
             x.count = x.text_bytes = 0
             if column.takes == TEXT:
                 _store(x.values, 8, 0)
-            for _ in range(rows * column.in_context):
+            if column.in_context:
                 _write_cell(packed, at, column, x)
         at = _skip(packed, at)
     for _ in range(rows):

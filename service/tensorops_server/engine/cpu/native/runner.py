@@ -28,8 +28,9 @@ LINE = record("kernel given first_operand stop_operand lead target results space
 """An instruction. It starts `results` new registers from `target` on, or with 0 goes on in one."""
 LAYOUT = record("first_term stop_term values text nulls lengths")
 """Of a register: the terms of its size, and its buffers. With -1, it shares that of its `lead`."""
-TERM = record("result word", "factor")
-"""Adds a word of the state, times the factor, to the count, the text's bytes or the sequences."""
+TERM = record("result word times_word", "factor")
+"""Adds a word of the state, times the factor, to the count, the text's bytes or the sequences.
+Unless it is -1, `times_word` is a further factor."""
 BUFFER = record("word more width task is_packed is_exact")
 """It has `width` bytes for each that the state's `word` counts, and for `more`. It lies in the
 scratch memory of its task or, where that is -1, among the outputs. A packed one has no gap before.
@@ -63,11 +64,12 @@ def _size(code: Any, layout: Any, state: Array, out: Register) -> None:
     count = text_bytes = sequences = 0.5
     for term in array_at(code.terms, layout.stop_term, TERM)[layout.first_term :]:
         amount = term.factor * state[term.word]
+        amount *= state[term.times_word] if term.times_word >= 0 else 1
         count += amount * (term.result == 0)
         text_bytes += amount * (term.result == 1)
         sequences += amount * (term.result == 2)
     out.count, out.text_bytes = np.int64(min(count, _VAST)), np.int64(min(text_bytes, _VAST))
-    out.sequences = np.int64(sequences)
+    out.sequences = np.int64(min(sequences, _VAST))
 
 
 @inline
