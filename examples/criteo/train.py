@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from pyarrow import csv
+from pyarrow import parquet
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
 from torchrec.models.dlrm import DLRM
 
@@ -22,7 +22,8 @@ from tensorops import Clip, Feature, FeatureSet, FillNull, Log, Lookup
 NUMBERS = [f"I{n}" for n in range(1, 14)]
 IDS = [f"C{n}" for n in range(1, 27)]
 COLUMNS = ["label", *NUMBERS, *IDS]
-WIDTH = 8
+LAYOUT = {"format": "tsv", "names": COLUMNS}
+WIDTH, BATCH_ROWS = 8, 512
 
 CRITEO = FeatureSet(
     inputs=dict.fromkeys(NUMBERS, "int64") | dict.fromkeys(IDS, "string"),
@@ -52,21 +53,21 @@ def make_up_log(path, rows=8192):
     return path
 
 
-def batches(log, ops, version):
-    """The model's two inputs and the labels, for about 500 lines at a time."""
-    for raw in csv.open_csv(
-        log,
-        csv.ReadOptions(column_names=COLUMNS, block_size=1 << 17),
-        csv.ParseOptions(delimiter="\t"),
-        csv.ConvertOptions(column_types=CRITEO.types),  # An id such as 12e45678 is no number.
-    ):
-        out = ops.transform(raw, version)
-        sparse = KeyedJaggedTensor.from_offsets_sync(
-            keys=IDS,
-            values=torch.from_numpy(out["sparse"].values),
-            offsets=torch.from_numpy(out["sparse"].offsets),
-        )
-        yield torch.from_numpy(out["dense"]), sparse, torch.tensor(raw["label"].to_numpy()).float()
+def encode(log, fitted, path):
+    """All of the log as features, so that each epoch only has to read them."""
+    tensorops_server.transform(
+        log, fitted, path, keep="label", types={"label": "float32"}, **LAYOUT
+    )
+    return path
+
+
+def batches(encoded):
+    """The model's two inputs and the labels. A call to a server gives the same in its groups."""
+    for rows in parquet.ParquetFile(encoded).iter_batches(BATCH_ROWS):
+        dense = torch.from_numpy(np.column_stack(rows.select(NUMBERS).columns))
+        ids = torch.from_numpy(np.concatenate(rows.select(IDS).columns))
+        sparse = KeyedJaggedTensor.from_lengths_sync(IDS, ids, torch.ones_like(ids))
+        yield dense, sparse, torch.tensor(rows["label"].to_numpy())
 
 
 def dlrm(fitted):
@@ -90,17 +91,17 @@ def dlrm(fitted):
 def main(log, folder, epochs):
     folder.mkdir(parents=True, exist_ok=True)
     log = log or make_up_log(folder / "train.txt")
-    fitted = tensorops_server.fit(log, CRITEO, folder / "sets/criteo", format="tsv", names=COLUMNS)
+    fitted = tensorops_server.fit(log, CRITEO, folder / "sets/criteo", **LAYOUT)
     version = f"criteo/{Path(fitted.folder).name}"
     print(f"fitted {version} in {folder / 'sets'}")
 
-    ops = tensorops_server.embedded(feature_sets=folder / "sets")  # Or Client(url) of a server.
+    encoded = encode(log, fitted, folder / "encoded.parquet")
     torch.manual_seed(0)
     model = dlrm(fitted)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     for epoch in range(epochs):
         losses = []
-        for dense, sparse, labels in batches(log, ops, version):
+        for dense, sparse, labels in batches(encoded):
             logits = model(dense, sparse)[:, 0]
             loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, labels)
             optimizer.zero_grad()

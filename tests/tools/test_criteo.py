@@ -9,9 +9,9 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 from pyarrow import parquet
 
-import tensorops_server
 from tensorops import Client
 from tests.support.programs import output
 from tests.support.server import ROOT, Server, clean_environment
@@ -41,10 +41,10 @@ def example():
     return runpy.run_path(str(ROOT / SCRIPT))
 
 
-def model_inputs(example, log, ops):
+def model_inputs(example, encoded):
     """The numbers and the ids of each row, as TorchRec reads them."""
     dense, ids = [], []
-    for numbers, sparse, _ in example["batches"](log, ops, "criteo/1"):
+    for numbers, sparse, _ in example["batches"](encoded):
         dense.append(numbers.numpy())
         ids.append(np.column_stack([sparse[f"C{n}"].values() for n in range(1, 27)]))
     return np.vstack(dense), np.vstack(ids)
@@ -52,8 +52,7 @@ def model_inputs(example, log, ops):
 
 @pytest.fixture(scope="module")
 def trained_on(example, folder, printed):
-    ops = tensorops_server.embedded(feature_sets=folder / "sets")
-    return model_inputs(example, folder / "train.txt", ops)
+    return model_inputs(example, folder / "encoded.parquet")
 
 
 @pytest.fixture(scope="module")
@@ -101,17 +100,23 @@ def test_go_gets_the_bits_that_training_saw(served, trained_on, lines):
     check_same_bits(np.float32(rows[:, :13]), rows[:, 13:], trained_on)
 
 
-def test_so_does_a_trainer_that_calls_a_server(example, folder, served, transport, trained_on):
+def test_so_does_a_trainer_that_calls_a_server(example, lines, served, transport, trained_on):
+    rows = [dict(zip(example["COLUMNS"], line[:-1].split("\t"), strict=True)) for line in lines]
     with Client(served.url(transport)) as ops:
-        check_same_bits(*model_inputs(example, folder / "train.txt", ops), trained_on)
+        out = ops.transform(rows, "criteo/1")
+    values, offsets = map(torch.from_numpy, (out["sparse"].values, out["sparse"].offsets))
+    sparse = example["KeyedJaggedTensor"].from_offsets_sync(example["IDS"], values, offsets)
+    ids = np.column_stack([sparse[name].values() for name in example["IDS"]])
+    check_same_bits(out["dense"], ids, trained_on)
 
 
-def test_so_does_the_log_when_it_is_encoded_as_a_whole(example, folder, trained_on, tmp_path):
-    layout = {"format": "tsv", "names": example["COLUMNS"]}
-    tensorops_server.transform(folder / "train.txt", folder / "sets/criteo/1", tmp_path, **layout)
-    table = parquet.read_table(tmp_path)
-    parts = (np.column_stack(table.select(example[each]).columns) for each in ("NUMBERS", "IDS"))
-    check_same_bits(*parts, trained_on)
+def test_so_does_a_log_whose_numbers_pandas_wrote(example, folder, lines, trained_on, tmp_path):
+    rows = [line.split("\t") for line in lines]
+    for row in rows:
+        row[1:14] = [text and f"{text}.0" for text in row[1:14]]
+    (log := tmp_path / "train.txt").write_text("".join(map("\t".join, rows)))
+    encoded = example["encode"](log, folder / "sets/criteo/1", tmp_path / "encoded.parquet")
+    check_same_bits(*model_inputs(example, encoded), trained_on)
 
 
 def test_it_takes_a_log_that_is_given(example, lines, tmp_path, capsys):
