@@ -78,7 +78,8 @@ class Graph:
         if not x.is_shared:
             return x
         rows = self.call("row_count", (), [Type("int64")])
-        return self._nodes.setdefault(("repeat", x), Node(FUNCTIONS["repeat"], (x, rows), x.types))
+        node = Node(FUNCTIONS["in_every_row"], (x, rows), x.types)
+        return self._nodes.setdefault(("in_every_row", x), node)
 
     def constant(self, values: Array, dtype: str) -> Node:
         """One value, which stands for every row, or a list where the function takes one."""

@@ -53,7 +53,7 @@ def _copy(x: Register, out: Register, given: Given, part: int, parts: int, space
     return 0
 
 
-def repeat(_: object, x: Spec, row_count: Spec) -> list[Instruction]:
+def in_every_row(_: object, x: Spec, row_count: Spec) -> list[Instruction]:
     given = filled(_COPY, width=dtypes.width(x.dtype), is_text=dtypes.is_strings(x.dtype))
     return [Instruction(_repeat, given, operands=(0, 1), divisible=False)]
 

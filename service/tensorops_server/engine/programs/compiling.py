@@ -218,7 +218,7 @@ def _emit_buffers(
 def _emit_pairs(nodes: Iterable[Node], registers: Mapping[Node, int]) -> Array:
     """The columns that a function takes must be equally long."""
     pairs = []
-    for node in (each for each in nodes if each.function.name != "repeat"):
+    for node in (each for each in nodes if each.function.name != "in_every_row"):
         measure = "sequences" if node.function.takes_value_per_list else "count"
         lead = word(registers[node.operands[node.lead]], measure)
         columns = [each for each in node.needs[node.lead + 1 :] if not each.is_constant]
