@@ -145,7 +145,8 @@ class Stepwise:
     ) -> Planned:
         """From this step on, with exact sizes. Joins on the same keys share their `table_rows`."""
         chain = planned.chain
-        source = *chain.inputs, *map(spelt, chain.steps[:position]), step.table
+        count = planned.inputs[0].rows  # A context has one row in some chains, and all in others.
+        source = count, *chain.inputs, *map(spelt, chain.steps[:position]), step.table
         if (rows := table_rows.get(source)) is None:
             (keys,) = self._run_now(planned, position, limit, allowance)
             allowance.spend(joins.MEASURING_BYTES * keys.data.size)
