@@ -155,6 +155,7 @@ def test_a_worker_refuses_a_vocabulary_that_was_replaced(cluster, alone, monkeyp
     check = unstated_types.check
 
     def refit(*arguments):
+        monkeypatch.setattr(unstated_types, "check", check)  # fit calls it too.
         fit(alone / "in/day=1", "item_id", "vocab", overwrite=True)
         check(*arguments)
 
