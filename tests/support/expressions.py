@@ -4,7 +4,8 @@ import numpy as np
 
 from tensorops.data import dtypes
 from tensorops.data.tensor import Tensor
-from tensorops.features.sql import compute, lowering
+from tensorops.features.sql import lowering
+from tensorops.features.sql.expression import parse
 from tensorops.features.sql.scope import Scope
 from tests.engine.test_executor import compiled
 
@@ -20,7 +21,7 @@ def compile_expressions(expressions, columns, zones=None):
         scope = Scope(graph, inputs[0], {} if zones is None else zones)
         for sql in expressions:
             nodes = dict(zip(columns, inputs, strict=True))
-            wanted.add(sql, lowering.lower(scope, sql, compute.parse(sql), nodes), with_nulls=True)
+            wanted.add(sql, lowering.lower(scope, sql, parse(sql), nodes), with_nulls=True)
 
     return compiled(graph_of, **columns)
 

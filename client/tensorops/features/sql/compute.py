@@ -1,9 +1,8 @@
-"""The step that computes an SQL expression, and the columns that an expression becomes."""
+"""The step that computes an SQL expression."""
 
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from pydantic import InstanceOf
 
@@ -16,16 +15,10 @@ from tensorops.features.graph.types import Type
 from tensorops.features.sql import lowering
 from tensorops.features.sql.scope import Scope, Zones
 from tensorops.features.sql.tree import (
-    AGGREGATES,
     Call,
     Column,
     Literal,
-    Tree,
-    columns_of,
-    located,
-    suggestion,
     to_json,
-    walk,
 )
 from tensorops.ops.base import Scratch, Stage, Step
 
@@ -48,7 +41,7 @@ class Compute(Step):
 
     sql: str
     tree: InstanceOf[Column] | InstanceOf[Literal] | InstanceOf[Call]
-    """It has no aggregates: `expand` has made columns of them."""
+    """It has no aggregates: each has become a column, or a fitted constant."""
     reads: tuple[str, ...]
     """The names of the columns that it is given, in order."""
     zones: Zones = {}  # noqa: RUF012
@@ -83,16 +76,6 @@ class Compute(Step):
         nbytes = sum(9 * each["count"] + each["text_bytes"] for each in sizes.values())
         return Scratch(cpu=nbytes, torch=nbytes)
 
-    def check_names(self, known: Collection[str]) -> None:
-        """Refuse a column that is not among these."""
-        for each in walk(self.tree):
-            if isinstance(each, Column) and each.column not in known:
-                error = InvalidArgumentError(
-                    f"there is no input or derived column {quoted(each.column)}"
-                    + suggestion(each.column, known)
-                )
-                raise located(error, self.sql, each.at)
-
     def check_size(self, probes: Sequence[Spec]) -> int:
         """Gives the number of its nodes. The set's inputs must have a byte of text in each row."""
         _, sizes = self._sizes(probes)
@@ -115,15 +98,9 @@ class Compute(Step):
         self._lower(graph, self._input_nodes(graph, columns), zones)
         return zones
 
-    def with_zones(self, zones: Zones) -> Self:
-        return self.model_copy(update={"zones": zones})
-
     def _lower(self, graph: Graph, operands: Sequence[Node], zones: Zones) -> Node:
-        rows = next(each for each in operands if not each.is_constant)
-        scope = Scope(graph, rows, zones)
-        # `plan` sees a fitted constant as a column, so it must not pass for a literal here.
-        columns = dict(zip(self.reads, map(scope.column, operands), strict=True))
-        return lowering.lower(scope, self.sql, self.tree, columns)
+        columns = dict(zip(self.reads, operands, strict=True))
+        return lowering.lower(Scope(graph, operands[0], zones), self.sql, self.tree, columns)
 
     def _input_nodes(self, graph: Graph, columns: Sequence[Spec]) -> list[Node]:
         for name, x in zip(self.reads, columns, strict=True):
@@ -163,43 +140,3 @@ def _bounds(node: Node, sizes: dict[Node, Sizes]) -> Sizes:
         if term.result != "text_bytes" or "text" in node.type.parts:
             bounds[term.result] += math.ceil(term.factor * sizes[operand][term.measure])
     return bounds
-
-
-def parse(sql: str) -> Tree:
-    """Only this needs sqlglot, so loading a fitted set does not import it."""
-    from tensorops.features.sql.parser import Parser
-
-    return Parser(sql).parse()
-
-
-class Expanded(NamedTuple):
-    """A column that an expression becomes: `Feature(compute.reads, compute)`, or its aggregate."""
-
-    compute: Compute
-    aggregate: str | None = None
-    fraction: float | None = None
-    """The second argument of `quantile_disc`."""
-
-
-def expand(name: str, sql: str, tree: Tree) -> dict[str, Expanded]:
-    """A hidden column for each aggregate, with names such as "age#1", and last that of `name`."""
-    hidden: dict[Call, str] = {}
-
-    def hoisted(part: Tree) -> Tree:
-        if not isinstance(part, Call):
-            return part
-        if part.function in AGGREGATES:
-            return Column(hidden.setdefault(part, f"{name}#{len(hidden) + 1}"), part.at)
-        return replace(part, operands=tuple(map(hoisted, part.operands)))
-
-    rest = hoisted(tree)
-    columns = {}
-    for call, hidden_name in hidden.items():
-        argument, *fractions = call.operands
-        compute = Compute(sql=sql, tree=argument, reads=columns_of(argument))
-        fraction = [float(each.value or 0) for each in fractions if isinstance(each, Literal)]
-        columns[hidden_name] = Expanded(compute, call.function, *fraction)
-    reads = columns_of(rest)
-    if all(each in columns for each in reads):  # Constants do not tell how many rows there are.
-        reads = (columns_of(tree)[0], *reads)
-    return {**columns, name: Expanded(Compute(sql=sql, tree=rest, reads=reads))}

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from tensorops.errors import InvalidArgumentError, quoted
-from tensorops.features.sql import compute, tree
+from tensorops.features.sql import tree
 from tensorops.features.sql.aggregates import Aggregate
 from tensorops.features.sql.compute import Compute
 from tensorops.features.sql.scope import Zones
-from tensorops.features.sql.tree import AGGREGATES, Call, Column, Tree
+from tensorops.features.sql.tree import AGGREGATES, Call, Column, Literal, Tree
 from tensorops.ops import Feature
 from tensorops.ops.base import Chain
 
@@ -33,7 +33,7 @@ class Expression:
     def of(cls, given: str | Mapping[str, Any]) -> Self:
         """Its text, or what `description` gives once it is fitted."""
         if isinstance(given, str):
-            return cls(given, compute.parse(given))
+            return cls(given, parse(given))
         sql, constants = given["sql"], given.get("constants")
         if given.keys() == {"sql", "tree", "constants"} and isinstance(constants, list):
             found = cls(sql, tree.from_json(given["tree"]), tuple(map(tree.from_json, constants)))
@@ -46,7 +46,7 @@ class Expression:
         return tree.columns_of(self.tree)
 
     @property
-    def _aggregates(self) -> list[Tree]:
+    def _aggregates(self) -> list[Call]:
         calls = (each for each in tree.walk(self.tree) if isinstance(each, Call))
         return list({each: None for each in calls if each.function in AGGREGATES})
 
@@ -68,21 +68,24 @@ class Expression:
 
     def features(self, name: str, zones: Zones) -> dict[str, Feature]:
         """The column of this name, after a hidden one for each aggregate that is not fitted."""
-        if self.constants is not None:
-            fitted = _replaced(self.tree, dict(zip(self._aggregates, self.constants, strict=True)))
-            reads = tree.columns_of(fitted) or self.columns[:1]  # One must tell the rows.
-            step = Compute(sql=self.sql, tree=fitted, reads=reads, zones=zones)
-            return {name: Feature(step.reads, step)}
-        features = {}
-        # No name that a user can give to a derived column has this character.
-        for hidden, each in compute.expand(f"\0{name}", self.sql, self.tree).items():
-            step = each.compute.with_zones(zones)
-            if each.aggregate:
-                aggregate = Aggregate(function=each.aggregate, fraction=each.fraction)
-                features[hidden] = Feature(step.reads, step, aggregate)
-            else:
-                features[name] = Feature(step.reads, step)
-        return features
+
+        def computed(part: Tree, *later: Aggregate) -> Feature:
+            reads = tree.columns_of(part) or self.columns[:1]  # One must tell the rows.
+            return Feature(
+                reads, Compute(sql=self.sql, tree=part, reads=reads, zones=zones), *later
+            )
+
+        features: dict[str, Feature] = {}
+        stand_ins: dict[Tree, Tree] = {}
+        for number, call in enumerate(self._aggregates):
+            if self.constants is not None:
+                stand_ins[call] = Call("fitted", (self.constants[number],), call.at)
+                continue
+            # No name that a user can give to a derived column has this character.
+            hidden = f"\0{name}#{number + 1}"
+            features[hidden] = computed(call.operands[0], _aggregate(call))
+            stand_ins[call] = Column(hidden, call.at)
+        return {**features, name: computed(_replaced(self.tree, stand_ins))}
 
     def fitted(self, hidden: Sequence[Chain]) -> Self:
         """With the constants that `fit` has left in the chains of its hidden columns."""
@@ -99,9 +102,23 @@ def null_sources(part: Tree) -> list[str]:
     return [part.column] if isinstance(part, Column) else []
 
 
-def _replaced(part: Tree, constants: Mapping[Tree, Tree]) -> Tree:
+def parse(sql: str) -> Tree:
+    """Only this needs sqlglot, so loading a fitted set does not import it."""
+    from tensorops.features.sql.parser import Parser
+
+    return Parser(sql).parse()
+
+
+def _aggregate(call: Call) -> Aggregate:
+    match call.operands:
+        case [_, Literal(int() | float() as fraction)]:
+            return Aggregate(function=call.function, fraction=float(fraction))
+    return Aggregate(function=call.function)
+
+
+def _replaced(part: Tree, stand_ins: Mapping[Tree, Tree]) -> Tree:
     if not isinstance(part, Call):
         return part
     if part.function in AGGREGATES:
-        return replace(constants[part], at=part.at)
-    return replace(part, operands=tuple(_replaced(each, constants) for each in part.operands))
+        return stand_ins[part]
+    return replace(part, operands=tuple(_replaced(each, stand_ins) for each in part.operands))

@@ -60,6 +60,8 @@ class _Lowering:
                 if x is None:
                     return scope.nulls(dtype)
                 return cast(scope, x, dtype, or_null=call.function == "try_cast")
+            case "fitted", [Node() as constant]:
+                return scope.column(constant)  # It was one before `fit`, and is typed as it was.
             case "between", [x, low, high]:
                 bounds = _apply(scope, ">=", x, low), _apply(scope, "<=", x, high)
                 return _apply(scope, "and", *bounds)

@@ -119,8 +119,6 @@ class Parser:
             raise self._mistake(len(self._sql) - 1, "a quote or a comment is not closed") from None
         except ParseError as failure:
             raise self._syntax_mistake(failure) from None
-        except RecursionError:
-            raise self._mistake(0, f"it nests too deeply; {_SPLIT_IT}") from None
         if len(statements) != 1 or statements[0] is None:
             raise self._mistake(0, "it must be one expression, such as fare / miles")
         tree = self._tree(statements[0], 0)
@@ -132,6 +130,8 @@ class Parser:
         return located(InvalidArgumentError(reason), self._sql, at)
 
     def _syntax_mistake(self, failure: ParseError) -> TensorOpsError:
+        if isinstance(failure.__cause__, RecursionError):
+            return self._mistake(0, f"it nests too deeply; {_SPLIT_IT}")
         at, found = 0, self._sql
         for error in failure.errors[:1]:
             for token in self._tokens:
