@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks import (
     data_sets,
+    derived,
     embedded,
     gpu,
     harness,
@@ -33,6 +34,7 @@ PUBLISHED = [
     tables.batches,
     tables.looked_up,
     value_steps.value_steps,
+    derived.derived_columns,
     lookups.lookup,
     embedded.hashing,
     sizes.in_process,
