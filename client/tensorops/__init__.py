@@ -45,7 +45,7 @@ from tensorops.sdk.client import AsyncClient, Client
 from tensorops.sdk.ragged import Ragged
 from tensorops.sdk.results import UniqueResult
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "AsyncClient",

@@ -6,4 +6,4 @@ labels:
     includeSelectors: true
 # No image is published: push your build, and name it here.
 images:
-  - {name: tensorops, newName: tensorops, newTag: 0.2.0}
+  - {name: tensorops, newName: tensorops, newTag: 0.3.0}

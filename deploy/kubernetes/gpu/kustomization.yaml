@@ -5,4 +5,4 @@ patches:
   - path: deployment.yaml
 # Your build with TORCH=cuda.
 images:
-  - {name: tensorops, newName: tensorops, newTag: 0.2.0-cuda}
+  - {name: tensorops, newName: tensorops, newTag: 0.3.0-cuda}
