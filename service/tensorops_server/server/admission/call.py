@@ -252,6 +252,8 @@ class Call:
         ready, more = take()  # `run` has laid these out.
         while True:
             for chunk in ready:
+                if self.report.sent:  # A fast reader would keep other calls from the event loop.
+                    await asyncio.sleep(0)
                 await self.write(write(chunk))
                 self.report.sent += len(chunk)
             if not more or self.report.sent == body.nbytes:
