@@ -82,6 +82,9 @@ class Catalog:
             )
             programs.find(op, batch, Allowance())
         programs.find(op, op.derived(Binder).no_rows(), Allowance())
+        if labels := list(loaded.fitted.labels):  # No call is to wait while a kernel is compiled.
+            of_labels = op.selected(labels)
+            programs.find(of_labels, of_labels.derived(Binder).no_rows(), Allowance())
         return CompiledVersion(loaded.fitted, op, programs)
 
     def describe(self, limits: dict[str, int]) -> Info:
