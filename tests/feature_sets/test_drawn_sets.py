@@ -22,7 +22,8 @@ from tests.support.drawn_sets import FORMATS, DrawnSet
 from tests.support.server import Server
 from tests.support.set_oracle import EXPRESSIONS, Oracle, RefusedError
 
-SEEDS = range(int(os.environ.get("DRAWN_SETS", "40")))
+SEEDS = range(int(os.environ.get("DRAWN_SETS", "60")))
+FIRST_WITH_TABLES = 2 * len(SEEDS) // 3
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # Remarks on the data are expected.
 
@@ -42,11 +43,13 @@ def cases(folder):
     """All are fitted first, each from one of the formats, so that one server can load them."""
 
     def fit(seed):
-        drawn = DrawnSet(seed)
+        drawn = DrawnSet(seed, joins=seed >= FIRST_WITH_TABLES)
         described = FeatureSet(**drawn.description)
         source = drawn.write(drawn.rows, folder / f"{seed}.{FORMATS[seed % len(FORMATS)]}")
+        tables = drawn.write_tables(folder, FORMATS[seed // 2 % len(FORMATS)])
         try:
-            return Case(drawn, tensorops_server.fit(source, described, folder / f"sets/s{seed}"))
+            output = folder / f"sets/s{seed}"
+            return Case(drawn, tensorops_server.fit(source, described, output, tables=tables))
         except TensorOpsError as error:
             return Case(drawn, error)
 
@@ -129,7 +132,7 @@ def _sorted_out(results_of, rows):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_path_agrees_with_the_oracle(seed, cases, calls, tmp_path):
     drawn, fitted = cases[seed]
-    oracle = Oracle(drawn.description)
+    oracle = Oracle(drawn.description, drawn.table_rows)
     if isinstance(fitted, TensorOpsError):
         assert re.search(r"(features|labels)\['f|derived\['d", str(fitted))
         with pytest.raises(RefusedError):
@@ -178,8 +181,10 @@ def test_every_path_agrees_with_the_oracle(seed, cases, calls, tmp_path):
 def test_the_drawn_sets_cover_every_step_and_are_mostly_fitted(cases):
     fitted = [each for _, each in cases if isinstance(each, FeatureSet)]
     chains = [[step.name for step in f.steps] for each in fitted for f in each.features.values()]
-    assert len({name for chain in chains for name in chain}) == 14
-    assert ("lookup", "pad") in {pair for chain in chains for pair in pairwise(chain)}
+    assert len({name for chain in chains for name in chain}) == 15
+    pairs = {pair for chain in chains for pair in pairwise(chain)}
+    assert {("lookup", "pad"), ("join", "join"), ("split", "join")} <= pairs
+    assert {name for each in fitted for name in each.tables} == {"by_number", "by_text"}
     assert {group.layout for each in fitted for group in each.groups.values()} == {
         "matrix",
         "jagged",

@@ -21,7 +21,7 @@ from tests.support.data_sets import (
     contents,
     write,
 )
-from tests.support.ranker import check_same_version, ranker
+from tests.support.ranker import check_same_version, check_side_tables, ranker
 from tests.support.server import COMMAND, clean_environment, eventually
 
 pytestmark = pytest.mark.tools
@@ -116,6 +116,10 @@ def test_a_transform_survives_a_killed_worker(cluster, alone, tmp_path, capsys):
     assert cluster.workers == [survivor]
     assert contents(tmp_path) == contents(alone / "encoded")
     assert "transform: 100%" in capsys.readouterr().err
+
+
+def test_side_tables_on_a_cluster(cluster, tmp_path):
+    check_side_tables(lambda name: tmp_path / name, cluster=cluster.address)
 
 
 def test_a_workers_error_is_the_callers(cluster, tmp_path):

@@ -31,7 +31,7 @@ from tests.support.data_sets import (
     read_rows,
 )
 from tests.support.programs import free_ports
-from tests.support.ranker import check_same_version, ranker
+from tests.support.ranker import check_same_version, check_side_tables, ranker
 from tests.support.relay import Relay
 from tests.support.server import COMMAND, clean_environment, eventually
 
@@ -242,6 +242,10 @@ def test_a_feature_set_in_s3(on_dask, set_bucket, set_alone, request):
         check_same_version(version_in(system, version), contents(set_alone / version))
     assert {name.partition("/")[0] for name in version_in(system, "ranker")} == {"1", "2"}
     assert objects(system, "encoded") == contents(set_alone / "encoded")
+
+
+def test_side_tables_in_s3(set_bucket):
+    check_side_tables(set_bucket[1])
 
 
 def test_two_runs_into_one_set_in_s3_get_a_version_each(set_bucket, set_alone, relay):

@@ -4,6 +4,7 @@ A step is drawn among those that take what the steps before it give. Nothing her
 row will be refused: the oracle in `set_oracle` tells that.
 """
 
+import copy
 import csv
 import datetime
 import json
@@ -48,11 +49,13 @@ class _Flow:
 class DrawnSet:
     """`description` is the set in JSON. It is fitted on `rows`, and `later` has unknown values."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, joins=False):
         self._draw = draw = random.Random(seed)
         self._null_values = draw.choice([[""], ["", "NA"], ["", "?", "NA"]])
         self._inputs = {f"c{number}": self._input() for number in range(draw.randint(2, 4))}
         self._vocabularies = {}
+        self._tables = {"by_number": "int64", "by_text": "string"} if joins else {}
+        self._tables = {name: self._table(key) for name, key in self._tables.items()}
         self._columns = {
             name: _Flow(element_type(kind), int(type_name(kind).startswith("list<")))
             for name, kind in self._inputs.items()
@@ -72,10 +75,13 @@ class DrawnSet:
         self._inputs = {name: kind for name, kind in self._inputs.items() if name in used}
         chains = [each for each in (features | derived).values() if isinstance(each, dict)]
         looked_up = {step.get("vocabulary") for chain in chains for step in chain["steps"]}
+        joined = {step.get("table") for chain in chains for step in chain["steps"]}
+        self._tables = {name: each for name, each in self._tables.items() if name in joined}
         labels = {name: features.pop(name) for name in [*features][-1:] if self._chance(0.5)}
         groups = self._groups(features, {name: flows[name] for name in features})
         self.description = {
             "inputs": self._inputs,
+            "tables": self._tables,
             "derived": derived,
             "features": features,
             "labels": labels,
@@ -89,6 +95,14 @@ class DrawnSet:
         """The inputs that a call may send as its context."""
         self.outputs = draw.sample([*features, *groups, *labels], 2)
         """What a call may choose."""
+        self.table_rows = {name: self._as_table(name)._keyed_rows() for name in self._tables}
+
+    def write_tables(self, folder, format):
+        """The file of each side table."""
+        return {
+            name: self._as_table(name).write(rows, folder / f"{name}.{format}")
+            for name, rows in self.table_rows.items()
+        }
 
     def table(self, rows):
         def arrow_type(declared):
@@ -152,6 +166,27 @@ class DrawnSet:
             options = self._some(null_values=[-1, 0], invalid="null")
         return {"type": kind, **options} if options and self._chance(0.6) else kind
 
+    def _table(self, key):
+        columns = {f"t{number}": self._input() for number in range(4)}
+        return {"key": "key", "columns": {"key": key, **columns}}
+
+    def _as_table(self, name):
+        """A set whose inputs are the table's columns, which draws and writes its rows."""
+        other = copy.copy(self)
+        other._inputs = self._tables[name]["columns"]
+        return other
+
+    def _keyed_rows(self):
+        """Many keys of the data are among them, and some that are null."""
+        rows = [self._row(variety=11) for _ in range(20)]
+        return list({row["key"]: row for row in rows}.values())
+
+    def _join(self, flow):
+        table = "by_text" if flow.dtype == "string" else "by_number"
+        columns = self._tables[table]["columns"]
+        allowed = [n for n in columns if flow.depth < 2 or "list" not in type_name(columns[n])]
+        return {"op": "join", "table": table, "column": self._draw.choice(allowed)}
+
     def _row(self, variety):
         row = {name: self._cell(type_name(kind), variety) for name, kind in self._inputs.items()}
         for name, declared in self._inputs.items():
@@ -210,6 +245,13 @@ class DrawnSet:
             steps += self._filled(flow) if refuses_nulls else []
             steps.append(step)
             _follow(flow, step)
+            if step["op"] == "join":
+                declared = self._tables[step["table"]]["columns"][step["column"]]
+                flow.dtype, flow.may_be_null = element_type(declared), True
+                flow.depth += type_name(declared).startswith("list<")
+        if flow.dtype == "date32":
+            steps.append(self._lookup(flow))
+            _follow(flow, steps[-1])
         steps += self._filled(flow) if is_output else []
         if is_output and steps and steps[-1]["op"] == "pad":
             steps[-1] |= self._some(return_lengths=True)
@@ -241,6 +283,7 @@ class DrawnSet:
             ]
         if flow.dtype not in _FLOATS:
             steps += [lambda: self._lookup(flow)] * 3 + [lambda: self._hash("hash_bucket")]
+            steps += [lambda: self._join(flow)] * 6 * len(self._tables)
         if flow.counts_ids and not (flow.is_padded and flow.depth > 1):
             steps += [lambda: {"op": "one_hot"}] * 3
         if flow.depth and not flow.is_padded:

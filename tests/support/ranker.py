@@ -6,7 +6,9 @@ import math
 import random
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from tensorops import (
     Bucketize,
@@ -15,12 +17,17 @@ from tensorops import (
     FeatureSet,
     FillNull,
     HashBucket,
+    Join,
     Log,
     Lookup,
     Lower,
+    SideTable,
     Split,
     Standardize,
+    TensorOpsError,
 )
+from tensorops_server import fit, transform
+from tensorops_server.jobs.locations import Location
 from tests.support.set_oracle import by_frequency, quantile_boundaries
 
 INPUTS = {"price": "float32", "item": "int64", "history": "list<int64>", "genres": "string"}
@@ -138,3 +145,28 @@ def check_same_version(found, expected):
     (moments, rest), (expected_moments, expected_rest) = parts(found), parts(expected)
     assert moments == pytest.approx(expected_moments, rel=1e-12)
     assert rest == expected_rest
+
+
+def check_side_tables(place, **where):
+    """Fit, refresh, extend and transform a set with a table. `place` gives a name its path."""
+
+    def written(name, **columns):
+        with Location.of(place(name)).create() as file:
+            parquet.write_table(pa.table(columns), file)
+        return place(name)
+
+    steps = Join(table="movies", column="genre"), Lookup(vocabulary="genre")
+    described = FeatureSet(
+        tables={"movies": SideTable("id", {"id": "int64", "genre": "string"})},
+        features={"genre": Feature("movie", *steps)},
+    )
+    seen, sets = written("seen.parquet", movie=[1, 2, 3]), place("movies")
+    fit(seen, described, sets, tables={"movies": {"id": [1], "genre": ["War"]}}, **where)
+    today = written("today.parquet", id=[2, 1], genre=["Noir", "War"])
+    fit(output=sets, extend=place("movies/1"), tables={"movies": today}, **where)
+    fit(seen, output=sets, extend=place("movies/2"), **where)
+    transform(seen, place("movies/3"), place("joined/0.parquet"), **where)
+    with Location.of(place("joined/0.parquet")).open() as file:
+        assert parquet.read_table(file).to_pydict() == {"genre": [2, 3, 0]}
+    with pytest.raises(TensorOpsError, match="the key '1' occurs twice"):
+        fit(seen, described, sets, tables={"movies": {"id": [1, 1], "genre": ["a", "b"]}}, **where)

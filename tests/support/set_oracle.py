@@ -14,8 +14,9 @@ import string
 import struct
 from collections import Counter
 from fractions import Fraction
-from functools import partial
+from functools import cache, partial
 
+import duckdb
 import farmhash
 import pyarrow as pa
 
@@ -23,6 +24,7 @@ from tests.support import hash_oracles
 
 NUMBERING = ("lookup", "bucketize", "hash_bucket", "cross")
 REARRANGING = ("pad", "unique", "fill_null")
+_DUCKDB = duckdb.connect(config={"threads": 1})
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _LOWER_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
@@ -132,8 +134,9 @@ class Oracle:
     `features` has the labels too. No derived column has the name of a feature.
     """
 
-    def __init__(self, description):
-        self.description = description
+    def __init__(self, description, table_rows=None):
+        self.description, self._table_rows = description, table_rows
+        self._joined = cache(self._left_join)
         self.features = copy.deepcopy(description["features"] | description.get("labels", {}))
         self.derived = {
             name: _parsed(each) if isinstance(each, str) else copy.deepcopy(each)
@@ -303,6 +306,18 @@ class Oracle:
         cell = row.get(name)
         return _mapped(converted, (cell or []) if depth else cell, depth), depth, dtype
 
+    def _left_join(self, key, table, column):
+        """DuckDB finds the cell. As in an input, a list that is null is empty."""
+        columns = self.description["tables"][table]["columns"]
+        reader = Oracle(self.description | {"inputs": columns, "derived": {}})
+        rows, key_type = self._table_rows[table], columns["key"]
+        keys, cells = ([reader._input(name, row)[0] for row in rows] for name in ("key", column))
+        with _DUCKDB.cursor() as cursor:
+            cursor.register("side", pa.table({"key": pa.array(keys, key_type), "cell": cells}))
+            cursor.register("given", pa.table({"key": pa.array([key], key_type)}))
+            ((cell,),) = cursor.sql("SELECT cell FROM given LEFT JOIN side USING (key)").fetchall()
+        return (cell or []) if type_name(columns[column]).startswith("list<") else cell
+
     def _run(self, name, stop, row):
         """The cell after so many of the feature's steps, its levels of lists, and its dtype."""
         inputs = [self._input(column, row) for column in self._all[name]["columns"]]
@@ -314,6 +329,11 @@ class Oracle:
             op, parameters = step["op"], {key: step[key] for key in step.keys() - {"op"}}
             if op == "cross":
                 cell = _cross(inputs, **parameters)
+            elif op == "join":
+                declared = self.description["tables"][step["table"]]["columns"][step["column"]]
+                cell = _mapped(partial(self._joined, **parameters), cell, depth)
+                depth += type_name(declared).startswith("list<")
+                dtype = element_type(declared)
             elif op == "one_hot":
                 depth = depth or 1
                 cell = _mapped(partial(_one_hot, **parameters), cell, depth - 1)

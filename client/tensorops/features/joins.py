@@ -21,7 +21,7 @@ from tensorops.ops.lookup import comparable
 
 
 class Room(NamedTuple):
-    """What a gather's result is given for each key."""
+    """The size of one cell of a table, or of several together."""
 
     elements: int
     text_bytes: int
@@ -43,7 +43,7 @@ class TypedJoin(Join):
     cell: InstanceOf[Type]
     """The type of the table's column."""
     room: InstanceOf[Room] = Room(1, 1)
-    """Before the engine runs the join, it sets this by the table that it holds."""
+    """What the result gets for each key. The engine sets it, by the table that it holds."""
     takes_rows: bool = False
     """Whether the keys have been looked up already."""
 
@@ -65,21 +65,21 @@ class TypedJoin(Join):
                 f"the key is {x.dtype}, but that of the table {quoted(self.table)} is "
                 f"{self.key_dtype}; declare both with one type"
             )
-        lengths = np.zeros(x.size * self.cell.is_list, np.int64)
-        lengths[:1] = x.size * self.room.elements
-        output = self.with_sizes(x, lengths, x.size * self.room.text_bytes)
+        lengths = np.broadcast_to(np.int64(self.room.elements), x.size)  # It takes no memory.
+        room = Room(x.size * self.room.elements, x.size * self.room.text_bytes)
+        output = self.with_sizes(x, lengths, room)
         return {"output": replace(output, exact=x.exact and self.is_exact)}
 
-    def with_sizes(self, x: Spec, lengths: Array, text_bytes: int) -> Spec:
-        """The output, given the bytes of all its text and, for lists, the length of each."""
+    def with_sizes(self, x: Spec, lengths: Array, total: Room) -> Spec:
+        """The output, given the length of each cell and the sizes of all cells together."""
         dtype = self.cell.dtype
-        text_bytes *= dtypes.is_strings(dtype)
+        text_bytes = total.text_bytes * dtypes.is_strings(dtype)
         if not self.cell.is_list:
             return Spec(dtype, (*x.shape, *self.cell.row), x.lod, text_bytes)
         axes = range(1, len(x.shape))  # They become levels, as in split.
         check_levels(len(x.lod) + len(axes) + 1)
         levels = [np.full(math.prod(x.shape[:axis]), x.shape[axis], np.int64) for axis in axes]
-        return Spec(dtype, (int(lengths.sum()),), (*x.lod, *levels, lengths), text_bytes)
+        return Spec(dtype, (total.elements,), (*x.lod, *levels, lengths), text_bytes)
 
     def rows_of(self, graph: Graph, keys: Node) -> Node:
         """Number the keys as a vocabulary does. All joins on these keys share the node."""

@@ -29,12 +29,11 @@ def measured(step: TypedJoin, rows: Tensor, held: Vocabularies) -> Stage:
     """The gather of these rows, with the exact size of its output."""
     column, memory = held.table_column(step.table, step.column)
     lengths, text = column.sizes(memory, rows.data.reshape(-1))
-    keys, text_bytes = max(rows.data.size, 1), int(text.sum())
-    room = column.longest
+    total, room = Room(int(lengths.sum()), int(text.sum())), column.longest
     if not step.is_exact:
-        room = Room(_rounded_up(int(lengths.sum()) // keys), _rounded_up(text_bytes // keys))
+        room = Room(*(_rounded_up(each // max(lengths.size, 1)) for each in total))
     gather = step.model_copy(update={"room": room, "takes_rows": True})
-    return Stage(gather, [rows.spec], {"output": step.with_sizes(rows.spec, lengths, text_bytes)})
+    return Stage(gather, [rows.spec], {"output": step.with_sizes(rows.spec, lengths, total)})
 
 
 def _rounded_up(mean: int) -> int:
