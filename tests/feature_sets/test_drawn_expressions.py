@@ -3,6 +3,7 @@
 import random
 import sys
 
+import pyarrow as pa
 import pytest
 
 from tensorops import Feature, FeatureSet, InvalidArgumentError
@@ -131,3 +132,11 @@ def test_operators_bind_as_in_duckdb(tmp_path):
     ops, oracle = served(expressions, table, tmp_path), drawn.Oracle(table)
     for number, expression in enumerate(expressions):
         check(ops, number, expression, table, oracle)
+
+
+@pytest.mark.parametrize("with_bitmap", [False, True])
+def test_a_timestamp_that_is_nat_is_null_where_arrow_holds_it(with_bitmap, tmp_path):
+    counts = [0, 0, 0, 3_600_000_000, -(2**63), None if with_bitmap else -(2**63), 0]
+    table = pa.table({"t": pa.array(counts, pa.timestamp("us"))})
+    ops = served([drawn.Expression("int", "hour(t)", "")], table, tmp_path)
+    assert results(ops, 0, table[3:]) == [1, None, None, 0]

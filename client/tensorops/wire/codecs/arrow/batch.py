@@ -1,5 +1,6 @@
 """An Arrow table as the inputs of an op. A program reads its plain columns as they lie."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -28,7 +29,7 @@ _KEPT_SCHEMAS, _KEPT_SCHEMA_BYTES = 4, 64 << 10
 
 
 class Plain(NamedTuple):
-    """A column of numbers or strings, or of lists of them, that needs no decoding."""
+    """A column that needs no decoding: timestamps, or numbers or strings, or lists of those two."""
 
     position: int
     dtype: str
@@ -85,6 +86,9 @@ def _no_layouts(op: Op) -> list[tuple[pa.Schema, Layout]]:
 def _plain(position: int, field: pa.Field) -> Plain | None:
     if not {DTYPE_KEY, EXTENSION_KEY, SHAPE_KEY}.isdisjoint(field.metadata or ()):
         return None
+    if pa.types.is_timestamp(field.type):
+        name = dtypes.Described(dtypes.TIMESTAMP, field.type.unit, field.type.tz).name
+        return Plain(position, name, 8, 0) if re.match(dtypes.PATTERN, name) else None
     list_width = _LIST_WIDTHS.get(type(field.type), 0)
     found = ELEMENTS.get((field.type.value_type if list_width else field.type).id)
     return Plain(position, *found, list_width) if found else None

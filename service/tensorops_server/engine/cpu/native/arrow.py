@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorops.data import dtypes
 from tensorops.data.dtypes import Array
+from tensorops.data.tensor import Spec
+from tensorops.data.times import NAT
 from tensorops_server.engine.cpu.jit import helper, inline, load64, u64
 from tensorops_server.engine.cpu.native.addresses import array_at, record
 from tensorops_server.engine.cpu.native.registers import (
@@ -121,8 +124,23 @@ def _unpack_nulls(bitmap: int, first: int, count: int, nulls: int) -> None:
         out[i] = bits >> u64(7) & u64(0x0101_0101_0101_0101)
 
 
-def load_arrow(source: ArrowColumn, x: object) -> list[Instruction]:
-    return [Instruction(_load, np.array([source], SOURCE), weight=0.3)]
+def load_arrow(source: ArrowColumn, x: Spec) -> list[Instruction]:
+    given = np.array([source], SOURCE)
+    if dtypes.kind(x.dtype) == dtypes.TIMESTAMP:
+        return [Instruction(_load_times, given, weight=0.3, divisible=False)]
+    return [Instruction(_load, given, weight=0.3)]
+
+
+@instruction(SOURCE)
+def _load_times(x: Register, out: Register, given: Given, part: int, parts: int, _: int) -> int:
+    """NumPy's NaT is a null too."""
+    has_bitmap = x.nulls != 0
+    if has_bitmap:
+        _unpack_nulls(x.nulls, x.first_bit, x.count, out.nulls)
+    counts, nulls = array_at(x.values, x.count, np.int64), array_at(out.nulls, x.count, np.uint8)
+    for i in range(u64(x.count)):
+        nulls[i] = (has_bitmap & (nulls[i] != 0)) | (counts[i] == NAT)
+    return 0
 
 
 @instruction(SOURCE)
