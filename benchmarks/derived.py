@@ -15,7 +15,7 @@ from benchmarks import inputs
 from benchmarks.criteo.online import connected
 from benchmarks.harness import check, compare, heading
 from benchmarks.tables import in_turn
-from tensorops import Feature, FeatureSet
+from tensorops import Feature, FeatureSet, Lookup
 from tests.support.server import Server
 
 ZONE = "America/Chicago"
@@ -44,7 +44,7 @@ EXPRESSIONS = {
     "hour": ("hour(start)", start.dt.hour()),
     "month": ("month(start)", start.dt.month()),
     "weekend": ("isodow(start) >= 6", start.dt.weekday() >= 6),
-    "prefix": ("substr(company, 1, 4)", company.str.slice(0, 4)),
+    "is_taxi": ("substr(company, 1, 4) = 'Taxi'", company.str.slice(0, 4) == "Taxi"),
 }
 """By name, the SQL and the same in Polars."""
 DERIVED = FeatureSet(
@@ -52,23 +52,19 @@ DERIVED = FeatureSet(
     derived={name: sql for name, (sql, _) in EXPRESSIONS.items()},
     features={name: Feature(name) for name in EXPRESSIONS},
 )
-PASSED = (
-    "fare",
-    "tips",
-    "miles",
-    "seconds",
-    "start",
-    "company",
-    "fare",
-    "tips",
-    "miles",
-    "seconds",
-)
 PLAIN = FeatureSet(
     inputs=INPUTS,
-    features={name: Feature(column) for name, column in zip(EXPRESSIONS, PASSED, strict=True)},
+    features={
+        **{f"{name}_{n}": Feature(name) for name in list(INPUTS)[:4] for n in (1, 2)},
+        **{name: Feature(name, Lookup(vocabulary=name)) for name in ("start", "company")},
+    },
 )
-"""It reads the same inputs, and gives as many outputs."""
+"""It reads the same inputs, and gives as many numbers."""
+TEXT = FeatureSet(
+    inputs={"company": "string"},
+    derived={"prefix": "substr(company, 1, 4)"},
+    features={"prefix": Feature("prefix")},
+)
 
 
 def trips(rows, draw):
@@ -101,6 +97,14 @@ def against_polars(ops, tables, faster):
     compare(work, ours, peers, faster=faster, rounds=201)
 
 
+def as_text(ops, table):
+    """A model takes numbers. Text comes back in NumPy's own layout, which costs a copy of each."""
+    ours = partial(ops.transform, table, "text/1")
+    peer = partial(pl.from_arrow(table).select, company.str.slice(0, 4))
+    check([ours()["prefix"].tolist()], [peer()["company"].to_list()])
+    compare(f"a substring of {len(table):,} rows, returned as text", ours, {"Polars": peer})
+
+
 def served_row(sets, table):
     bodies = [orjson.dumps({"rows": [row]}) for row in table.to_pylist()]
     with Server(feature_sets=sets) as server, connected(server.http_port) as ask:
@@ -118,9 +122,10 @@ def derived_columns():
     with tempfile.TemporaryDirectory() as folder:
         file, sets = Path(folder, "trips.parquet"), Path(folder, "sets")
         parquet.write_table(trips(1000, draw), file)
-        for name, described in (("derived", DERIVED), ("plain", PLAIN)):
+        for name, described in (("derived", DERIVED), ("plain", PLAIN), ("text", TEXT)):
             tensorops_server.fit(file, described, sets / name, progress=False)
         ops = tensorops_server.embedded(feature_sets=sets)
         for rows, faster in ((200, 3), (65_536, 1.5)):
             against_polars(ops, [trips(rows, draw) for _ in range(8)], faster)
+        as_text(ops, trips(65_536, draw))
         served_row(sets, trips(64, draw))
