@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from pyarrow import parquet
 
-from tensorops import Feature, FeatureSet, Lookup, OneHot, TensorOpsError
+from tensorops import Bucketize, Feature, FeatureSet, Lookup, OneHot, TensorOpsError
 from tensorops_server import fit, transform
 from tensorops_server.jobs.transforming import unstated_types
 from tests.support.cluster import Cluster
@@ -120,6 +120,22 @@ def test_a_transform_survives_a_killed_worker(cluster, alone, tmp_path, capsys):
 
 def test_side_tables_on_a_cluster(cluster, tmp_path):
     check_side_tables(lambda name: tmp_path / name, cluster=cluster.address)
+
+
+def test_derived_columns_and_their_constants(cluster, set_alone, tmp_path):
+    derived = {
+        "known": "coalesce(price, median(price) OVER ()) - avg(price) OVER ()",
+        "band": Feature("known", Bucketize(quantiles=5)),
+        "top": "item = mode(item) OVER () OR genres IS NULL OR genres > min(genres) OVER ()",
+    }
+    features = {"band": Feature("band"), "top": Feature("top", Lookup(vocabulary="top"))}
+    inputs = {"price": "float32", "item": "int64", "genres": "string"}
+    described = FeatureSet(inputs=inputs, derived=derived, features=features)
+    for name, where in (("alone", {}), ("together", {"cluster": cluster.address})):
+        fitted = fit(set_alone / "in", described, tmp_path / name, **where)
+        transform(set_alone / "in", fitted, tmp_path / f"{name}_encoded", **where)
+    assert contents(tmp_path / "together/1") == contents(tmp_path / "alone/1")
+    assert contents(tmp_path / "together_encoded") == contents(tmp_path / "alone_encoded")
 
 
 def test_a_workers_error_is_the_callers(cluster, tmp_path):
