@@ -140,3 +140,14 @@ def test_a_timestamp_that_is_nat_is_null_where_arrow_holds_it(with_bitmap, tmp_p
     table = pa.table({"t": pa.array(counts, pa.timestamp("us"))})
     ops = served([drawn.Expression("int", "hour(t)", "")], table, tmp_path)
     assert results(ops, 0, table[3:]) == [1, None, None, 0]
+
+
+def test_a_fitted_timestamp_keeps_its_zone_beside_a_column_in_another(tmp_path):
+    described = FeatureSet(
+        inputs={"tokyo": "timestamp[s,Asia/Tokyo]", "utc": "timestamp[s,UTC]"},
+        derived={"hour": "hour(greatest(max(tokyo) OVER (), utc))"},
+        features={"hour": Feature("hour")},
+    )
+    table = pa.table({name: ["2024-03-01T00:00:00Z"] for name in described.inputs})
+    fit(write(table, tmp_path / "rows.parquet"), described, tmp_path / "sets/s", progress=False)
+    assert embedded(feature_sets=tmp_path / "sets").transform(table, "s/1")["hour"].tolist() == [9]
