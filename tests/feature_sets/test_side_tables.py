@@ -317,6 +317,14 @@ def test_joins_on_one_key_look_it_up_and_count_it_once(is_compiled, monkeypatch)
     assert counts["table:movies"] == (2, 3, 1)
 
 
+def test_a_batch_that_is_cut_for_its_large_cells_is_counted_once():
+    counts = {}
+    fitted = fitted_on(table=MOVIES | {"genres": ["War|" * 1000, "Drama", "Noir"]})
+    later = write({"movie": [1, 9] * 2000}, Path("later.parquet"))
+    transform(later, fitted, "out.parquet", on_lookups=counts.update, memory_budget="256MiB")
+    assert (counts["table:movies"], counts["genre"]) == ((2000, 2000, 0), (2_000_000, 0, 0))
+
+
 def test_a_call_of_200_ids_runs_as_one_program(monkeypatch):
     fitted_on(table=MOVIES | {"genres": ["War|" * 100, "Drama", "Noir"]})
     monkeypatch.delattr(Stepwise, "plan")

@@ -4,10 +4,11 @@ import secrets
 import sys
 import threading
 import weakref
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 
+from tensorops.data.tensor import Outputs
 from tensorops.errors import InvalidArgumentError, TensorOpsError
 from tensorops.features import vocabulary_files
 from tensorops.ops import Op
@@ -16,7 +17,7 @@ from tensorops.wire.codecs.reading import Allowance
 from tensorops_server.engine import devices
 from tensorops_server.engine.backend import Backend
 from tensorops_server.engine.cpu.lookup import loading
-from tensorops_server.engine.programs.program import Programs
+from tensorops_server.engine.programs.program import Job, Programs
 from tensorops_server.engine.vocabularies import Vocabularies
 from tensorops_server.jobs.batches import LookupCounts, Prepared
 from tensorops_server.jobs.locations import Location, on_disk
@@ -64,17 +65,31 @@ class Engine:
 
 class EngineSession:
     def __init__(self, op: Op, backend: Backend, shared: Vocabularies) -> None:
-        self.op, self._shared = op, shared
-        # The same tables with counts of their own, so that a task that fails leaves none behind.
-        self._vocabularies = Vocabularies(None, shared.by_name)
-        self._programs = Programs(backend.having(self._vocabularies))
+        self.op, self._backend, self._shared = op, backend, shared
+        self._idle: list[Programs] = []
+        """Each has counts of its own, and serves one call at a time. Preparing a call may look
+        values up, so those of a call that is never run must be dropped with it."""
+        self._counts, self._counting = LookupCounts(), threading.Lock()
 
     def prepare(self, inputs: arrow.Batch, allowance: Allowance) -> Prepared:
+        try:
+            programs = self._idle.pop()
+        except IndexError:
+            programs = Programs(self._backend.having(Vocabularies(None, self._shared.by_name)))
         with self._blaming():
-            program = self._programs.find(self.op, inputs, Allowance())
+            program = programs.find(self.op, inputs, Allowance())
             job = program.prepare(inputs, sys.maxsize, allowance)
         scratch = job.cost.memory - job.cost.kept  # A bound that usual data stays far below.
-        return Prepared(job.cost.kept + scratch // 4, self._blaming()(job.run))
+        return Prepared(job.cost.kept + scratch // 4, partial(self._run, job, programs))
+
+    def _run(self, job: Job, programs: Programs) -> Outputs:
+        with self._blaming():
+            outputs = job.run()
+        with self._counting:
+            for name, result, count in programs.backend.vocabularies.new_counts():
+                self._counts[name, result] += count
+        self._idle.append(programs)
+        return outputs
 
     @contextmanager
     def _blaming(self) -> Iterator[None]:
@@ -85,9 +100,8 @@ class EngineSession:
             raise error.within(self.op.name) from None
 
     def lookup_counts(self) -> LookupCounts:
-        counts = self._vocabularies.new_counts()
-        return Counter({(name, result): count for name, result, count in counts})
+        return self._counts
 
     def close(self) -> None:
         """Let go of the vocabularies, which the traceback of an error would otherwise hold."""
-        del self._shared, self._vocabularies, self._programs
+        del self._shared, self._idle
