@@ -14,6 +14,7 @@ from tensorops.features.graph.types import Type
 from tensorops.ops.base import Chain, Step
 
 _FIT_IN_INT64 = {"bool", *dtypes.INTEGERS} - {"uint64"}
+_MOST_REPEATED = 1 << 20
 
 
 class Origin(NamedTuple):
@@ -53,6 +54,12 @@ class Node:
     @property
     def may_have_nulls(self) -> bool:
         return "nulls" in self.function.fills or self.function.name == "input"
+
+    @property
+    def most_elements(self) -> int:
+        """Where its bound is greater, the call takes the way for tensors, which counts exactly."""
+        repeats_a_bound = self.function.name == "in_every_row" and not self.is_exact
+        return _MOST_REPEATED if repeats_a_bound else self.function.most_elements
 
     @property
     def lead(self) -> int:

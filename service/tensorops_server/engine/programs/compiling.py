@@ -153,7 +153,7 @@ def _emit_lines(
                 registers[node],
                 len(node.types) * starts,
                 instruction.space,
-                node.function.most_elements,
+                node.most_elements,
                 instruction.weight,
             )
         )
