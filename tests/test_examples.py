@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from pyarrow import parquet
 
+from tensorops_server import embedded
 from tests.support.server import ROOT, Server
 
 
@@ -25,44 +26,26 @@ def test_near_duplicates_are_those_of_exact_jaccard_similarity():
     assert output_of("near_duplicates.py") == "30 pairs found, 30 of the 30 that are alike\n"
 
 
-@pytest.fixture(scope="module")
-def movielens(tmp_path_factory):
-    """The folder that the example has filled, and what it printed."""
-    folder = tmp_path_factory.mktemp("movielens")
-    return folder, output_of("movielens/recommend.py", "--folder", folder).splitlines()
-
-
-def test_the_best_movies_are_of_the_genre_that_the_user_likes(movielens):
-    _, (title, _, first, _, _, second) = movielens
+def test_the_best_movies_are_of_the_genre_that_the_user_likes(tmp_path):
+    title, *best = output_of("movielens/recommend.py", "--folder", tmp_path).splitlines()
     user = int(re.fullmatch(r"the best of 200 movies for user (\d+)", title)[1])
-    for line in (first, second):
-        assert [int(item) % 4 for item in re.findall(r"(\d+) \(", line)] == [user % 4] * 5
+    assert [int(line.split()[0]) % 4 for line in best] == [user % 4] * 5
 
 
-def test_the_old_embeddings_hold_on_the_second_day(movielens):
-    folder, (_, _, first, _, carried_over, second) = movielens
-    assert first.partition(":")[2].split() == carried_over.partition(":")[2].split()
-    assert first != second
-    for name in ("item", "word"):
-        old, new = (
-            parquet.read_table(folder / f"sets/movies/{day}/{name}.parquet")["value"].to_pylist()
-            for day in (1, 2)
-        )
-        assert len(old) < len(new)
-        assert new[: len(old)] == old
-    assert {"café", "winters"} < set(old)
-
-
-def test_movielens_takes_files_that_are_given(tmp_path):
+def test_movielens_takes_files_in_the_published_layout(tmp_path):
     movies = ['1::"Misérables, Les" (1995)::Drama|Musical']
     movies += [f"{item}::Part {item}: A Sequel (2000)::Children's" for item in range(2, 9)]
     (tmp_path / "movies.dat").write_text("\n".join(movies), encoding="latin-1")
+    (tmp_path / "users.dat").write_text("1::F::1::10::48067\n2::M::56::16::02460-1234\n")
     ratings = [f"{n // 8}::{n % 8 + 1}::{n % 5 + 1}::{978300000 + n}\n" for n in range(32)]
     (tmp_path / "ratings.dat").write_text("".join(ratings))
     printed = output_of("movielens/recommend.py", tmp_path, "--folder", tmp_path / "work")
-    assert "movies/2 has 10 item ids" in printed
-    words = parquet.read_table(tmp_path / "work/sets/movies/1/word.parquet")["value"].to_pylist()
-    assert {"misérables", "les", "1995", "sequel"} < set(words)
+    assert "the best of 8 movies for user 3" in printed
+    ops = embedded(feature_sets=tmp_path / "work/sets")
+    out = ops.transform({"movie": [1, 2]}, "ranker/1", context={"user": 2, "history": [2, 1]})
+    assert out["genres"][:, :3].tolist() == [[4, 3, 0], [2, 0, 0]]
+    assert out["history_genres"][0, :3, :2].tolist() == [[2, 0], [4, 3], [0, 0]]
+    assert out["age"].tolist() == [2, 2]
 
 
 @pytest.fixture(scope="module")
