@@ -1,6 +1,5 @@
 """lookup in a large vocabulary, and the memory that serving one takes."""
 
-import re
 import tempfile
 import time
 from functools import partial
@@ -8,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
@@ -16,6 +14,7 @@ from pyarrow import parquet
 import tensorops_server
 from benchmarks import inputs
 from benchmarks.harness import check, compare, heading, milliseconds, row
+from benchmarks.resources import proportional_bytes
 from tensorops import Client
 from tests.support.server import Server
 
@@ -29,15 +28,11 @@ def saved(values, folder):
     return folder
 
 
-def proportional_bytes(folder, workers, asked):
-    """Of a server's processes, without their libraries. A page that several map counts once."""
+def bytes_of_server(folder, workers, asked):
     with Server(vocabularies=folder, workers=workers, backend="cpu") as server:
         with Client(server.http) as ops:
             ops.lookup(asked, "ids")
-        top = psutil.Process(server.process.pid)
-        processes = (top, *top.children(recursive=True))
-        rollups = "".join(Path(f"/proc/{each.pid}/smaps_rollup").read_text() for each in processes)
-        return 1024 * sum(map(int, re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", rollups)))
+        return proportional_bytes(server)
 
 
 def lookup():
@@ -64,7 +59,7 @@ def lookup():
 
         folders = Path(root, "int64"), saved(numbers[:1], Path(root, "one"))
         for workers in (1, 3):
-            full, bare = (proportional_bytes(each, workers, np.arange(9)) for each in folders)
+            full, bare = (bytes_of_server(each, workers, np.arange(9)) for each in folders)
             each = (full - bare) / ENTRIES
             work = f"a server's memory for the int64, `--workers {workers}`"
             row(work, f"{each:.1f} bytes an entry", "", "", f"{MOST_BYTES}", each <= MOST_BYTES)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import httpx
 import numpy as np
+import psutil
 import xxhash
 
 from benchmarks import inputs
@@ -30,6 +31,14 @@ def peak_growth(task):
         before = read("VmRSS")
         task(server)
         return read("VmHWM") - before
+
+
+def proportional_bytes(server):
+    """Of a server's processes, without their libraries. A page that several map counts once."""
+    top = psutil.Process(server.process.pid)
+    processes = (top, *top.children(recursive=True))
+    rollups = "".join(Path(f"/proc/{each.pid}/smaps_rollup").read_text() for each in processes)
+    return 1024 * sum(map(int, re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", rollups)))
 
 
 def unique_over_rest(x, expected, server):
