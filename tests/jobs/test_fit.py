@@ -329,6 +329,26 @@ def test_a_folders_value_wins_over_the_files(extension, days):
     assert read_rows("in", "day", types={"day": "int8"}, verbatim=True) == {"day": days}
 
 
+@pytest.mark.filterwarnings("ignore:.*values that gave way")
+@pytest.mark.parametrize("extension", ["csv", "jsonl", "parquet"])
+@pytest.mark.parametrize(
+    ("source", "user"),
+    [
+        ("user=ann/export", "file"),
+        ("user=ann/export/year=y/day=d", "file"),
+        ("user=ann/export/year=y/day=d/a.*", "file"),
+        ("user=ann", "ann"),
+        ("user=*/export", "ann"),
+    ],
+)
+def test_a_folder_above_the_data_set_gives_only_what_a_file_lacks(extension, source, user):
+    path = Path(f"user=ann/export/year=y/day=d/a.{extension}")
+    write({"user": ["file"], "year": ["file"], "day": ["file"]}, path)
+    assert read_rows(source, "user", "year", "day") == {"user": [user], "year": ["y"], "day": ["d"]}
+    write({"x": ["a"]}, path)
+    assert read_rows(source, "x", "user") == {"x": ["a"], "user": ["ann"]}
+
+
 def test_a_question_mark_in_a_url_is_a_wildcard(folder):
     for day in ("1", "10", "11"):
         write({"x": [day]}, Path(f"g/day={day}/a.csv"))

@@ -119,7 +119,10 @@ class _Inspector:
                 in_any_case = self._names if format in formats.DELIMITED else self._logged
                 found = columns.find(schema, self._names, in_any_case)
                 self._layouts.setdefault(key, Layout(format, schema, found, delimiter))
-        return File(location, version, entry.partitions, self._layouts[key], *contents[1:-1])
+        layout = self._layouts[key]
+        lacking = {name: value for name, value in entry.outer.items() if name not in layout.found}
+        partitions = lacking | dict(entry.partitions) if lacking else entry.partitions
+        return File(location, version, partitions, layout, *contents[1:-1])
 
 
 class _Survey:

@@ -27,6 +27,8 @@ class Entry(NamedTuple):
     location: Location
     partitions: Mapping[str, str | None]
     """The columns that folders such as `day=1/`, or a table's log, give all of its rows."""
+    outer: Mapping[str, str | None] = {}
+    """Those of such folders above the data set, which give only a column that the file lacks."""
 
 
 class Listing(NamedTuple):
@@ -61,8 +63,11 @@ def list_files(sources: FilePath | Sequence[FilePath]) -> Listing:
     elif given == files:
         base = None
     table_logs.check_none(files, base)
-    of_folder = cache(_partitions)
-    entries = [Entry(file, of_folder(posixpath.dirname(file.path))) for file in files]
+    of_folder, above = cache(_partitions), _above_partitions(given, files)
+    entries = [
+        Entry(file, of_folder(posixpath.dirname(file.path).removeprefix(above)), of_folder(above))
+        for file in files
+    ]
     return Listing(entries, folders, list(filter(globs.is_glob, given)), base, pa.schema([]))
 
 
@@ -99,6 +104,15 @@ def _regular(location: Location, kind: fs.FileType) -> Location:
     if kind != fs.FileType.File:
         raise InvalidArgumentError(f"{location} is not a regular file")
     return location
+
+
+def _above_partitions(given: Sequence[Location], files: Sequence[Location]) -> str:
+    """The data set's folder. For `t/year=1/day=2`, given as a part of one, that is `t`."""
+    folders = {posixpath.dirname(file.path) for file in files}
+    path = posixpath.commonpath([*folders, *(each.path for each in given)])
+    while "=" in posixpath.basename(path):
+        path = posixpath.dirname(path)
+    return path
 
 
 def _partitions(folder: str) -> dict[str, str | None]:
