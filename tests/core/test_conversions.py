@@ -13,6 +13,7 @@ from tensorops.features.conversion.converter import Converter
 TEXTS = ["7", " 7.0", "-0", "300", "1e39", "inf", "nan", "0x10", "yes", "1.005", "", "é", "[1, 2]"]
 TEXTS += ["[1]", "2024-03-05", "9999-12-31 23:59:59.5", "2024-03-05T10:00:00Z", "PT1S", "a" * 32]
 TEXTS += ["1e999999999999999999999", "9" * 5000, "0001-01-01T00:00:00+01:00"]
+TEXTS += ["0000-01-01", "-nan(ind)"]
 COLUMNS = [
     pa.array(TEXTS),
     pa.array([b"7", b"\xff", bytes(16)]),
@@ -63,6 +64,11 @@ def test_a_time_that_python_cannot_hold_is_refused_like_any_other(name):
     for zone in ("UTC", "No/Where"):
         with pytest.raises(TensorOpsError, match=r"^row 0: .* cannot be read as"):
             Converter.of(Input(name), []).from_arrow(pa.array([2**62], pa.timestamp("s", zone)))
+
+
+def test_a_time_past_the_range_of_nanoseconds_is_told_the_range():
+    with pytest.raises(TensorOpsError, match="from 1678 to 2261"):
+        Converter(pa.timestamp("ns")).from_cells(["9999-12-31"])
 
 
 def test_an_empty_list_is_the_null_of_a_fixed_size():

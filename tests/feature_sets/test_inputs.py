@@ -140,12 +140,15 @@ CASES = [
         ("instant", text, TEN)
         for text in (
             "2024-03-05 10:00:00 UTC",
+            "2024-03-05t10:00:00z",
+            "2024-03-05 9:00:00-01:00",
             "2024-03-05T11:00+01:00[Europe/Paris]",
             "2024-03-05 11:00:00.000000999 +0100 CET",
         )
     ],
     ("instant", "2024-03-05T10:00:00.123456789Z", TEN.replace(microsecond=123456)),
     ("instant", "2024-03-05 10:00:00 EST", Refused(".*times with a zone")),
+    ("instant", "2024-03-05 10:00:00+01:99", Refused(".*times with a zone")),
     ("instant", 1709632800, Refused(".*epoch_s")),
     ("day", "05/03/2024", DAY),
     *[("day", text, Refused(".*'%d/%m/%Y'")) for text in ("31/02/2024", "5/3/24", "2024-03-05")],

@@ -65,10 +65,11 @@ def takes(target: pa.DataType, format: str | None) -> str:
         return f"the format {quoted(format)}"
     if pa.types.is_date(target):
         return "days such as 2025-03-09 and 9 Mar 2025, with no time but midnight"
-    if pa.types.is_timestamp(target) and target.tz:
-        return "times with a zone, such as 2025-03-09T12:30:00Z"
     if pa.types.is_timestamp(target):
-        return "times with no zone, such as 2025-03-09T12:30:00"
+        years = " from 1678 to 2261" if target.unit == "ns" else ""
+        if target.tz:
+            return f"times with a zone{years}, such as 2025-03-09T12:30:00Z"
+        return f"times with no zone{years}, such as 2025-03-09T12:30:00"
     return _TAKES.get(kind_of(target), "only values of that type")
 
 

@@ -18,7 +18,7 @@ from tensorops.features.conversion import arrays
 
 _INTEGER = re.compile(r"[-+]?[0-9]+")
 _FINITE = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
-_NOT_FINITE = re.compile(r"[-+]?(?:inf|infinity|nan)")
+_NOT_FINITE = re.compile(r"[-+]?(?:inf|infinity|nan(?:\(\w*\))?)", re.ASCII)
 NUMBER = re.compile(rf"{_FINITE.pattern}|[-+]?(?i:inf|infinity)")
 _SPACES = " \t\n\r\v\f"
 _BOOLEAN_NUMERALS = {"true": "1", "false": "0"}
@@ -140,7 +140,7 @@ def read_decimal(text: str) -> decimal.Decimal:
 
 def _read_float(text: str) -> float:
     if _NOT_FINITE.fullmatch(text := _numeral(text)):
-        return float(text)
+        return float(text.partition("(")[0])  # C may write a NaN as -nan(ind).
     if not _FINITE.fullmatch(text) or math.isinf(number := float(text)):
         raise ValueError("it is no number, or too large")
     return number

@@ -25,8 +25,9 @@ _SECONDS_OF_YEARS_1_TO_9999 = range(-62135596800, 253402300800)
 _DAY_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _MOMENT = re.compile(
     r"""(?P<day> \w{1,9} [-/\ ] \w{1,9} (?:[-/\ ]|,\ ) \d{1,4} )
-    (?: [T\ ] (?P<clock> \d\d (?: :\d\d (?: :\d\d (?: [.,] (?P<fraction>\d+) )? )? )? ) \ ?
-        (?: (?: (?P<utc> Z|UTC|GMT ) | (?P<offset> [-+]\d\d (?: :?\d\d )? ) )
+    (?: [Tt\ ] (?P<hour> \d\d | \d(?=:) )  # Spreadsheets write 9:05.
+        (?P<past_hour> :\d\d (?: :\d\d (?: [.,] (?P<fraction>\d+) )? )? )? \ ?
+        (?: (?: (?P<utc> [Zz]|UTC|GMT ) | (?P<offset> [-+]\d\d (?: :?[0-5]\d )? ) )
             (?: \[ [\w/+-]+ \] | \ [A-Z]{3,5} )?  # Java and Go add the zone's name.
         )?
     )?""",
@@ -36,8 +37,9 @@ _JOINED_FIELDS = re.compile(r"(?:%[YymdjHMS]){2,}")
 
 
 def text_to_moment(text: pa.Array, target: pa.DataType) -> pa.Array:
-    with suppress(pa.ArrowInvalid):
-        return text.cast(target)
+    if not pc.starts_with(text, "0000").true_count:  # Only Arrow has a year 0.
+        with suppress(pa.ArrowInvalid):
+            return text.cast(target)
     return _from_counts(
         arrays.map_distinct(text, partial(_read_moment, target), pa.int64()), target
     )
@@ -122,7 +124,7 @@ def _read_moment(target: pa.DataType, text: str) -> int:
     offset = "Z" if found["utc"] else found["offset"] or ""
     if pa.types.is_timestamp(target) and bool(offset) != bool(_zone(target)):
         raise ValueError("a time with no zone is no instant")
-    clock = time.fromisoformat((found["clock"] or "00") + offset)
+    clock = time.fromisoformat((found["hour"] or "").zfill(2) + (found["past_hour"] or "") + offset)
     nanoseconds = int((found["fraction"] or "").ljust(9, "0")[6:9])
     return _count(datetime.combine(_read_day(found["day"]), clock), nanoseconds, target)
 
