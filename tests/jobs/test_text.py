@@ -14,7 +14,14 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from tensorops import Feature, FeatureSet, InvalidArgumentError, Standardize, TensorOpsError
+from tensorops import (
+    Feature,
+    FeatureSet,
+    FillNull,
+    InvalidArgumentError,
+    Standardize,
+    TensorOpsError,
+)
 from tensorops_server import cli, fit, machine, transform
 from tensorops_server.jobs.reading.formats import delimited
 from tests.support.data_sets import fitted, read_rows, rows
@@ -147,6 +154,17 @@ def test_skipped_rows_are_counted_once_in_a_fit_and_in_a_transform(on_dask, requ
     for told in (of_fit, of_transform):
         counts = [re.sub(",.*:", ":", str(each.message)) for each in told]
         assert counts == ["rows of only separators: 6", "rows that equal the header: 3"]
+
+
+def test_a_sets_marker_must_be_a_number_that_a_call_can_have():
+    saved("id;x\n1;1,0\n2;-9,9\n3;3,0\n")
+    feature = Feature("x", Standardize(), FillNull(value=7))
+    described = FeatureSet(inputs={"x": "float64"}, features={"x": feature})
+    with pytest.raises(TensorOpsError, match=r"'-9,9' would match no number .* give '-9\.9'"):
+        fit("in.csv", described, "sets/s", decimal=",", null_values="-9,9")
+    fitted_set = fit("in.csv", described, "sets/s", decimal=",", null_values="-9.9")
+    transform("in.csv", fitted_set, "out.parquet", decimal=",")
+    assert parquet.read_table("out.parquet")["x"].to_pylist() == [-1, 7, 1]
 
 
 def test_a_row_like_a_header_of_numbers_is_data():

@@ -30,6 +30,7 @@ def respelled(
 ) -> pa.Array:
     """The fields of a column that `converter` is to read. What is no number stays as it is."""
     if decimal and kind_of(converter.type) in NUMBERS:
+        _check_markers(converter, decimal)
         return _with_decimal_point(arrays.without(texts, converter.null_texts), decimal)
     is_integer = pa.types.is_integer(converter.type)
     # Semicolons are what spreadsheets write where the comma is the decimal mark.
@@ -49,6 +50,17 @@ def advice(reason: str, kind: pa.DataType) -> str:
         if re.match(f"' *{value} *' cannot", reason):
             return f"; {remedy}" if remedy else ""
     return ""
+
+
+def _check_markers(converter: Converter, decimal: str) -> None:
+    """A server matches numbers with a set's markers by value, and knows no comma."""
+    for marker in converter.null_texts if converter.in_set else ():
+        plain = marker.replace(",", "." if decimal == "," else "")
+        if re.fullmatch(r"[-+]?\d+,\d+", marker) and plain not in converter.null_texts:
+            raise InvalidArgumentError(
+                f"the null marker {quoted(marker)} would match no number in a call; "
+                f"give {quoted(plain)}, which matches in files too"
+            )
 
 
 def _with_decimal_point(texts: pa.Array, decimal: str) -> pa.Array:
