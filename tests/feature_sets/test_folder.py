@@ -1,5 +1,6 @@
 """A folder of feature sets that is partly unreadable, very wide, or named at the wrong level."""
 
+import gc
 import os
 import shutil
 import subprocess
@@ -13,7 +14,10 @@ from pyarrow import parquet
 
 import tensorops_server
 from tensorops import Feature, FeatureSet, InvalidArgumentError, Lookup
+from tensorops.features.calls import Version
+from tensorops_server.engine.programs.program import Program
 from tensorops_server.engine.versions.folder import Folder
+from tensorops_server.engine.vocabularies import Vocabulary
 from tests.support.server import COMMAND, Server, eventually
 
 # Root reads any file, unless it gives up the capabilities for that.
@@ -65,6 +69,30 @@ def test_what_cannot_be_read_is_logged_and_loads_when_it_can(first, tmp_path):
         eventually(lambda: [name for name, _ in causes()].count("t") == 2)
         assert listed() == everything
         (sets / "t").chmod(0o755)
+
+
+def test_a_removed_version_is_freed_without_the_garbage_collector():
+    def alive():
+        return sum(type(each) in (Program, Version, Vocabulary) for each in gc.get_objects())
+
+    ops = tensorops_server.embedded(feature_sets="sets")
+    ops.transform([{"a": 7}], "s/1")  # What compiling a kernel leaves is no part of a version.
+    gc.collect()
+    gc.disable()
+    try:
+        before = alive()
+        second = fit({"a": [8], "b": ["x"]}, "sets/s")
+        gc.collect()
+        ops.transform([{"a": 8}], "s/2", context={"b": "x"})
+        ops.transform(pa.table({"a": ["8"]}), "s/2", outputs=["a"])
+        with pytest.raises(InvalidArgumentError, match="cannot be read"):
+            ops.transform(pa.table({"a": ["x"], "b": ["x"]}), "s/2")
+        assert alive() > before
+        shutil.rmtree(second)
+        assert list(ops.info()["feature_sets"]) == ["s/1"]
+        assert alive() == before
+    finally:
+        gc.enable()
 
 
 def test_versions_stay_while_the_whole_folder_is_away(caplog):
