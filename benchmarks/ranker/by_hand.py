@@ -3,7 +3,6 @@
 import sys
 from math import log1p
 
-import numpy as np
 import orjson
 import uvicorn
 from fastapi import FastAPI, Request, Response
@@ -20,8 +19,7 @@ def vocabulary(name):
 
 
 def logs(*numbers):
-    """With no more digits than float32 has, as tensorops writes them."""
-    return [float(str(np.float32(log1p(each or 0)))) for each in numbers]
+    return [log1p(each or 0) for each in numbers]
 
 
 country, brand, tag = map(vocabulary, ("country", "brand", "tag"))
