@@ -163,6 +163,25 @@ def test_expressions_read_joined_columns_and_keys_may_be_dates():
     assert results(data, fitted) == {"x": [0, 2, -2]}
 
 
+def test_a_table_may_have_no_rows_and_a_call_none():
+    fitted = fitted_on(table=pa.table(MOVIES)[:0])
+    assert results({"movie": [1]}, fitted) == {"movie": [2], "genres": [[]], "year": [0]}
+    reply = embedded(feature_sets="sets").transform({"movie": pa.array([], pa.int64())}, "s/1")
+    assert [as_lists(x) for x in reply.values()] == [[], [], []]
+
+
+def test_a_frame_may_have_its_key_as_the_index_and_categories():
+    frame = pd.DataFrame(MOVIES | {"id": [1, 2, 30]}).astype({"genres": "category"}).set_index("id")
+    assert fitted_on(table=frame).digest == fitted_on(table=MOVIES | {"id": [1, 2, 30]}).digest
+
+
+def test_a_key_from_a_csv_needs_its_type():
+    described = FeatureSet(**RANKER.description() | {"inputs": {}})
+    source = write({"movie": [1]}, Path("ratings.csv"))
+    with pytest.raises(TensorOpsError, match=r"the key is string, .* declare those of \['movie'\]"):
+        fit(source, described, "sets/s", tables={"movies": MOVIES})
+
+
 def test_the_command_reads_a_table_with_flags_of_its_own(capsys):
     Path("movies.dat").write_bytes("1::Café|War::?\n2::Drama::2000\n::None::1\n".encode("latin-1"))
     Path("ratings.csv").write_text("user,movie\n5,1\n5,2\n")
@@ -332,6 +351,12 @@ def test_a_call_of_200_ids_runs_as_one_program(monkeypatch):
     assert reply["year"].tolist() == [0] * 200
 
 
+def test_the_torch_backend_joins_too():
+    fitted_on()
+    reply = embedded(feature_sets="sets", backend="torch").transform({"movie": [1, 9]}, "s/1")
+    assert (as_lists(reply["genres"]), as_lists(reply["year"])) == ([[2, 3], []], [1990, 0])
+
+
 def test_only_a_feature_set_can_join():
     with pytest.raises(TensorOpsError, match="only a feature set has tables"):
         embedded().transform({"movie": [1]}, {"year": Feature("movie", YEAR)})
@@ -353,8 +378,12 @@ def test_a_server_measures_a_reply_before_it_builds_it():
             with pytest.raises(TooLargeError, match=r"could take 1\d{11} bytes, past the reply"):
                 client.transform({"movie": [1] * 100_000}, "s/1", outputs=[name])
         client.transform({"movie": [7, None]}, "s/1")
-        metrics = httpx.get(f"{server.http}/metrics").text
-        assert re.search(r'result="unknown",vocabulary="s/1/table:movies"} 1\.0', metrics)
+        tensor = {"name": "movie", "datatype": "INT64", "shape": [1], "data": [2]}
+        inferred = httpx.post(
+            f"{server.http}/v2/models/s/versions/1/infer", json={"inputs": [tensor]}
+        )
+        assert inferred.json()["outputs"][0]["data"] == ["b"]
+        assert server.metric("lookups_total", vocabulary="s/1/table:movies", result="unknown") == 1
         for address in (server.http, server.grpc):
             with (
                 Client(address) as other,
