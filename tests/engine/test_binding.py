@@ -69,7 +69,7 @@ def bound(version, text):
     binder = version.derived(binding.Binder)
     if (packed := packing.pack(text, binder.names, {"feature_set": "set/1"})) is None:
         return None
-    survey = binding.Survey.of(np.frombuffer(text, np.uint8))
+    survey = binding.JsonBounds.of(np.frombuffer(text, np.uint8))
     return binder.bind(packed.cells, survey, packed.other_keys, read, Allowance())
 
 

@@ -219,5 +219,5 @@ class Bucketize(Elementwise):
         require_dtype(x, _NUMBERS)
         if self.boundaries is None:
             raise _unfitted("boundaries")
-        own = replace(x, dtype="int64", only_nulls=False)
-        return {"buckets": Spec("int64", x.shape, x.lod, exact=x.exact) if self.mask else own}
+        nullable = replace(x, dtype="int64", only_nulls=False)
+        return {"buckets": Spec("int64", x.shape, x.lod, exact=x.exact) if self.mask else nullable}

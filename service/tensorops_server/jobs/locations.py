@@ -131,15 +131,15 @@ class Location:
     def create(self) -> pa.NativeFile:
         return self.system.open_output_stream(self.path, compression=None)
 
-    def version(self) -> Version:
+    def version(self) -> FileVersion:
         if self.is_local:
             about = os.stat(self.path)
-            return Version(about.st_size, (about.st_mtime_ns, about.st_ctime_ns))
+            return FileVersion(about.st_size, (about.st_mtime_ns, about.st_ctime_ns))
         with self.open() as file:
-            return Version(file.size(), file.metadata().get("ETag"))
+            return FileVersion(file.size(), file.metadata().get("ETag"))
 
 
-class Version(NamedTuple):
+class FileVersion(NamedTuple):
     """It differs once a file has been written again."""
 
     size: int

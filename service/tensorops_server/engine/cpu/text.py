@@ -72,9 +72,9 @@ def _lower(x: Register, out: Register, given: Given, part: int, parts: int, spac
     for at in range(u64(start), u64(stop)):
         result[at] = text[at] | (np.uint8(text[at] - 65) < 26) << 5
     start, stop = span(x.count + 1, part, parts)
-    own, offsets = array_at(x.values, stop, np.int64), array_at(out.values, stop, np.int64)
+    ends, offsets = array_at(x.values, stop, np.int64), array_at(out.values, stop, np.int64)
     for i in range(u64(start), u64(stop)):
-        offsets[i] = own[i] if x.text_bytes else 0
+        offsets[i] = ends[i] if x.text_bytes else 0
     start, stop = span(x.count, part, parts)
     _pass_nulls(x, out, start, stop)
     return 0

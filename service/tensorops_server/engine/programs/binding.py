@@ -31,7 +31,7 @@ _WORDS = REGISTER.itemsize // 8
 _IS_LEFT, _IN_CONTEXT = map((packed_rows.COLUMN.names or ()).index, ("is_left", "in_context"))
 
 
-class Survey(NamedTuple):
+class JsonBounds(NamedTuple):
     """Upper bounds on what JSON text holds. They show what msgspec passes over in silence."""
 
     objects: int
@@ -39,7 +39,7 @@ class Survey(NamedTuple):
     minus_zeros: int
 
     @classmethod
-    def of(cls, text: Bytes) -> "Survey":
+    def of(cls, text: Bytes) -> "JsonBounds":
         return cls(*packed_rows.survey(text))
 
 
@@ -60,7 +60,12 @@ class Binder:
         ]
 
     def bind(
-        self, cells: bytes, text: Survey, other_keys: int, read: CellReader, allowance: Allowance
+        self,
+        cells: bytes,
+        text: JsonBounds,
+        other_keys: int,
+        read: CellReader,
+        allowance: Allowance,
     ) -> Bound:
         """`cells` and `other_keys` are what `packing.pack` made of the text."""
         packed, columns = np.frombuffer(cells, np.uint8), self._columns.copy()

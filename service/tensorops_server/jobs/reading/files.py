@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tensorops.errors import InvalidArgumentError, TensorOpsError
-from tensorops_server.jobs.locations import Location, Version
+from tensorops_server.jobs.locations import FileVersion, Location
 from tensorops_server.jobs.reading.columns import Place
 
 
@@ -52,7 +52,7 @@ class Contents(NamedTuple):
 
 class File(NamedTuple):
     location: Location
-    version: Version
+    version: FileVersion
     partitions: Mapping[str, str | None]
     layout: Layout | None = None
     """None if it has no bytes."""

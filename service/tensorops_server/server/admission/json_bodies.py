@@ -13,7 +13,7 @@ from tensorops.ops.transform import read_outputs
 from tensorops.wire.codecs import json
 from tensorops.wire.codecs.reading import Allowance, ReadOptions, Share
 from tensorops_server.engine.programs import packing
-from tensorops_server.engine.programs.binding import Binder, Survey
+from tensorops_server.engine.programs.binding import Binder, JsonBounds
 from tensorops_server.engine.programs.bound import Bound
 from tensorops_server.server.admission import json_helpers
 from tensorops_server.server.admission.runtime import Runtime
@@ -58,11 +58,11 @@ class JsonBody:
             arguments = version.typed, in_query.get("context"), names, self._allowance()
             return self.parse(json_calls.convert_rows, *arguments)
 
-        binder, survey = version.derived(Binder), Survey.of(self._text)
-        self._reserve(survey.objects * packing.bytes_a_row(len(binder.names)))
+        binder, bounds = version.derived(Binder), JsonBounds.of(self._text)
+        self._reserve(bounds.objects * packing.bytes_a_row(len(binder.names)))
         if (packed := self.parse(packing.pack, binder.names, in_query)) is None:
             return None
-        return binder.bind(packed.cells, survey, packed.other_keys, read_cells, self._meter)
+        return binder.bind(packed.cells, bounds, packed.other_keys, read_cells, self._meter)
 
     def _reserve(self, nbytes: int) -> None:
         """Ask for memory for Python's objects, which also tells how long the GIL would be held."""

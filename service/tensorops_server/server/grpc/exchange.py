@@ -45,7 +45,7 @@ _CODES = {
 }
 
 
-class Exchange:
+class GrpcExchange:
     def __init__(self, port: Port, op: str, context: Context) -> None:
         self.headers = read_metadata(context)
         self.call = Call(port.runtime, "grpc", op, self.headers)
@@ -97,9 +97,9 @@ class Port:
         self._health_intake = Intake(runtime, health=True)
         self._health_calls = 0
 
-    def computing(self, op: str, handle: Callable[[Exchange], Awaitable[None]]) -> Handler:
+    def computing(self, op: str, handle: Callable[[GrpcExchange], Awaitable[None]]) -> Handler:
         async def answer(requests: object, context: Context) -> None:
-            exchange = Exchange(self, op, context)
+            exchange = GrpcExchange(self, op, context)
             try:
                 with exchange.call as call:
                     call.accept(context.time_remaining())

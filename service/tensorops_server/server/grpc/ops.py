@@ -21,7 +21,7 @@ from tensorops.wire.codecs.body import Body, Chunk
 from tensorops.wire.codecs.reading import Allowance, ReadOptions
 from tensorops_server.server.admission.call import Call
 from tensorops_server.server.admission.report import Report
-from tensorops_server.server.grpc.exchange import Context, Exchange, Handler, Port
+from tensorops_server.server.grpc.exchange import Context, GrpcExchange, Handler, Port
 from tensorops_server.server.grpc.messages import HEADER_BYTES, parse, parse_with_tensors
 
 _INPUT, _DATA = pb.UniqueRequest.INPUT_FIELD_NUMBER, pb.Tensor.DATA_FIELD_NUMBER
@@ -59,7 +59,7 @@ def _listed(listing: dict[str, Any]) -> pb.FeatureSet:
     return pb.FeatureSet(**fields)
 
 
-async def _unary(name: str, exchange: Exchange) -> None:
+async def _unary(name: str, exchange: GrpcExchange) -> None:
     _, request_type, response_type = proto_ops.RPCS[name]
     as_arrow = False
 
@@ -117,7 +117,7 @@ def _read_header(report: Report, message: bytes) -> tuple[Op, Sequence[pb.Tensor
     return op, tensors
 
 
-async def _stream(exchange: Exchange) -> None:
+async def _stream(exchange: GrpcExchange) -> None:
     call = exchange.call
     op, tensors = await exchange.receive_header(partial(_read_header, call.report))
     as_arrow = not op.takes_table and tensors[0].HasField("arrow")

@@ -20,7 +20,7 @@ from tensorops.errors import InvalidArgumentError
 from tensorops.ops import Op
 from tensorops.wire.codecs.reading import Allowance
 from tensorops_server.engine.programs.catalog import Snapshot
-from tensorops_server.server.grpc.exchange import Context, Exchange, Handler, Port
+from tensorops_server.server.grpc.exchange import Context, GrpcExchange, Handler, Port
 from tensorops_server.server.grpc.messages import parse_with_tensors
 from tensorops_server.server.kserve import descriptions, models, raw
 from tensorops_server.server.kserve.statistics import statistics
@@ -85,7 +85,7 @@ async def _reply(rpc: str, answer: Callable[[Any], Any], request: Any, context: 
     return json_format.ParseDict(fields, _types(rpc)[1](), ignore_unknown_fields=True)
 
 
-async def _infer(exchange: Exchange) -> None:
+async def _infer(exchange: GrpcExchange) -> None:
     call, (request_type, response_type) = exchange.call, _types("ModelInfer")
     to_data = [request_type.RAW_INPUT_CONTENTS_FIELD_NUMBER]
     about, asked = dict[str, str](), list[str]()

@@ -39,7 +39,7 @@ class Plain(NamedTuple):
     """The bytes of a list's offset, or 0."""
 
 
-class Layout(NamedTuple):
+class SchemaLayout(NamedTuple):
     """Where a schema has the columns of an op."""
 
     paths: Mapping[str, Path]
@@ -53,7 +53,7 @@ class Layout(NamedTuple):
     """Stands for the names and the plain columns."""
 
 
-def layout_of(op: Op, schema: pa.Schema) -> Layout:
+def layout_of(op: Op, schema: pa.Schema) -> SchemaLayout:
     """Batch after batch has the same schema, so the op keeps its last few layouts."""
     kept = op.derived(_no_layouts)
     for known, layout in kept:
@@ -71,7 +71,7 @@ def layout_of(op: Op, schema: pa.Schema) -> Layout:
     used = sorted({path[0] for path in paths.values()})
     order = [each.position for each in plain.values()]
     key = f"{[*paths]}{[*plain]}{[each[1:] for each in plain.values()]}"
-    layout = Layout(
+    layout = SchemaLayout(
         paths, used, plain, None if order == [*range(len(schema))] else order, nulls, key
     )
     if schema.serialize().size <= _KEPT_SCHEMA_BYTES:
@@ -79,7 +79,7 @@ def layout_of(op: Op, schema: pa.Schema) -> Layout:
     return layout
 
 
-def _no_layouts(op: Op) -> list[tuple[pa.Schema, Layout]]:
+def _no_layouts(op: Op) -> list[tuple[pa.Schema, SchemaLayout]]:
     return []
 
 

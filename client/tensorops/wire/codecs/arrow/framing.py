@@ -23,7 +23,7 @@ _DICTIONARY_BATCH, _RECORD_BATCH = 2, 3
 _ARRAY_OVERHEAD, _BUFFER_OVERHEAD = 1024, 128
 
 
-class _Table:
+class _FlatTable:
     """A flatbuffer table. Fields go by their position in Arrow's Message.fbs and File.fbs."""
 
     def __init__(self, data: memoryview, pointer: int) -> None:
@@ -42,9 +42,9 @@ class _Table:
         at = self._find(field)
         return 0 if at is None else _number(layout, self._data, at)
 
-    def table(self, field: int) -> "_Table | None":
+    def table(self, field: int) -> "_FlatTable | None":
         at = self._find(field)
-        return None if at is None else _Table(self._data, at)
+        return None if at is None else _FlatTable(self._data, at)
 
     def vector(self, field: int, item_bytes: int) -> memoryview:
         at = self._find(field)
@@ -64,7 +64,7 @@ def _number(layout: str, data: memoryview, at: int) -> int:
 
 
 class _Message(NamedTuple):
-    header: _Table
+    header: _FlatTable
     body: memoryview
     whole: memoryview
 
@@ -82,7 +82,7 @@ class Selection:
         ]
         self.arrays_in_use = sum(used for used, _ in self._arrays)
 
-    def buffers_in_use(self, batch: _Table) -> Iterator[bool]:
+    def buffers_in_use(self, batch: _FlatTable) -> Iterator[bool]:
         variadic = batch.structs(4, "<q")
         for used, buffers in self._arrays:
             if buffers is None:
@@ -185,12 +185,12 @@ def _deltas_first(messages: Iterable[_Message]) -> memoryview:
     return memoryview(b"".join(chain.from_iterable(runs)))
 
 
-def _message(data: memoryview, at: int) -> tuple[_Table | None, int]:
+def _message(data: memoryview, at: int) -> tuple[_FlatTable | None, int]:
     """The header of the message at `at`, or None at the end marker, and where the header ends."""
     if data[at : at + 4] == STREAM_MAGIC:
         at += 4
     size = _number("<I", data, at)
-    return _Table(data[at + 4 : at + 4 + size], 0) if size else None, at + 4 + size
+    return _FlatTable(data[at + 4 : at + 4 + size], 0) if size else None, at + 4 + size
 
 
 def _stream_messages(data: memoryview) -> Iterator[_Message]:
@@ -212,7 +212,7 @@ def _stream_messages(data: memoryview) -> Iterator[_Message]:
 
 def _file_messages(data: memoryview) -> Iterator[_Message]:
     end = len(data) - len(FILE_MAGIC) - 4
-    footer = _Table(data, end - _number("<I", data, end))
+    footer = _FlatTable(data, end - _number("<I", data, end))
     for field in (2, 3):
         for offset, header_size, body_size in footer.structs(field, "<QI4xQ"):
             message, body_start = _message(data, offset)
@@ -236,16 +236,16 @@ def stored_batches(file: pa.NativeFile, is_file: bool) -> Iterator[StoredBatch]:
             raise struct.error
         return memoryview(file.read_at(size, at))
 
-    def header(at: int) -> tuple[_Table | None, int]:
+    def header(at: int) -> tuple[_FlatTable | None, int]:
         at += 4 * (read(at, 4) == STREAM_MAGIC)
         message, end = _message(read(at, 4 + _number("<I", read(at, 4), 0)), 0)
         return message, at + end
 
-    def headers() -> Iterator[_Table | None]:
+    def headers() -> Iterator[_FlatTable | None]:
         if is_file:
             end = file.size() - len(FILE_MAGIC) - 4
             size = _number("<I", read(end, 4), 0)
-            for offset, _, _ in _Table(read(end - size, size), 0).structs(3, "<QI4xQ"):
+            for offset, _, _ in _FlatTable(read(end - size, size), 0).structs(3, "<QI4xQ"):
                 yield header(offset)[0]
             return
         message, at = header(0)

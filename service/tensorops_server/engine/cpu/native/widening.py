@@ -111,11 +111,11 @@ def narrow(values: int, kind: int, count: int, target: int, _: int, __: int) -> 
 
 def scale_of(dtype: str, unit: str) -> dict[str, int]:
     """The constants with which `rescale` takes a time to a unit of fixed length."""
-    own = dtypes.describe(dtype)
-    months = {"Y": 12, "M": 1}.get(own.unit, 0)
-    if months and own.kind == dtypes.DURATION:
+    described = dtypes.describe(dtype)
+    months = {"Y": 12, "M": 1}.get(described.unit, 0)
+    if months and described.kind == dtypes.DURATION:
         raise InvalidTypeError(f"{dtype} has no fixed length")
-    step, other = _nanoseconds("D" if months else own.unit), _nanoseconds(unit)
+    step, other = _nanoseconds("D" if months else described.unit), _nanoseconds(unit)
     factor = step // other if step >= other else -(other // step)
     if (months, factor) == (0, 1):
         return {}
@@ -132,15 +132,15 @@ def rescale(values: int, count: int, months: int, factor: int, space: int, flags
     counts, out = array_at(values, count, np.int64), array_at(space, count, np.int64)
     inexact = array_at(flags, count, np.uint8)
     for i in range(count):
-        own, is_far = counts[i], False
+        ticks, is_far = counts[i], False
         if months:  # Years start in March here, which puts the leap day last.
-            near = min(max(own, -_FARTHEST_MONTH), _FARTHEST_MONTH)
+            near = min(max(ticks, -_FARTHEST_MONTH), _FARTHEST_MONTH)
             year, month = divmod(near * months + 1970 * 12 - 2, 12)
             days = 365 * year + year // 4 - year // 100 + year // 400 + (153 * month + 2) // 5
-            own, is_far = days - 719_468, near != own
+            ticks, is_far = days - 719_468, near != ticks
         if factor < 0:
-            out[i], inexact[i] = own // -factor, is_far or own % factor != 0
+            out[i], inexact[i] = ticks // -factor, is_far or ticks % factor != 0
         else:
-            out[i] = np.int64(u64(own) * u64(factor))
-            inexact[i] = is_far or abs(own) > (2**63 - 1) // factor
+            out[i] = np.int64(u64(ticks) * u64(factor))
+            inexact[i] = is_far or abs(ticks) > (2**63 - 1) // factor
     return space
