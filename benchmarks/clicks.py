@@ -16,9 +16,9 @@ def write(folder, rows, draw):
     numbers = pa.array(draw.choice(10**9, rows // 25, replace=False)).cast(pa.string())
     items = pc.binary_join_element_wise("item", numbers, "_")
 
-    def write_file(number, own):
+    def write_file(number, generator):
         def column(pool):
-            return pool.take((own.random(rows // FILES) ** 3 * len(pool)).astype(np.int64))
+            return pool.take((generator.random(rows // FILES) ** 3 * len(pool)).astype(np.int64))
 
         table = pa.table({"user_id": column(users), "item_id": column(items)})
         parquet.write_table(table, folder / f"part-{number:02}.parquet")

@@ -53,8 +53,8 @@ def by_duckdb(kind, source, output, columns):
 
 def check_same_rows(ours, theirs, columns=COLUMNS):
     for column in columns:
-        own, other = (parquet.read_table(each / f"{column}.parquet") for each in (ours, theirs))
-        if own.columns != other.columns:
+        fitted, other = (parquet.read_table(each / f"{column}.parquet") for each in (ours, theirs))
+        if fitted.columns != other.columns:
             raise AssertionError("tensorops gave a wrong answer")
 
 
@@ -97,12 +97,12 @@ def fit():
             # The workers import what each side needs.
             run(*command, *sorted(source.iterdir())[:2])
             value_counts(cluster, one_file, theirs / "warm")
-            own = medians({"ours": lambda: run(*command, source)}, rounds=3)["ours"]
+            seconds = medians({"ours": lambda: run(*command, source)}, rounds=3)["ours"]
             check_same_rows(ours, theirs)
             start = time.perf_counter()
             value_counts(cluster, source, theirs)
             peer = time.perf_counter() - start
-        report("fit on two Dask workers, the whole command", own, "`value_counts`", peer, 4)
+        report("fit on two Dask workers, the whole command", seconds, "`value_counts`", peer, 4)
 
 
 def fit_shapes():
@@ -118,9 +118,9 @@ def fit_shapes():
         for ending, spoken in (("parquet", "Parquet"), ("csv", "CSV")):
             with tempfile.TemporaryDirectory() as name:
                 times = _against_duckdb(Path(name), ending, *shape)
-            own, peer = times.pop("ours"), min(times.values())
-            cells = (f"{own:.1f} s", f"DuckDB {peer:.1f} s", f"{own / peer:.2f}x the time")
-            row(f"fit of {work}, {spoken}", *cells, "within 2x", own <= 2 * peer)
+            seconds, peer = times.pop("ours"), min(times.values())
+            cells = (f"{seconds:.1f} s", f"DuckDB {peer:.1f} s", f"{seconds / peer:.2f}x the time")
+            row(f"fit of {work}, {spoken}", *cells, "within 2x", seconds <= 2 * peer)
 
 
 def _against_duckdb(folder, ending, files, width, rows):

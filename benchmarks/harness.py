@@ -21,7 +21,7 @@ def medians(contenders, rounds=ROUNDS):
                 result = task()
                 times[name].append(time.perf_counter() - start)
                 del result
-    return {name: statistics.median(own) for name, own in times.items()}
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
 
 
 def milliseconds(seconds):
@@ -52,13 +52,13 @@ def row(work, ours, peer, ratio, target="", met=True):
 def compare(work, ours, peers, *, faster=None, within=None, rounds=ROUNDS):
     """Against the best of `peers`: that many times `faster`, or `within` that many times."""
     times = medians({"ours": ours, **peers}, rounds)
-    own, best = times.pop("ours"), min(times, key=times.get)
-    cells = (work, milliseconds(own), f"{best} {milliseconds(times[best])}")
+    seconds, best = times.pop("ours"), min(times, key=times.get)
+    cells = (work, milliseconds(seconds), f"{best} {milliseconds(times[best])}")
     if within:
-        ratio = own / times[best]
+        ratio = seconds / times[best]
         row(*cells, f"{ratio:.2f}x the time", f"within {within}x", ratio <= within)
     else:
-        ratio = times[best] / own
+        ratio = times[best] / seconds
         target = f"{faster}x" if faster else ""
         row(*cells, speedup(ratio), target, ratio >= (faster or 0))
 

@@ -107,7 +107,7 @@ def batch_scaling():
     with Server() as server, Client(server.http) as ops:
         times = medians({k: partial(ops.transform, t, features_of(t)) for k, t in tables.items()})
     for name in ("rows", "features"):
-        for what, own, show in (("time", times, milliseconds), ("memory", peaks, megabytes)):
-            ratio = own[name] / own["base"]
-            cells = show(own[name]), f"base {show(own['base'])}", f"{ratio:.1f}x"
+        for what, figures, show in (("time", times, milliseconds), ("memory", peaks, megabytes)):
+            ratio = figures[name] / figures["base"]
+            cells = show(figures[name]), f"base {show(figures['base'])}", f"{ratio:.1f}x"
             row(f"ten times the {name}, {what}", *cells, "within 13x", ratio <= 13)

@@ -35,7 +35,7 @@ def texts(count, least, most, draw):
     picks = (
         (draw.zipf(1.2, size) - 1) % len(pool) for size in draw.integers(least, most + 1, count)
     )
-    return [[pool[at] for at in own.tolist()] for own in picks]
+    return [[pool[at] for at in document.tolist()] for document in picks]
 
 
 def logarithms(ops, rows):
@@ -90,7 +90,10 @@ def value_steps():
     compare("lower, split and hash_bucket of 100,000 titles", ours, peers, faster=2)
 
     documents = texts(2000, 200, 200, draw)
-    column, encoded = pa.array(documents), [[word.encode() for word in own] for own in documents]
+    column, encoded = (
+        pa.array(documents),
+        [[word.encode() for word in document] for document in documents],
+    )
     check([ops.minhash(column)], [by_datasketch(encoded)])
     peers = {"datasketch": partial(by_datasketch, encoded)}
     compare(

@@ -192,9 +192,9 @@ def health():
                 time.sleep(0.02)
         for each in busy:
             each.result()
-    for (name, own), limit in zip(times.items(), (0.1, None), strict=True):
-        cells = f"median {milliseconds(statistics.median(own))}, worst {milliseconds(max(own))}"
-        row(name, cells, "", "", "within 100 ms" if limit else "", max(own) < (limit or math.inf))
+    for (name, waits), limit in zip(times.items(), (0.1, None), strict=True):
+        cells = f"median {milliseconds(statistics.median(waits))}, worst {milliseconds(max(waits))}"
+        row(name, cells, "", "", "within 100 ms" if limit else "", max(waits) < (limit or math.inf))
 
 
 def keep_busy(url, payload, seconds):

@@ -30,5 +30,5 @@ table = torch.nn.Embedding(BUCKETS + 1, 16, padding_idx=PADDING)
 windows = table(torch.from_numpy(rows))[torch.from_numpy(inverse.values)]
 
 print(f"{len(rows)} lookups for {inverse.values.size} places")
-for user, own in enumerate(windows.split(inverse.lod[0])):
-    print(f"user {user}: {list(own.shape)}")
+for user, user_windows in enumerate(windows.split(inverse.lod[0])):
+    print(f"user {user}: {list(user_windows.shape)}")

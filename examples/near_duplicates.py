@@ -25,8 +25,8 @@ def candidates(ops, texts):
     """The pairs that share a band. With similarity s, that chance is 1 - (1 - s**4)**32."""
     keys = ops.pipeline(texts, *BAND_KEYS).reshape(len(texts), BANDS)
     groups = defaultdict(list)
-    for number, own in enumerate(keys.tolist()):
-        for band in enumerate(own):
+    for number, band_keys in enumerate(keys.tolist()):
+        for band in enumerate(band_keys):
             groups[band].append(number)
     return {pair for group in groups.values() for pair in combinations(group, 2)}
 

@@ -236,12 +236,12 @@ def test_a_dtype_in_the_metadata_holds_in_files_too(every_way):
 def test_binary_is_bytes_whatever_the_batch_holds(cells, tmp_path):
     known = [uuid.UUID(int=0).bytes, b"a" * 16, b"\xff" * 16]
     write({"value": pa.array(known, pa.uuid())}, tmp_path / "ids.parquet")
-    own, table = (
+    client, table = (
         tensorops_server.embedded(vocabularies=tmp_path),
         pa.table({"x": pa.array(cells, pa.binary(16))}),
     )
     for make in CONTAINERS.values():
-        ids = own.transform(make(table), {"f": Feature("x", Lookup(vocabulary="ids"))})["f"]
+        ids = client.transform(make(table), {"f": Feature("x", Lookup(vocabulary="ids"))})["f"]
         assert ids.tolist() == [0 if cell is None else 2 + known.index(cell) for cell in cells]
 
 

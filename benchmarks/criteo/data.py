@@ -51,8 +51,8 @@ def rows(count, number=0):
 def write_parquet(folder, count):
     folder.mkdir()
     for number in range(-(-count // ROWS_A_FILE)):
-        own = rows(min(count - number * ROWS_A_FILE, ROWS_A_FILE), number)
-        parquet.write_table(own, folder / f"part-{number:02}.parquet")
+        part = rows(min(count - number * ROWS_A_FILE, ROWS_A_FILE), number)
+        parquet.write_table(part, folder / f"part-{number:02}.parquet")
 
 
 def write_tsv(folder, path):

@@ -37,11 +37,11 @@ def by_peer(name, source, folder):
 
 def check_same(ours, theirs):
     for name in data.NAMES:
-        own, other = (parquet.read_table(each, columns=[name])[0] for each in (ours, theirs))
+        column, other = (parquet.read_table(each, columns=[name])[0] for each in (ours, theirs))
         if name in data.NUMBERS:  # The peers take the system's logarithm.
-            np.testing.assert_array_max_ulp(own.to_numpy(), other.to_numpy(), 1)
+            np.testing.assert_array_max_ulp(column.to_numpy(), other.to_numpy(), 1)
         else:
-            check([own], [other])
+            check([column], [other])
 
 
 def criteo_offline():
@@ -57,8 +57,8 @@ def criteo_offline():
             times = medians({"ours": partial(by_tensorops, source, ours), **peers}, rounds=3)
             for peer in PEERS:
                 check_same(ours / "encoded", folder / peer / "encoded.parquet")
-            own, best = times.pop("ours"), min(times, key=times.get)
-            report(f"fit and transform of Criteo, from {work}", own, best, times[best], 1.5)
+            seconds, best = times.pop("ours"), min(times, key=times.get)
+            report(f"fit and transform of Criteo, from {work}", seconds, best, times[best], 1.5)
 
 
 def criteo_scaling():

@@ -69,9 +69,9 @@ def as_rows(server, peer):
             compare(work, call, peers, within=within, rounds=2001)
             urls = f"{server.http}{PATH}", f"http://127.0.0.1:{peer}/"
             rates = [[requests_per_second(at, body, AS_JSON) for at in urls] for _ in range(5)]
-            own, other = map(statistics.median, zip(*rates, strict=True))
-            cells = f"{own:,.0f}/s", f"FastAPI {other:,.0f}/s", f"{own / other:.2f}x the rate"
-            row(f"{work}, under wrk", *cells, "1x", own >= other)
+            rate, other = map(statistics.median, zip(*rates, strict=True))
+            cells = f"{rate:,.0f}/s", f"FastAPI {other:,.0f}/s", f"{rate / other:.2f}x the rate"
+            row(f"{work}, under wrk", *cells, "1x", rate >= other)
 
 
 def as_arrow(clients, peer):
@@ -117,17 +117,17 @@ def beside_batches(server):
             while not sending.done():
                 busy.append(sample())
             sending.result()
-    own, base = np.percentile(busy, 99), np.percentile(idle, 99)
-    cells = milliseconds(own), f"when idle {milliseconds(base)}", f"{own / base:.2f}x the time"
-    row("one row's p99, beside batches of 16,384", *cells, "within 5x", own <= 5 * base)
+    p99, base = np.percentile(busy, 99), np.percentile(idle, 99)
+    cells = milliseconds(p99), f"when idle {milliseconds(base)}", f"{p99 / base:.2f}x the time"
+    row("one row's p99, beside batches of 16,384", *cells, "within 5x", p99 <= 5 * base)
 
 
 def certificates(folder):
     authority = trustme.CA()
-    own = authority.issue_cert("127.0.0.1")
+    issued = authority.issue_cert("127.0.0.1")
     authority.cert_pem.write_to_path(folder / "ca.pem")
-    own.cert_chain_pems[0].write_to_path(folder / "cert.pem")
-    own.private_key_pem.write_to_path(folder / "key.pem")
+    issued.cert_chain_pems[0].write_to_path(folder / "cert.pem")
+    issued.private_key_pem.write_to_path(folder / "key.pem")
     return {"tls_cert": folder / "cert.pem", "tls_key": folder / "key.pem"}
 
 

@@ -103,7 +103,7 @@ def test_cuda_is_touched_only_with_the_own_gpu_selected(monkeypatch, is_worker):
 
     monkeypatch.setattr(torch, "set_num_threads", lambda count: None)
     monkeypatch.setattr(torch.cuda, "device", device)
-    monkeypatch.setattr(torch.cuda, "set_device", lambda own: current.__setitem__(0, own.index))
+    monkeypatch.setattr(torch.cuda, "set_device", lambda gpu: current.__setitem__(0, gpu.index))
     monkeypatch.setattr(
         torch.cuda, "stream", lambda stream: contextmanager(lambda: (yield touch()))()
     )

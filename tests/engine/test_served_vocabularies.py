@@ -177,7 +177,7 @@ def look_up(ops, replies):
 def test_a_loader_s_workers_share_an_embedded_client_s_copy(large, method):
     before = mappings(os.getpid())
     ops = tensorops_server.embedded(vocabularies=large)
-    (own,) = mappings(os.getpid()).keys() - before.keys()
+    (added,) = mappings(os.getpid()).keys() - before.keys()
     context = multiprocessing.get_context(method)
     replies, sender = context.Pipe(duplex=False)
     worker = context.Process(target=look_up, args=(ops, sender))
@@ -186,8 +186,8 @@ def test_a_loader_s_workers_share_an_embedded_client_s_copy(large, method):
     ids, mapped = replies.recv()
     worker.join()
     assert ids == [3, 1]
-    assert own in mapped
-    assert mapped.keys() <= {own, *before}
+    assert added in mapped
+    assert mapped.keys() <= {added, *before}
 
 
 def test_a_copy_of_an_embedded_client_has_its_vocabularies(monkeypatch):

@@ -102,10 +102,12 @@ def test_numbers_of_every_dtype(ops, dtype, count):
 
     boundaries = [-3, 0, 0.7, 2, 2, 100.1, 2**62 + 1, 1e300]
     with np.errstate(over="ignore"):
-        own = boundaries if dtype in INTEGERS else exact(np.array(boundaries, float).astype(dtype))
+        rounded = (
+            boundaries if dtype in INTEGERS else exact(np.array(boundaries, float).astype(dtype))
+        )
     some = x[:: 1 + count // 3000]
     assert ops.bucketize(x, boundaries)[:: 1 + count // 3000].tolist() == [
-        bisect.bisect_right(own, each) for each in exact(some)
+        bisect.bisect_right(rounded, each) for each in exact(some)
     ]
 
     modest = x[abs(wide) < 1e30]
@@ -154,9 +156,9 @@ def test_a_null_and_a_nan_pass_on_until_a_step_takes_them(ops):
     ]
     bucket = HashBucket(mod_by=9, scheme="spark_hash", mask=True)
     assert run(ops, column, *steps, bucket)[1:3].tolist() == [0, 0]
-    for own, last in ((column, ()), (column[2:], ()), (pa.array([[np.nan]]), (Pad(length=1),))):
+    for given, last in ((column, ()), (column[2:], ()), (pa.array([[np.nan]]), (Pad(length=1),))):
         with pytest.raises(InvalidArgumentError, match=r"features\['f'\].*fill_null"):
-            run(ops, own, *steps, *last)
+            run(ops, given, *steps, *last)
 
 
 def test_an_infinity_may_pass_to_a_clip_but_not_to_the_output(ops):

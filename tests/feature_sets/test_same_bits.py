@@ -99,8 +99,8 @@ def test_drawn_rows_on_every_path(clients, post, sets, tmp_path, seed):
             assert of_result(client.transform(given, "ranker/1")) == expected
     for request in ({"json": {"rows": rows}}, {"json": {"input": table.to_pydict()}}):
         assert of_json(post("ranker/1", **request)) == expected
-    for own in (table, pa.Table.from_pandas(table.to_pandas())):
-        assert of_json(post("ranker/1", content=formats.ipc(own))) == expected
+    for sent in (table, pa.Table.from_pandas(table.to_pandas())):
+        assert of_json(post("ranker/1", content=formats.ipc(sent))) == expected
     table.to_pandas().to_parquet(tmp_path / "a.parquet")
     table.to_pandas().to_json(tmp_path / "b.jsonl", orient="records", lines=True)
     for name in ("a.parquet", "b.jsonl"):

@@ -99,9 +99,9 @@ def test_long_rows_after_short_ones(command, kind, name, options):
         column = pa.array([None] * 200_000 + [f"{n % 9}" * 50_000 for n in range(6000)])
     table = pa.table({"other": np.arange(len(column)), "x": column})
     Path("f.json").write_text(json.dumps({"id": {"columns": ["x"], "steps": [BUCKET]}}))
-    own = ["--columns=x"] if command == "fit" else ["--features=f.json", "--keep=x"]
-    own += ["--types=x=string"] * (kind == "strings")
-    grown = growth(table, Path(name), command, *own, "-o=out", **options)
+    flags = ["--columns=x"] if command == "fit" else ["--features=f.json", "--keep=x"]
+    flags += ["--types=x=string"] * (kind == "strings")
+    grown = growth(table, Path(name), command, *flags, "-o=out", **options)
     print(f"{command} of {kind} from {name} {options}: {grown >> 20} MiB of {BUDGET >> 20}")
     assert grown < BUDGET
     found = parquet.read_table("out")
@@ -121,12 +121,12 @@ def test_300_columns_keep_the_budget_or_name_one_that_they_keep(command, name, r
     table = pa.table({f"c{n}": (draw.random(rows) ** 3 * 10**6).astype(int) for n in range(300)})
     features = {f"f{each}": {"columns": each, "steps": [BUCKET]} for each in table.column_names}
     Path("f.json").write_text(json.dumps(features))
-    own = f"--columns={','.join(table.column_names)}" if command == "fit" else "--features=f.json"
+    flags = f"--columns={','.join(table.column_names)}" if command == "fit" else "--features=f.json"
     line = [
         *COMMAND,
         command,
         write(table, Path(name)),
-        own,
+        flags,
         "-o=first",
         f"--memory-budget={BUDGET}",
     ]
@@ -135,7 +135,7 @@ def test_300_columns_keep_the_budget_or_name_one_that_they_keep(command, name, r
     if done.returncode:
         budget = int(re.search(r"--memory-budget (\d+)MiB would do", done.stderr)[1]) << 20
         assert not os.path.exists("first")
-    grown = growth(table, Path(name), command, own, "-o=out", budget=budget)
+    grown = growth(table, Path(name), command, flags, "-o=out", budget=budget)
     print(f"{command} of 300 columns from {name}: {grown >> 20} MiB of {budget >> 20}")
     assert grown < budget
     if command == "fit" and name != "in.csv":

@@ -114,9 +114,11 @@ def test_random_rows_in_many_files_and_blocks(cores):
         return {key: value for key, value in whole.items() if draw.random() < 0.9}
 
     files = [[row() for _ in range(draw.choice([1, 3, 200]))] for _ in range(12)]
-    for at, own in enumerate(files):
-        saved("\n".join(json.dumps(each, ensure_ascii=at % 2) for each in own), f"{at:02}.jsonl")
-    every = [each for own in files for each in own]
+    for at, in_file in enumerate(files):
+        saved(
+            "\n".join(json.dumps(each, ensure_ascii=at % 2) for each in in_file), f"{at:02}.jsonl"
+        )
+    every = [each for in_file in files for each in in_file]
     assert read_rows("*.jsonl", "s", "f", "e.id", batch_bytes=20_000, cores=cores) == {
         "s": [each.get("s") for each in every],
         "f": [each.get("f") for each in every],

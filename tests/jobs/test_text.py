@@ -330,7 +330,7 @@ def test_random_files_are_read_or_refused_as_by_pythons_strict_reader(seed):
             with pytest.raises(InvalidArgumentError, match=rf"{paths[expected.index(None)]}: line"):
                 read_rows(paths, "c", "a", **how)
         else:
-            every = [row for own in expected for row in own]
+            every = [row for in_file in expected for row in in_file]
             columns = {
                 "c": [row[2] or None for row in every],
                 "a": [row[0] or None for row in every],

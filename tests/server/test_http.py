@@ -242,11 +242,15 @@ def test_what_follows_the_last_request_is_ignored(connect):
 
 @pytest.mark.parametrize("notifies", [False, True])
 def test_a_caller_that_leaves_a_large_body_under_tls_ends_its_call(secure, pems, notifies):
-    own = f"leaves-{notifies}"
-    with over_tls(secure, pems, head("/v1/unique", len(LARGE), **{"x-request-id": own})) as leaving:
+    request_id = f"leaves-{notifies}"
+    with over_tls(
+        secure, pems, head("/v1/unique", len(LARGE), **{"x-request-id": request_id})
+    ) as leaving:
         in_pieces(leaving, LARGE[:1000], LARGE[1000:500_000])
         if notifies:
             with suppress(OSError):
                 leaving.unwrap()
-    (line,) = eventually(lambda: [e for e in secure.events("call") if e["request_id"] == own])
+    (line,) = eventually(
+        lambda: [e for e in secure.events("call") if e["request_id"] == request_id]
+    )
     assert line["code"] == "cancelled"

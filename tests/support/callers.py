@@ -172,11 +172,11 @@ class Grpc:
         first, *chunks = self._stub.Run(iter([header, *parts]))
         data, arrays = b"".join(part.chunk for part in chunks), {}
         for about in first.header.tensors:
-            own, data = data[: about.byte_size], data[about.byte_size :]
+            piece, data = data[: about.byte_size], data[about.byte_size :]
             arrays[about.name] = (
-                formats.read_arrow(own)[about.name]
+                formats.read_arrow(piece)[about.name]
                 if self._arrow
-                else formats.read_raw(own, about.dtype, about.shape)
+                else formats.read_raw(piece, about.dtype, about.shape)
             )
         assert not data
         return arrays if self._arrow else formats.joined(arrays)

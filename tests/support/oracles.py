@@ -42,16 +42,18 @@ def unique(
     groups, lengths = [], []
     for start, stop in itertools.pairwise(itertools.accumulate([0, *sizes])):
         if consecutive:
-            own = [list(run) for _, run in itertools.groupby(range(start, stop), keys.__getitem__)]
+            in_sequence = [
+                list(run) for _, run in itertools.groupby(range(start, stop), keys.__getitem__)
+            ]
         else:
             seen = {}
             for i in range(start, stop):
                 seen.setdefault(keys[i], []).append(i)
-            own = list(seen.values())
+            in_sequence = list(seen.values())
             if sorted:
-                own.sort(key=lambda places: keys[places[0]])
-        groups += own
-        lengths.append(len(own))
+                in_sequence.sort(key=lambda places: keys[places[0]])
+        groups += in_sequence
+        lengths.append(len(in_sequence))
 
     first = np.array([places[0] for places in groups], index_dtype)
     inverse = [0] * len(keys)
@@ -117,13 +119,13 @@ def unfold(x, axis, size, step=1, pad_before=0, pad_after=0, pad_value=0, tail="
     windows, counts, start = [], [], 0
     for length in x.lod[-1] if x.lod else [a.shape[axis]]:
         places = [None] * pad_before + list(range(start, start + length)) + [None] * pad_after
-        own = [places[at : at + size] for at in range(0, len(places) - size + 1, step)]
-        rest = places[len(own) * step :]
-        reached = (len(own) - 1) * step + size if own else 0
+        cut = [places[at : at + size] for at in range(0, len(places) - size + 1, step)]
+        rest = places[len(cut) * step :]
+        reached = (len(cut) - 1) * step + size if cut else 0
         if tail == "pad" and length and rest and reached < len(places):
-            own.append(rest + [None] * (size - len(rest)))
-        windows += own
-        counts.append(len(own))
+            cut.append(rest + [None] * (size - len(rest)))
+        windows += cut
+        counts.append(len(cut))
         start += length
 
     def element(*at):
@@ -172,12 +174,14 @@ def pad(x, length, keep="first", side="right", pad_value=0, return_lengths=False
     a = x.array
     bounds = itertools.pairwise(itertools.accumulate([0, *x.lod[-1]])) if x.lod else ()
     sequences = [a[start:stop] for start, stop in bounds] if x.lod else list(a)
-    kept = [own[:length] if keep == "first" else own[::-1][:length][::-1] for own in sequences]
+    kept = [
+        items[:length] if keep == "first" else items[::-1][:length][::-1] for items in sequences
+    ]
 
     def element(sequence, place, *rest):
-        own = kept[sequence]
-        place -= length - len(own) if side == "left" else 0
-        return own[(place, *rest)] if 0 <= place < len(own) else pad_value
+        items = kept[sequence]
+        place -= length - len(items) if side == "left" else 0
+        return items[(place, *rest)] if 0 <= place < len(items) else pad_value
 
     shape = (len(kept), length, *a.shape[1 if x.lod else 2 :])
     outputs = {"padded": Value(_built(shape, a.dtype, element), x.lod[:-1])}
