@@ -31,6 +31,7 @@ from tensorops import (
     StripPunctuation,
     Unique,
 )
+from tensorops.data import buffers
 from tensorops.data.tensor import Tensor
 from tensorops.features.calls import Version
 from tensorops.features.graph.functions import FUNCTIONS
@@ -43,6 +44,7 @@ from tensorops_server.engine import cpu, devices
 from tensorops_server.engine.cpu import sql
 from tensorops_server.engine.cpu.native import runner, scalar_loops
 from tensorops_server.engine.cpu.native.registers import WORDS
+from tensorops_server.engine.programs.bound import Bound
 from tensorops_server.engine.programs.code import Code
 from tensorops_server.engine.programs.outputs import Deliveries
 from tensorops_server.engine.programs.program import Programs
@@ -241,6 +243,17 @@ def test_equal_nodes_run_once_and_their_outputs_share_no_memory():
     a, b, c = (x.data for x in job.run().values())
     assert (a.tolist(), b.tolist(), c.tolist()) == ([0, 0, 1], [0, 0, 1], [0, 0, 0.5])
     assert not np.shares_memory(a, b)
+
+
+def test_a_repeated_context_has_no_nulls_whatever_its_memory_held(monkeypatch):
+    monkeypatch.setattr(buffers, "empty", lambda count, dtype: np.full(count, 0xFF, dtype))
+    graph, wanted = Graph(), Deliveries()
+    x = graph.input("x", Type("int64"), is_shared=True)
+    wanted.add("y", graph.in_every_row(x), with_nulls=True)
+    code, context = Code(wanted, ["x"], ["x"], BACKEND), {"x": column([7], "i8")}
+    inputs = Bound({"x": ("int64", False)}, np.zeros((1, WORDS), np.int64), None, 3, context)
+    y = code.run(code.measure(inputs))["y"]
+    assert (y.data.tolist(), y.nulls) == ([7, 7, 7], None)
 
 
 @pytest.mark.parametrize("rows", [3, 3000])

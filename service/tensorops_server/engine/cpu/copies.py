@@ -76,6 +76,9 @@ def _repeat(x: Register, out: Register, given: Given, part: int, parts: int, spa
     if x.nulls:
         _tile(out.nulls, x.nulls, x.count, rows)
     else:
+        absent = array_at(out.nulls, out.count, np.uint8)  # It may be an output.
+        for i in range(u64(out.count)):
+            absent[i] = 0
         out.nulls = 0
     if not given.is_text:
         _tile(out.values, x.values, x.count * given.width, rows)
