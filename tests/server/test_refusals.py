@@ -51,7 +51,7 @@ def test_a_refused_body(watched, name):
 
 @pytest.mark.parametrize(
     ("value", "context"),
-    [(1, {"h": [*range(4096)]}), (-SECRET_NUMBER, {"h": []}), (1, {"h": SECRET}), (1, [SECRET])],
+    [(1, {"h": [*range(8192)]}), (-SECRET_NUMBER, {"h": []}), (1, {"h": SECRET}), (1, [SECRET])],
 )
 def test_a_refused_table_over_kserve_grpc(watched, value, context):
     with leaving_nothing(watched):

@@ -43,7 +43,7 @@ def _transform(server, transport, *arguments, refusal=TensorOpsError, **keywords
 
 
 def context_past_the_budget(server, transport):
-    table, context = {"n": np.ones(4096)}, {"h": list(range(4096))}
+    table, context = {"n": np.ones(4096)}, {"h": list(range(8192))}
     _transform(server, transport, table, "s/1", context=context, refusal=TooLargeError)
 
 
@@ -89,7 +89,7 @@ def _kserve(model, datatype, data, parameters=None, **fields):
 _UNIQUE = {"columns": ["s"], "steps": [{"op": "unique"}]}
 _SET = "s/versions/1"
 POSTS = {
-    "a context past the budget": _of_set(context={"h": [*range(4096)]}, rows=[{"n": 1}] * 4096),
+    "a context past the budget": _of_set(context={"h": [*range(8192)]}, rows=[{"n": 1}] * 4096),
     "a context encoded twice": _of_set(context=json.dumps({"h": SECRET}), rows=[{}]),
     "a list as context": _of_set(context=[SECRET], rows=[{}]),
     "a value in the context": _of_set(context={"h": SECRET}, rows=[{}]),
@@ -117,7 +117,7 @@ POSTS = {
     },
     "KServe: a value": _kserve(_SET, "BYTES", [SECRET], {"context": '{"h": []}'}),
     "KServe: a context past the budget": _kserve(
-        _SET, "FP64", [1] * 4096, {"context": json.dumps({"h": [*range(4096)]})}
+        _SET, "FP64", [1] * 4096, {"context": json.dumps({"h": [*range(8192)]})}
     ),
     "KServe: an unknown output": _kserve(
         _SET, "FP64", [1], {"context": '{"h": []}'}, outputs=[{"name": SECRET}]
