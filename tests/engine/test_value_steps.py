@@ -268,7 +268,7 @@ def test_the_command_line_and_files(tmp_path, monkeypatch, capsys):
     Path("in.json").write_text('["A|1b", "c"]')
     cli.main(["split", "in.json", "--separator", "1", "-o", "out.json"])
     assert json.loads(Path("out.json").read_text())["output"]["data"] == ["A|", "b", "c"]
-    Path("in.csv").write_text("n,g\n3,Hat|CAP\n,\n")
+    Path("in.csv").write_text("n,g,id\n3,Hat|CAP,1\n,,2\n")
     features = {
         "n": Feature("n", FillNull(value=0), Log(offset=1)),
         "g": Feature("g", Lower(), Split(separator="|"), Lookup(vocabulary="item")),
