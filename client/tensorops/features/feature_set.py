@@ -12,7 +12,7 @@ import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from tensorops.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
-from tensorops.features import checks, numbering, side_tables, stored, vocabulary_files
+from tensorops.features import checks, numbering, records, side_tables, stored, vocabulary_files
 from tensorops.features import derived as derived_columns
 from tensorops.features.conversion.converter import Converter
 from tensorops.features.conversion.input import Input, Marker, checked_markers, marker_text
@@ -95,6 +95,8 @@ class FeatureSet:
     """Stands for all of a fitted set. None before `fit`."""
     folder: str | None = None
     """Where a fitted set lies, such as /data/sets/ranker/1."""
+    record: records.Record | None = None
+    """What `fit` saw of the data. None before `fit`, and for a version that has no record."""
 
     def __init__(
         self,
@@ -242,7 +244,10 @@ class FeatureSet:
             raise InvalidArgumentError(f"{path} has no {stored.FILE}; name a version's folder")
         with vocabulary_files.blaming(file):
             found = cls.parse(file.read_bytes())
-        found.folder = str(file.absolute().parent) if found.digest else None
+        if found.digest:
+            found.folder = str(file.absolute().parent)
+            record_file = file.with_name(records.FILE)
+            found.record = records.read(record_file, record_file.read_bytes)
         return found
 
     @classmethod

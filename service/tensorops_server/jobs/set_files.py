@@ -1,7 +1,7 @@
 """A feature set that `fit` or `transform` is given: an object, a file, or a version's folder."""
 
 from tensorops.errors import InvalidArgumentError
-from tensorops.features import stored, vocabulary_files
+from tensorops.features import records, stored, vocabulary_files
 from tensorops.features.feature_set import FeatureSet
 from tensorops.wire.calls import FilePath
 from tensorops_server.jobs.locations import Location, on_disk
@@ -14,8 +14,17 @@ def read(given: FilePath) -> FeatureSet:
     if location.is_local:
         return FeatureSet.load(location.path)
     file = location / stored.FILE if location.is_folder else location
-    with blaming(file), file.system.open_input_stream(file.path) as stream:
-        return FeatureSet.parse(stream.read())
+    with blaming(file):
+        found = FeatureSet.parse(_bytes_of(file))
+    if found.digest:
+        record_file = file.parent / records.FILE
+        found.record = records.read(record_file, lambda: _bytes_of(record_file))
+    return found
+
+
+def _bytes_of(file: Location) -> bytes:
+    with file.system.open_input_stream(file.path) as stream:
+        return bytes(stream.read())
 
 
 def fitted(given: FeatureSet | FilePath) -> tuple[FeatureSet, Location]:
