@@ -282,8 +282,8 @@ def test_a_wrong_description_is_refused(changes, message):
         ({"movies": 7}, "it must be a path, or a frame"),
         ({"movies": {"id": [1]}}, "tables['movies']: the frame has no column 'genres'"),
         ({"movies": "short.csv"}, "short.csv has no column 'year'"),
-        ({"movies": MOVIES | {"id": ["1", "tt2", "3"]}}, "tables['movies']: column 'id': row 1"),
-        ({"movies": MOVIES | {"id": [1.0, 2.5, 3.0]}}, "tables['movies']: column 'id': row 1"),
+        ({"movies": MOVIES | {"id": ["1", "tt2", "3"]}}, "the frame: column 'id': row 1"),
+        ({"movies": MOVIES | {"id": [1.0, 2.5, 3.0]}}, "the frame: column 'id': row 1"),
         (
             {"movies": MOVIES | {"id": [None, 5, 5]}},
             "the key '5' occurs twice, in row 1 of the frame and in row 2 of the frame",

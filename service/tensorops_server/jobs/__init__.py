@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Unpack, overload
 
 from tensorops.errors import InvalidArgumentError
 from tensorops.features.feature_set import FeatureSet
@@ -22,7 +22,14 @@ if TYPE_CHECKING:
     from tensorops_server.jobs.transforming.planning import Lookups
     from tensorops_server.jobs.transforming.task import Executor
 
-Source: TypeAlias = FilePath | Sequence[FilePath]
+
+class ArrowStream(Protocol):
+    """An Arrow table, or a pandas or Polars frame."""
+
+    def __arrow_c_stream__(self) -> object: ...
+
+
+Source: TypeAlias = FilePath | Sequence[FilePath] | ArrowStream
 
 
 class FitOptions(Keywords, total=False):
@@ -69,8 +76,8 @@ def fit(
     """Write `output/<column>.parquet`, the vocabulary of each column, and return their sizes.
 
     Given a `FeatureSet`, or only a version to `extend`, write the set's next version in `output`
-    and return that. `source` is a file, a folder or a glob, or several. The keywords are the flags
-    of `tensorops fit`. Progress is shown on a terminal unless `progress` says otherwise.
+    and return that. `source` is a file, a folder or a glob, or several, or a frame. The keywords
+    are the flags of `tensorops fit`. Progress is shown on a terminal unless `progress` is given.
 
     `tables` gives each side table as paths or as a frame, and `table_options` the keywords that say
     how its files are written. With `extend` and `tables`, there need be no `source`.
@@ -79,16 +86,18 @@ def fit(
         from tensorops_server.jobs.fitting import of_columns, of_sets
     from tensorops_server.jobs import set_files
     from tensorops_server.jobs.locations import Location
+    from tensorops_server.jobs.reading.frames import frame_or_paths
     from tensorops_server.jobs.reading.listing import list_files
 
+    given = frame_or_paths(source)
     dialect, start = read_dialect(**written_as), _starter(cluster, memory_budget, progress)
-    if not (source or (extend and tables)):
+    if not (given or (extend and tables)):
         raise InvalidArgumentError("give the data to fit on, or else both --extend and --table")
     if not isinstance(columns, FeatureSet | None):
         if tables or table_options:
             raise InvalidArgumentError("--table goes only with a feature set")
         return of_columns.fit(
-            list_files(source),
+            list_files(given),
             dialect,
             [columns] if isinstance(columns, str) else columns,
             Location.of(output),
@@ -113,7 +122,7 @@ def fit(
             "the feature set is fitted already; --extend it, or fit its description for new ids"
         )
     folder, fitted = of_sets.fit(
-        list_files(source) if source else None,
+        list_files(given) if given else None,
         dialect,
         described,
         Location.of(output),
@@ -153,6 +162,7 @@ def transform(
 ) -> int:
     """Write a Parquet file of features for each file of `source`, and return the number of rows.
 
+    `source` may be a frame, as in `fit`, which is one file with the name `frame`.
     `features` is what `Client.transform` takes or a JSON file of it, or a fitted `FeatureSet` or
     its folder. The keywords are the flags of `tensorops transform`. `on_lookups` is given, by
     vocabulary, how many values were `known`, `unknown` and `null`.
@@ -160,6 +170,7 @@ def transform(
     from tensorops_server.jobs import set_files
     from tensorops_server.jobs.locations import Location
     from tensorops_server.jobs.reading.data_set import DataSet
+    from tensorops_server.jobs.reading.frames import frame_or_paths
     from tensorops_server.jobs.reading.listing import list_files
     from tensorops_server.jobs.transforming import planning, remote
     from tensorops_server.jobs.transforming.outputs import open_for_set
@@ -174,7 +185,7 @@ def transform(
     ):
         if chosen:
             raise InvalidArgumentError("--outputs goes only with a feature set")
-        op, listing = planning.read_features(features), list_files(source)
+        op, listing = planning.read_features(features), list_files(frame_or_paths(source))
         other_inputs = [] if isinstance(features, Mapping) else [Location.of(features)]
         data = DataSet.open(listing, list(dict.fromkeys([*op.columns, *keep])), dialect)
     else:
@@ -184,7 +195,7 @@ def transform(
                 "--vocabularies nor --url"
             )
         fitted, folder = set_files.fitted(features)
-        listing = list_files(source)
+        listing = list_files(frame_or_paths(source))
         op, data = open_for_set(listing, dialect, fitted, chosen, keep)
         digests = {name: each.digest for name, each in fitted.fitted.items()}
     executor: Executor

@@ -111,7 +111,7 @@ class _Inspector:
         with blaming(location):
             if not (version := location.version()).size:
                 return File(location, version, entry.partitions)
-            format = formats.format_of(location.name, self._dialect)
+            format = formats.format_of(location, self._dialect)
             contents = self._readers[format].inspect(location, self._names)
             schema, delimiter = contents.schema.remove_metadata(), contents.delimiter
             key = format, schema.serialize().to_pybytes(), delimiter

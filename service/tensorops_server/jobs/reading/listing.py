@@ -17,6 +17,7 @@ from tensorops.errors import InvalidArgumentError
 from tensorops.wire.calls import FilePath
 from tensorops_server.jobs.locations import Location
 from tensorops_server.jobs.reading import delta, globs, table_logs
+from tensorops_server.jobs.reading.frames import Frame
 
 # What Spark, Hadoop and Dask leave beside the data. Any other path that is given is read.
 _MARKER = re.compile(r"_(SUCCESS|temporary|(common_|spark_)?metadata|(started|committed)_\w+)")
@@ -43,8 +44,10 @@ class Listing(NamedTuple):
     """The columns that a table's log states."""
 
 
-def list_files(sources: FilePath | Sequence[FilePath]) -> Listing:
-    """Each source is a file, a folder or a glob. Or else the only one is a Delta table."""
+def list_files(sources: FilePath | Sequence[FilePath] | Frame) -> Listing:
+    """Each source is a file, a folder or a glob. Or the only one is a Delta table or a frame."""
+    if isinstance(sources, Frame):
+        return Listing([Entry(sources, {})], [], [], None, pa.schema([]))
     several = [sources] if isinstance(sources, str | os.PathLike) else sources
     given = [Location.of(source) for source in several]
     if len({each.scheme for each in given}) != 1:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,16 +10,15 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensorops.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
+from tensorops.errors import InvalidArgumentError, TensorOpsError, quoted
 from tensorops.features.conversion import arrays, arrow_types
 from tensorops.features.conversion.converter import Converter
 from tensorops.features.feature_set import FeatureSet
 from tensorops.features.side_tables import SideTable
-from tensorops_server.jobs import tally
-from tensorops_server.jobs.reading import sizes
 from tensorops_server.jobs.reading.data_set import DataSet
 from tensorops_server.jobs.reading.dialect import Keywords, read_dialect
 from tensorops_server.jobs.reading.formats.base import Reading
+from tensorops_server.jobs.reading.frames import Frame, frame_or_paths
 from tensorops_server.jobs.reading.listing import list_files
 
 
@@ -33,34 +31,19 @@ class Cells(NamedTuple):
 @dataclass(frozen=True)
 class TableSource:
     declared: SideTable
-    rows: DataSet | pa.Table
+    rows: DataSet
     null_values: Sequence[str]
 
     @property
     def held_bytes(self) -> int:
         """The most that reading takes beside the batches."""
-        return self.rows.held_bytes(together=True) if isinstance(self.rows, DataSet) else 0
+        return self.rows.held_bytes(together=True)
 
     def batches(self, reading: Reading) -> Iterator[Cells]:
         """In order. The set's markers and NaN are nulls, so that no call has to look for them."""
-        for origin, columns in self._converted(reading):
-            yield Cells(origin, {name: self._marked(name, columns[name]) for name in columns})
-
-    def _converted(self, reading: Reading) -> Iterator[Cells]:
-        if isinstance(self.rows, DataSet):
-            for rows in self.rows.whole(*self.rows.files).batches(reading, lambda _: None):
-                yield Cells(str(rows.piece.file.location), rows.columns)
-            return
-        columns = {}
-        for name, declared in self.declared.columns.items():
-            try:
-                converter = Converter.of(declared, self.null_values)
-                columns[name], invalid = converter.from_arrow(self.rows[name].combine_chunks())
-            except TensorOpsError as error:
-                raise error.within(f"column {quoted(name)}") from None
-            tally.count_invalid(name, invalid)
-        for batch in sizes.cut(pa.record_batch(columns), reading.batch_bytes):
-            yield Cells("the frame", {name: batch[name] for name in columns})
+        for rows in self.rows.whole(*self.rows.files).batches(reading, lambda _: None):
+            columns = {name: self._marked(name, column) for name, column in rows.columns.items()}
+            yield Cells(str(rows.piece.file.location), columns)
 
     def _marked(self, name: str, column: pa.Array) -> pa.Array:
         kind = self.declared.columns[name].arrow_type
@@ -107,12 +90,10 @@ def open_all(
 
 def _open(
     given: Any, declared: SideTable, keywords: Keywords, null_values: Sequence[str]
-) -> DataSet | pa.Table:
-    paths = given if isinstance(given, list | tuple) else [given]
-    if not all(isinstance(each, str | os.PathLike) for each in paths):
-        if keywords:
-            raise InvalidArgumentError("table_options are for files, but this table is a frame")
-        return _of_frame(given, list(declared.columns))
+) -> DataSet:
+    source = frame_or_paths(given)
+    if keywords and isinstance(source, Frame):
+        raise InvalidArgumentError("table_options are for files, but this table is a frame")
     if keywords.get("types"):
         raise InvalidArgumentError("--types does not go with a table, whose columns have theirs")
     dialect = read_dialect(**keywords)
@@ -122,20 +103,4 @@ def _open(
         types={name: each.arrow_type for name, each in declared.columns.items()},
         converters={name: Converter.of(each, markers) for name, each in declared.columns.items()},
     )
-    return DataSet.open(list_files(paths), list(declared.columns), dialect)
-
-
-def _of_frame(frame: Any, names: Sequence[str]) -> pa.Table:
-    try:
-        table = pa.table(frame)
-    except (pa.ArrowException, TypeError, ValueError) as error:
-        raise InvalidTypeError(
-            f"it must be a path, or a frame that Arrow can read: {error}"
-        ) from None
-    for name in names:
-        if (count := table.column_names.count(name)) != 1:
-            raise InvalidArgumentError(
-                f"the frame has {'several columns' if count else 'no column'} {quoted(name)}; "
-                f"it has {quoted(table.column_names)}"
-            )
-    return table.select(names)
+    return DataSet.open(list_files(source), list(declared.columns), dialect)

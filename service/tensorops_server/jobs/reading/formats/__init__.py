@@ -3,23 +3,27 @@
 import posixpath
 
 from tensorops.errors import UnsupportedFormatError
+from tensorops_server.jobs.locations import Location
 from tensorops_server.jobs.reading.dialect import Dialect
 from tensorops_server.jobs.reading.formats.arrow import Arrow
 from tensorops_server.jobs.reading.formats.base import Format
 from tensorops_server.jobs.reading.formats.delimited import Csv, Tsv
+from tensorops_server.jobs.reading.formats.in_memory import InMemory
 from tensorops_server.jobs.reading.formats.json_lines import JsonLines
 from tensorops_server.jobs.reading.formats.parquet import Parquet
 from tensorops_server.jobs.reading.formats.text import COMPRESSIONS
+from tensorops_server.jobs.reading.frames import Frame
 
-FORMATS: dict[str, type[Format]] = {
+_OF_FILES: dict[str, type[Format]] = {
     "parquet": Parquet,
     "arrow": Arrow,
     "csv": Csv,
     "tsv": Tsv,
     "jsonl": JsonLines,
 }
+FORMATS = _OF_FILES | {"frame": InMemory}
 DELIMITED = ("csv", "tsv")
-_BY_EXTENSION = {f".{name}": name for name in FORMATS} | {
+_BY_EXTENSION = {f".{name}": name for name in _OF_FILES} | {
     ".pq": "parquet",
     ".arrows": "arrow",
     ".feather": "arrow",
@@ -37,10 +41,12 @@ def split_name(name: str) -> tuple[str, str | None]:
     return stem if found else name, found
 
 
-def format_of(name: str, dialect: Dialect) -> str:
-    if found := dialect.format or split_name(name)[1]:
+def format_of(file: Location, dialect: Dialect) -> str:
+    if isinstance(file, Frame):
+        return "frame"
+    if found := dialect.format or split_name(file.name)[1]:
         return found
     raise UnsupportedFormatError(
-        f"the name does not tell the format; give --format ({', '.join(FORMATS)}), "
+        f"the name does not tell the format; give --format ({', '.join(_OF_FILES)}), "
         "or a glob that leaves this file out"
     )
