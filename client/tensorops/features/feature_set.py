@@ -275,12 +275,17 @@ class FeatureSet:
     def decode(self, feature: str, ids: Any) -> pa.Array:
         """The values that these ids stand for, in their shape. 0 and unknown values give null."""
         step = numbering.lookup_of(feature, self._steps(feature))
-        if self.folder is None or "://" in self.folder:
-            raise InvalidArgumentError("decode needs a fitted set, in a local folder")
+        folder = self.local_folder("decode")
         if (name := step.vocabulary) not in self._values:
-            path = Path(self.folder, f"{name}.parquet")
+            path = folder / stored.file_name(name)
             self._values[name] = vocabulary_files.values(path, self.fitted[name].digest)
         return numbering.decoded(ids, self._values[name], step, self.num_embeddings(feature))
+
+    def local_folder(self, needed_by: str) -> Path:
+        """Where its files are. `needed_by` names the caller in the refusal."""
+        if self.folder is None or "://" in self.folder:
+            raise InvalidArgumentError(f"{needed_by} needs a fitted set, in a local folder")
+        return Path(self.folder)
 
     def _steps(self, name: str) -> Sequence[Step]:
         """Those of a feature or a label, after those of the derived columns that it reads."""

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self, cast
 
 from tensorops.errors import InvalidArgumentError
+from tensorops.features.feature_set import FeatureSet
 from tensorops.features.typed_inputs import Context
 from tensorops.ops import Op
 from tensorops.sdk import transports
@@ -20,6 +21,12 @@ from tensorops.wire.calls import FilePath, Info, Transport
 
 if TYPE_CHECKING:
     import httpx
+
+
+class _InProcess(Protocol):
+    """What the transport of `embedded()` can do beside calls."""
+
+    def hold(self, fitted: FeatureSet) -> str: ...
 
 
 class _Base(Methods):
@@ -54,6 +61,12 @@ class _Base(Methods):
     def _open(self, endpoint: Endpoint) -> None:
         raise NotImplementedError
 
+    def _reference_to(self, fitted: FeatureSet) -> str:
+        raise InvalidArgumentError(
+            "transform: a server runs only the versions in its own folder; name one, as in "
+            '"ranker/1", or give the FeatureSet to tensorops_server.embedded()'
+        )
+
     def _require_open(self) -> None:
         if self._closed:
             raise InvalidArgumentError("the client is closed (backward() needs it open too)")
@@ -86,6 +99,12 @@ class Client(_Base, Blocking):
         call = PreparedCall(op, x, remote=self._remote)
         outputs = self._patience.run(self._transport.call, call.request)
         return call.result(outputs, lambda: self)
+
+    def _reference_to(self, fitted: FeatureSet) -> str:
+        self._require_open()
+        if self._remote:
+            return super()._reference_to(fitted)
+        return cast(_InProcess, self._transport).hold(fitted)
 
     def _call_set(self, reference: str, table: Any, context: Context, outputs: object) -> Any:
         self._require_open()

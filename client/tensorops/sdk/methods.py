@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Never
 
+from tensorops.features.feature_set import FeatureSet
 from tensorops.ops import Feature, Op, Pipeline, Step, Transform
 from tensorops.ops.hashing import CrossScheme, Scheme
 from tensorops.ops.layout import Tail
@@ -239,7 +240,7 @@ class Methods:
         self,
         table: Any,
         /,
-        features: Mapping[str, Feature | Mapping[str, Any]] | str,
+        features: Mapping[str, Feature | Mapping[str, Any]] | str | FeatureSet,
         *,
         context: Mapping[str, Any] | None = None,
         outputs: Sequence[str] | None = None,
@@ -253,13 +254,19 @@ class Methods:
         `features` may instead name a version of a feature set, such as "ranker/1". The table may
         then be a list of dicts too, and `context` has the inputs that all rows share. `outputs`
         chooses features, groups and labels by name, and only their inputs are then needed.
+        `embedded()` also takes the fitted `FeatureSet` itself.
         """
+        if isinstance(features, FeatureSet):
+            features = self._reference_to(features)
         if isinstance(features, str):
             return self._call_set(features, table, context, outputs)
         given = {"features": features, "context": context, "outputs": outputs}
         return self._call(Transform, table, given)
 
     def _call(self, kind: type[Op], x: Any, params: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def _reference_to(self, fitted: FeatureSet) -> str:
         raise NotImplementedError
 
     def _call_set(

@@ -11,13 +11,14 @@ from tensorops.data.tensor import Outputs
 from tensorops.errors import InvalidArgumentError, TensorOpsError, TooLargeError, quoted
 from tensorops.features import calls
 from tensorops.features.calls import Version
+from tensorops.features.feature_set import FeatureSet
 from tensorops.ops import Transform
 from tensorops.wire.calls import FilePath, Info, Request
 from tensorops.wire.codecs.reading import Allowance
 from tensorops_server import machine
 from tensorops_server.engine import devices
 from tensorops_server.engine.programs.catalog import Catalog
-from tensorops_server.engine.versions.folder import LazyFolder
+from tensorops_server.engine.versions.folder import LazyFolder, Loaded, load
 from tensorops_server.engine.vocabularies import Vocabularies
 
 
@@ -41,20 +42,38 @@ class EmbeddedTransport:
         if not isinstance(feature_sets, LazyFolder | None):
             feature_sets = LazyFolder(feature_sets, machine.memory())
         self._folder, self._scanning = feature_sets, threading.Lock()
+        self._given: dict[str, Loaded] = {}
+        """The versions that callers gave as objects."""
         self._scan()
+
+    @property
+    def _versions(self) -> dict[str, Loaded]:
+        return {**(self._folder.versions if self._folder else {}), **self._given}
 
     def _scan(self) -> None:
         with self._scanning:
             if self._folder:
                 self._folder.scan()
-                self._catalog.hold(self._folder.versions)
+                self._catalog.hold(self._versions)
 
     def _load(self, reference: str) -> None:
         name = reference.partition("@")[0]
         if self._folder and name not in self._catalog.snapshot.ops:
             with self._scanning:
                 self._folder.load(name)
-                self._catalog.hold(self._folder.versions)
+                self._catalog.hold(self._versions)
+
+    def hold(self, fitted: FeatureSet) -> str:
+        """Load a version from its folder, once, and give the name by which calls reach it."""
+        if self._process != os.getpid():
+            self._adopt()
+        reference = f"given/{fitted.digest}"  # No version in a folder has such a number.
+        if reference not in self._catalog.snapshot.ops:
+            folder = fitted.local_folder(Transform.name)
+            with self._scanning:
+                self._given[reference] = load(folder, fitted, self._versions, machine.memory())
+                self._catalog.hold(self._versions)
+        return reference
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
         """Only a process that is being spawned can be handed memory. Any other loads its own."""
@@ -101,6 +120,7 @@ class EmbeddedTransport:
             self._adopt()
         self._scan()
         described = self._folder.described.copy() if self._folder else {}
+        described |= {name: each.fitted for name, each in self._given.copy().items()}
         sets = {name: Version.of(name, each).listing() for name, each in described.items()}
         limits = {"max_reply_bytes": self._max_reply_bytes}
         return self._backend.describe(limits) | {"feature_sets": sets}
@@ -142,6 +162,9 @@ class _Copy:
 
     def call(self, request: Request, timeout: float | None) -> Outputs:
         return self._loaded.call(request, timeout)
+
+    def hold(self, fitted: FeatureSet) -> str:
+        return self._loaded.hold(fitted)
 
     def info(self, timeout: float | None) -> Info:
         return self._loaded.info(timeout)

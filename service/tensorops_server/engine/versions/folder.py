@@ -77,34 +77,11 @@ class Folder:
     def _notice(self, name: str, fitted: FeatureSet, versions: dict[str, Loaded]) -> None:
         """A version that is served stays so until its folder goes, or is another whole version."""
         if name not in versions or fitted.digest != versions[name].fitted.digest:
-            versions[name] = self._load(name, fitted, _held(versions))
+            versions[name] = load(self.path / name, fitted, versions, self.room)
             log.info("feature set loaded", extra={"feature_set": name, "digest": fitted.digest})
 
     def _report(self, name: str, cause: str) -> None:
         log.error("feature set not loaded", extra={"feature_set": name, "detail": cause})
-
-    def _load(self, name: str, fitted: FeatureSet, held: dict[str, Vocabulary]) -> Loaded:
-        from tensorops_server.engine.cpu.lookup import loading
-
-        paths = {key: self.path / name / stored.file_name(key) for key in fitted.fitted}
-        keys = {key: _key(fitted.fitted[key].digest, path) for key, path in paths.items()}
-        new = {keys[key]: path for key, path in paths.items() if keys[key] not in held}
-        sizes = {key: loading.estimate([path]) for key, path in new.items()}
-        size = sum(sizes.values()) + _nbytes(held)
-        if size > self.room:
-            raise TooLargeError(
-                f"with it the feature sets would take {size >> 20} MiB, "
-                f"but there are {max(self.room, 0) >> 20} MiB beside the memory budget"
-            )
-        largest_first = sorted(new, key=sizes.__getitem__, reverse=True)
-        alone, together = largest_first[:_MOST_ALONE], largest_first[_MOST_ALONE:]
-        for piece in [*([key] for key in alone), together]:
-            held.update(zip(piece, loading.build([new[key] for key in piece]), strict=True))
-        for key, path in paths.items():
-            was_read = new.get(keys[key]) == path  # A damaged copy would fail the next start.
-            found = held[keys[key]].digest if was_read else vocabulary_files.digest(path)
-            vocabulary_files.check_digest(path, found, fitted.fitted[key].digest)
-        return Loaded(fitted, Vocabularies(None, {name: held[key] for name, key in keys.items()}))
 
 
 class LazyFolder(Folder):
@@ -127,7 +104,7 @@ class LazyFolder(Folder):
         if name in self.versions or name not in self.described:
             return
         try:
-            loaded = self._load(name, self.described[name], _held(self.versions))
+            loaded = load(self.path / name, self.described[name], self.versions, self.room)
         except OSError as error:
             raise InvalidArgumentError(f"{self.path / name}: {error.strerror}") from None
         self.versions = {**self.versions, name: loaded}
@@ -139,6 +116,32 @@ class LazyFolder(Folder):
 
     def _report(self, name: str, cause: str) -> None:
         log.warning("the feature set %s cannot be used: %s", name, cause)
+
+
+def load(folder: Path, fitted: FeatureSet, others: Mapping[str, Loaded], room: int) -> Loaded:
+    """Load one version. It shares the vocabularies that it has in common with the `others`."""
+    from tensorops_server.engine.cpu.lookup import loading
+
+    held = _held(others)
+    paths = {key: folder / stored.file_name(key) for key in fitted.fitted}
+    keys = {key: _key(fitted.fitted[key].digest, path) for key, path in paths.items()}
+    new = {keys[key]: path for key, path in paths.items() if keys[key] not in held}
+    sizes = {key: loading.estimate([path]) for key, path in new.items()}
+    size = sum(sizes.values()) + _nbytes(held)
+    if size > room:
+        raise TooLargeError(
+            f"with it the feature sets would take {size >> 20} MiB, "
+            f"but there are {max(room, 0) >> 20} MiB beside the memory budget"
+        )
+    largest_first = sorted(new, key=sizes.__getitem__, reverse=True)
+    alone, together = largest_first[:_MOST_ALONE], largest_first[_MOST_ALONE:]
+    for piece in [*([key] for key in alone), together]:
+        held.update(zip(piece, loading.build([new[key] for key in piece]), strict=True))
+    for key, path in paths.items():
+        was_read = new.get(keys[key]) == path  # A damaged copy would fail the next start.
+        found = held[keys[key]].digest if was_read else vocabulary_files.digest(path)
+        vocabulary_files.check_digest(path, found, fitted.fitted[key].digest)
+    return Loaded(fitted, Vocabularies(None, {name: held[key] for name, key in keys.items()}))
 
 
 def _key(digest: str, path: Path) -> str:
