@@ -13,7 +13,13 @@ from tensorops.errors import TensorOpsError
 from tensorops_server import extras
 from tensorops_server.cli import arguments, commands, data_sets
 
-_COMMANDS = {"info": commands.info, "fit": data_sets.fit, "transform": data_sets.transform}
+_COMMANDS = {
+    "info": commands.info,
+    "fit": data_sets.fit,
+    "transform": data_sets.transform,
+    "show": commands.show,
+    "explain": commands.explain,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -48,6 +48,12 @@ def parser() -> argparse.ArgumentParser:
     transform = command("transform", "Encode a data set's rows as features, in Parquet files.")
     data_sets.add_transform(transform)
     _add_connection(transform)
+    show = command("show", "Show what a version of a feature set takes, gives and was fitted on.")
+    explain = command("explain", "Show each feature's value after each step, for one row.")
+    for each in (show, explain):
+        each.add_argument("version", help="A version's folder, such as sets/ranker/1.")
+    show.add_argument("--json", action="store_true", help="Print all of it, for a program.")
+    explain.add_argument("--row", required=True, help='A JSON object, such as {"item": 7}.')
     return top
 
 

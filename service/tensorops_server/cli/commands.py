@@ -42,6 +42,18 @@ def info(given: Namespace) -> None:
         print(json.dumps(Patience(given.timeout, None).run(transport.info), indent=2))
 
 
+def show(given: Namespace) -> None:
+    from tensorops_server.cli import showing
+
+    showing.show(given)
+
+
+def explain(given: Namespace) -> None:
+    from tensorops_server.cli import explaining
+
+    explaining.explain(given)
+
+
 def run_op(given: Namespace) -> None:
     if given.output:
         files.check_writable(given.output)

@@ -50,6 +50,11 @@ class Expression:
         calls = (each for each in tree.walk(self.tree) if isinstance(each, Call))
         return list({each: None for each in calls if each.function in AGGREGATES})
 
+    def fitted_aggregates(self) -> list[tuple[str, Literal]]:
+        """The function and the value of each aggregate, from left to right."""
+        pairs = zip(self._aggregates, self.constants or (), strict=True)
+        return [(call.function, value) for call, value in pairs if isinstance(value, Literal)]
+
     def check_names(self, known: Collection[str]) -> None:
         for each in tree.walk(self.tree):
             if isinstance(each, Column) and each.column not in known:
