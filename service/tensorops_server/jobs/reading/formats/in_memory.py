@@ -24,7 +24,7 @@ class InMemory(Format):
         (piece,) = pieces
         table, done = cast(Frame, piece.file.location).table, 0
         needed = list({place.path[0] for place in layout.found.values()})
-        for batch in table.select(needed or [0]).to_batches():
+        for batch in table.select(needed).to_batches():
             for length, columns in picked(batch, layout.found, reading):
                 done += length
                 yield Rows(piece, length, columns, done / table.num_rows)
