@@ -18,7 +18,7 @@ from tensorops.ops.base import Chain, Values
 from tensorops.ops.one_hot import MAX_SIZE
 from tensorops.wire.tables import cells
 
-_REARRANGING = ops.Pad | ops.Unfold | ops.Unique | ops.Stack | ops.Unstack | ops.FillNull
+REARRANGING = ops.Pad | ops.Unfold | ops.Unique | ops.Stack | ops.Unstack | ops.FillNull
 _NUMBERING = ops.Lookup | ops.Bucketize | ops.HashBucket | ops.Cross | ops.Hash
 
 
@@ -36,11 +36,16 @@ def _numbering(steps: Sequence[ops.Step]) -> tuple[ops.Step | None, int]:
     """The step that makes the ids, and the greatest id that a later one adds."""
     added = 0
     for step in reversed(steps):
-        if not isinstance(step, _REARRANGING):
+        if not isinstance(step, REARRANGING):
             return step, added
-        value = getattr(step, "pad_value", getattr(step, "value", 0))
-        added = max(added, int(value)) if isinstance(value, int | float) else added
+        added = max(added, filler_of(step))
     return None, added
+
+
+def filler_of(step: ops.Step) -> int:
+    """The id that a rearranging step puts where there is none."""
+    value = getattr(step, "pad_value", getattr(step, "value", 0))
+    return int(value) if isinstance(value, int | float) else 0
 
 
 def _count(steps: Sequence[ops.Step], sizes: Mapping[str, int]) -> int | None:

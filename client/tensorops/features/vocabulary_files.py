@@ -2,10 +2,11 @@
 
 import hashlib
 import os
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -59,24 +60,33 @@ class Digest:
 def digest(path: Path) -> str:
     """Of a file, which is not held in memory for it."""
     with blaming(path):
-        found = _digest_of_values(path)
+        found = digest_of_values(path)
         return table_files.digest(path, found) if path.suffix == table_files.SUFFIX else found
 
 
-def _digest_of_values(path: Path) -> str:
-    stored = read(path)
-    found = Digest(stored.dtype)
-    if not dtypes.is_strings(stored.dtype):
-        for batch in stored.batches:
-            found.add(batch.data.astype(np.int64, copy=False))
+def digest_of_values(path: Path, first: int = sys.maxsize) -> str:
+    """That which a vocabulary of only the `first` values would have."""
+
+    def batches() -> Iterator[tuple[Any, int]]:
+        """The data of each, and how many of its values count."""
+        left = first
+        for batch in read(path).batches:
+            yield batch.data, (count := min(left, batch.data.size))
+            if not (left := left - count):
+                return
+
+    found = Digest(dtype := read(path).dtype)
+    if not dtypes.is_strings(dtype):
+        for numbers, count in batches():
+            found.add(numbers[:count].astype(np.int64, copy=False))
         return str(found)
     found.add(np.zeros(1, np.int64))
     end = 0
-    for batch in stored.batches:
-        found.add(batch.data.offsets[1:] + end)
-        end += batch.data.text.size
-    for batch in read(path).batches:
-        found.add(batch.data.text)
+    for strings, count in batches():
+        found.add(strings.offsets[1 : count + 1] + end)
+        end += strings.offsets[count]
+    for strings, count in batches():
+        found.add(strings.text[: strings.offsets[count]])
     return str(found)
 
 

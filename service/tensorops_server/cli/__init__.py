@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from tensorops.errors import TensorOpsError
 from tensorops_server import extras
-from tensorops_server.cli import arguments, commands, data_sets
+from tensorops_server.cli import arguments, commands, data_sets, diff
 
 _COMMANDS = {
     "info": commands.info,
@@ -19,6 +19,7 @@ _COMMANDS = {
     "transform": data_sets.transform,
     "show": commands.show,
     "explain": commands.explain,
+    "diff": diff.diff,
 }
 
 

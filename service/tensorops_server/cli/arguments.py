@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 from tensorops import __version__
 from tensorops.ops import OPS, Op, Transform
 from tensorops.ops.parameters import SPELLINGS
-from tensorops_server.cli import data_sets
+from tensorops_server.cli import data_sets, diff
 from tensorops_server.settings import Settings, flag, variable
 
 
@@ -54,6 +54,7 @@ def parser() -> argparse.ArgumentParser:
         each.add_argument("version", help="A version's folder, such as sets/ranker/1.")
     show.add_argument("--json", action="store_true", help="Print all of it, for a program.")
     explain.add_argument("--row", required=True, help='A JSON object, such as {"item": 7}.')
+    diff.add_diff(command("diff", "List what differs between two versions of a feature set."))
     return top
 
 
