@@ -218,6 +218,10 @@ class FeatureSet:
             **({"zones": self.zones} if self.zones else {}),
         }
 
+    def changed(self, **keywords: Any) -> FeatureSet:
+        """A set that is not fitted, with these keywords in place of this one's."""
+        return FeatureSet(**self.description() | keywords)
+
     def with_steps_of(self, chains: Sequence[Chain]) -> dict[str, dict[str, Any]]:
         """The keywords that differ once `fit` has put constants into the set's chains."""
         sections = {key: dict(getattr(self, key)) for key in ("derived", "features", "labels")}

@@ -37,6 +37,7 @@ def add_fit(command: ArgumentParser) -> None:
     command.add_argument(
         "--extend",
         help="Keep every id of this version, such as sets/ranker/1, and add the new values. "
+        "With --feature-set, also change the set, and fit only what is new. "
         "With --columns, it is a folder of vocabularies.",
     )
     command.add_argument(

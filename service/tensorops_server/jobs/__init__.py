@@ -76,8 +76,9 @@ def fit(
     """Write `output/<column>.parquet`, the vocabulary of each column, and return their sizes.
 
     Given a `FeatureSet`, or only a version to `extend`, write the set's next version in `output`
-    and return that. `source` is a file, a folder or a glob, or several, or a frame. The keywords
-    are the flags of `tensorops fit`. Progress is shown on a terminal unless `progress` is given.
+    and return that. Given both, keep the version's ids and constants where the set is unchanged.
+    `source` is a file, a folder or a glob, or several, or a frame. The keywords are the flags of
+    `tensorops fit`. Progress is shown on a terminal unless `progress` is given.
 
     `tables` gives each side table as paths or as a frame, and `table_options` the keywords that say
     how its files are written. With `extend` and `tables`, there need be no `source`.
@@ -113,10 +114,9 @@ def fit(
             "--min-count, --top-k and --overwrite are for --columns; a feature set has its "
             "limits under vocabularies, and each fit makes a new version"
         )
-    if (columns is None) == (extend is None):
+    base = None if extend is None else set_files.fitted(extend)
+    if not (described := columns or (base[0] if base else None)):
         raise InvalidArgumentError("give one of --columns, --feature-set and --extend of a version")
-    described, base = (columns, None) if extend is None else set_files.fitted(extend)
-    assert described
     if described.digest and not base:
         raise InvalidArgumentError(
             "the feature set is fitted already; --extend it, or fit its description for new ids"

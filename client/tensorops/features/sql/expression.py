@@ -37,7 +37,7 @@ class Expression:
         sql, constants = given["sql"], given.get("constants")
         if given.keys() == {"sql", "tree", "constants"} and isinstance(constants, list):
             found = cls(sql, tree.from_json(given["tree"]), tuple(map(tree.from_json, constants)))
-            if len(found._aggregates) == len(constants):
+            if len(found.aggregates) == len(constants):
                 return found
         raise InvalidArgumentError(f"{quoted(given)} is not as fit stores it; give just the text")
 
@@ -46,7 +46,7 @@ class Expression:
         return tree.columns_of(self.tree)
 
     @property
-    def _aggregates(self) -> list[Call]:
+    def aggregates(self) -> list[Call]:
         calls = (each for each in tree.walk(self.tree) if isinstance(each, Call))
         return list({each: None for each in calls if each.function in AGGREGATES})
 
@@ -82,7 +82,7 @@ class Expression:
 
         features: dict[str, Feature] = {}
         stand_ins: dict[Tree, Tree] = {}
-        for number, call in enumerate(self._aggregates):
+        for number, call in enumerate(self.aggregates):
             if self.constants is not None:
                 stand_ins[call] = Call("fitted", (self.constants[number],), call.at)
                 continue

@@ -228,17 +228,17 @@ def count_bins(job: FitJob, salt: int, bins: Bins, advance: Advance) -> Run | li
             advance(len(batch))
     if tally.spills:
         return tally.spill_all()
-    return ordering.write_run(
-        job, bins.column, [_kept(job.targets[bins.column], tally.counters.pop(bins.column))]
-    )
+    target = job.targets[bins.column]
+    batch = _candidates(target, tally.counters.pop(bins.column))
+    count = len(batch)
+    batch = ordering.ordered(batch, job.top_k(bins.column), by_count=target.limits is not None)
+    return ordering.write_run(job, bins.column, [batch])._replace(cut=count - len(batch))
 
 
-def _kept(target: Target, counter: Counter) -> pa.RecordBatch:
+def _candidates(target: Target, counter: Counter) -> pa.RecordBatch:
     batch, _ = counter.drain(0, 1)
-    if target.limits is None:
-        return ordering.ordered(batch, by_count=False)
-    if target.limits.min_count > 1 or target.known:
+    if target.limits and (target.limits.min_count > 1 or target.known):
         times = counted.unpack(batch)[1]
         is_kept = (times >= target.limits.min_count) & (times < _KNOWN)
         batch = counted.take(batch, np.flatnonzero(is_kept))
-    return ordering.ordered(batch, target.limits.top_k)
+    return batch

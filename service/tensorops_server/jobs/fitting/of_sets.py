@@ -10,13 +10,14 @@ from typing import Any
 import pyarrow as pa
 
 from tensorops.errors import InvalidArgumentError, TensorOpsError, quoted
-from tensorops.features import checks, derived, stored, vocabulary_files
+from tensorops.features import checks, derived, numbering, stored, vocabulary_files
 from tensorops.features.conversion import arrow_types
 from tensorops.features.feature_set import FeatureSet, Limits, written
 from tensorops.ops import OPS
+from tensorops.ops.base import Chain
 from tensorops.wire.calls import FilePath
 from tensorops_server.jobs import set_files
-from tensorops_server.jobs.fitting import side_tables
+from tensorops_server.jobs.fitting import inheriting, partial_data, side_tables
 from tensorops_server.jobs.fitting.job import Target
 from tensorops_server.jobs.fitting.passes import Fitting, Workspace, warn_of_remarks, workspace
 from tensorops_server.jobs.fitting.profiles import Profile
@@ -41,11 +42,11 @@ def fit(
     start: Starter,
     *,
     scratch: FilePath | None,
-    extend: Location | None,
+    extend: tuple[FeatureSet, Location] | None,
     tables: Mapping[str, Any],
     table_options: Mapping[str, Keywords],
 ) -> tuple[Location, FeatureSet]:
-    """With `extend`, `described` is the fitted set in that folder, and may get only tables."""
+    """`extend` is a version and its folder. `described` is that version, if nothing changes."""
     if not stored.NAME.fullmatch(output.name) or (output / stored.FILE).exists:
         raise InvalidArgumentError(
             f"{output} must be the folder of all the set's versions, such as sets/ranker, "
@@ -56,37 +57,46 @@ def fit(
             f"{output}: {quoted(output.name)} is the name of an op, so no server would load the "
             "set; give its folder another name"
         )
-    if extend:
-        for name in described.fitted:
-            set_files.check(extend, described, name)
-    else:
+    parent = extend[0] if extend else None
+    if described is not parent:
+        described = inheriting.with_inputs_of(parent, described) if parent else described
         markers = dict.fromkeys([*described.null_values, *dialect.null_values])
-        described = _changed(described, null_values=list(markers))
-    sources = open_all(described, tables, table_options)
-    typed, fitting = described, None
+        described = described.changed(null_values=list(markers))
+    kept_tables = inheriting.tables_kept(parent, described) if parent else []
+    sources = open_all(described, tables, table_options, kept_tables)
     if listing:
         guards.check_spares_inputs(output, [], listing)
-        typed, fitting = _fitting(listing, dialect, described, extend)
+    data, absent = partial_data.open_present(listing, dialect, described, is_extension=bool(parent))
+    typed, files = _with_types(described, data), dict[str, Written]()
+    if extend:
+        typed, kept_vocabularies = inheriting.with_constants_of(extend[0], typed)
+        not_given = [stored.table_entry(name) for name in kept_tables if name not in sources]
+        files = {name: _checked(*extend, name) for name in (*kept_vocabularies, *not_given)}
+    kept = {name: each.location for name, each in files.items()}
+    chains = partial_data.chains_fed(typed, absent, kept)
+    fitting = _fitting(data, dialect, typed, chains, kept) if data else None
     held = max(each.held_bytes for each in (fitting, *sources.values()) if each)
     with workspace(start, held, output, scratch) as work:
-        files = {
-            name: Written(extend / stored.file_name(name), each.size, [], each.digest)
-            for name, each in described.fitted.items()
-            if extend
-        }
-        kept = {each.location for each in files.values()}
         files |= side_tables.copy_all(sources, typed, work)
         if fitting:
-            fitting.written = files
+            # A vocabulary has no size for a one_hot until it has been extended.
+            fitting.written = {
+                n: each for n, each in files.items() if n not in fitting.vocabularies
+            }
             fitting.run(work)
-        for name in sources if extend else ():
-            _append_values_of(name, typed, files, work)
+            files |= fitting.written
         whole = _with_constants(typed, fitting) if fitting else typed
+        if parent:
+            whole = _with_widths(whole, files)
+            for name in (name for name in sources if name in parent.tables):
+                _append_values_of(name, whole, files, work)
         text = written(stored.sealed(whole.description(), _entries(whole, files, work.runner)))
         with (work.stage.folder / stored.FILE).create() as file:
             file.write(text)
         staged = {
-            stored.file_name(name): _copied(location, work) if location in kept else location
+            stored.file_name(name): _copied(location, work)
+            if location == kept.get(name)
+            else location
             for name, (location, *_) in files.items()
         }
         staged[stored.FILE] = work.stage.folder / stored.FILE
@@ -97,16 +107,28 @@ def fit(
     return version, FeatureSet.parse(text)
 
 
+def _checked(parent: FeatureSet, folder: Location, name: str) -> Written:
+    """A file of the version that is extended."""
+    set_files.check(folder, parent, name)
+    size, digest = parent.fitted[name].size, parent.fitted[name].digest
+    return Written(folder / stored.file_name(name), size, [], digest)
+
+
 def _fitting(
-    listing: Listing, dialect: Dialect, described: FeatureSet, extend: Location | None
-) -> tuple[FeatureSet, Fitting]:
-    """The set with the types of all its inputs, and its fit on the data."""
-    data = DataSet.open(listing, described.columns, dialect.for_inputs(described))
-    typed = _with_types(described, data)
-    data = replace(data.of(typed.columns, dialect.for_inputs(typed)), untyped=data.untyped)
-    known = {name: extend / stored.file_name(name) for name in described.fitted if extend}
-    targets = _vocabularies(typed, known)
-    return typed, Fitting(data, list(typed.chains), targets, typed.null_values, _profiles(typed))
+    data: DataSet,
+    dialect: Dialect,
+    typed: FeatureSet,
+    chains: list[Chain],
+    known: Mapping[str, Location],
+) -> Fitting:
+    """The fit of these chains, which are those that the data feeds."""
+    names = data.schema.names
+    dialect = dialect.for_inputs(typed, unread={*typed.columns} - {*names})
+    data = replace(data.of(names, dialect), untyped=data.untyped)
+    fed = checks.lookups(chains)
+    targets = {name: each for name, each in _vocabularies(typed, known).items() if name in fed}
+    profiles = {name: each for name, each in _profiles(typed).items() if name in names}
+    return Fitting(data, chains, targets, typed.null_values, profiles)
 
 
 def _append_values_of(
@@ -117,7 +139,11 @@ def _append_values_of(
     keys = side_tables.keys_of(files[stored.table_entry(table)].location, kind)
     chains = side_tables.chains_fed_by(table, kind, typed.chains)
     targets = _vocabularies(typed, {name: each.location for name, each in files.items()})
+    remarks = {name: each.remarks for name, each in files.items()}
     Fitting(keys, chains, targets, typed.null_values, written=files).run(work)
+    for name in checks.lookups(chains):
+        said = dict.fromkeys([*remarks[name], *files[name].remarks])
+        files[name] = files[name]._replace(remarks=list(said))
 
 
 def _copied(file: Location, work: Workspace) -> Location:
@@ -128,26 +154,27 @@ def _copied(file: Location, work: Workspace) -> Location:
     return copy
 
 
-def _with_types(described: FeatureSet, data: DataSet) -> FeatureSet:
+def _with_types(described: FeatureSet, data: DataSet | None) -> FeatureSet:
     """With the stored type of each input that it does not declare, and with its zones."""
-    inputs = {}
-    for name in described.columns:
-        if arrow_types.is_open(kind := data.schema.field(name).type):
-            raise InvalidArgumentError(f"column {quoted(name)} has only nulls; declare its type")
-        if data.schema.field(name).metadata:
-            raise InvalidArgumentError(f"column {quoted(name)} has a dtype that no input can have")
-        inputs[name] = described.declared.get(name, kind)
+    found = {}
+    for field in data.schema if data else ():
+        if arrow_types.is_open(field.type):
+            raise InvalidArgumentError(
+                f"column {quoted(field.name)} has only nulls; declare its type"
+            )
+        if field.metadata:
+            raise InvalidArgumentError(
+                f"column {quoted(field.name)} has a dtype that no input can have"
+            )
+        found[field.name] = field.type
+    inputs = {name: described.declared.get(name) or found[name] for name in described.columns}
     zones = derived.zones_used(checks.plans(described.chains, described.types))
     try:
-        return _changed(described, inputs=inputs, zones=zones)
+        return described.changed(inputs=inputs, zones=zones)
     except TensorOpsError as error:
-        if untyped := [name for name in data.untyped if name not in described.inputs]:
+        if data and (untyped := [name for name in data.untyped if name not in described.inputs]):
             error.args = (f"{error}. Text files have no types: declare those of {quoted(untyped)}",)
         raise
-
-
-def _changed(described: FeatureSet, **changes: Any) -> FeatureSet:
-    return FeatureSet(**described.description() | changes)
 
 
 def _vocabularies(typed: FeatureSet, known: Mapping[str, Location]) -> dict[str, Target]:
@@ -188,7 +215,13 @@ def _with_constants(typed: FeatureSet, fitting: Fitting) -> FeatureSet:
     for name, profile in fitting.profiles.items():
         if profile.has_odd_numerals:
             inputs[name] = replace(inputs[name], text_only=True)
-    return _changed(typed, inputs=inputs, **typed.with_steps_of(fitting.chains))
+    return typed.changed(inputs=inputs, **typed.with_steps_of(fitting.chains))
+
+
+def _with_widths(whole: FeatureSet, files: Mapping[str, Written]) -> FeatureSet:
+    """A new one_hot may follow a vocabulary that is kept, in a feature that got no data."""
+    sizes = {name: each.size for name, each in files.items()}
+    return whole.changed(**whole.with_steps_of(numbering.with_one_hot_sizes(whole.chains, sizes)))
 
 
 def _digest(file: Written, advance: Advance) -> str:
@@ -201,7 +234,7 @@ def _digest(file: Written, advance: Advance) -> str:
 
 def _warn_of_nulls(typed: FeatureSet, profiles: Mapping[str, Profile]) -> None:
     for column, chain in checks.null_refusals(typed.chains):
-        if nulls := profiles[column].nulls:
+        if column in profiles and (nulls := profiles[column].nulls):
             reader = "derived column" if chain.defines else "feature"
             warnings.warn(
                 f"column {quoted(column)} has {nulls:,} null{'s' * (nulls != 1)}, which "

@@ -25,6 +25,8 @@ class Run(NamedTuple):
     column: str
     location: Location
     rows: int
+    cut: int = 0
+    """How many more values it would have without `top_k`."""
 
 
 def ordered(
@@ -69,7 +71,8 @@ def rows_within(batch: pa.RecordBatch, nbytes: int) -> int:
 
 
 def merge_runs(job: FitJob, runs: Sequence[Run], advance: Advance) -> Run:
-    return write_run(job, runs[0].column, merged(job, runs, advance))
+    run = write_run(job, runs[0].column, merged(job, runs, advance))
+    return run._replace(cut=sum(each.rows + each.cut for each in runs) - run.rows)
 
 
 def merged(job: FitJob, runs: Sequence[Run], advance: Advance) -> Iterator[pa.RecordBatch]:

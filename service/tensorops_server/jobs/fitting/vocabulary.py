@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
+from tensorops.errors import quoted
 from tensorops.features import vocabulary_files
 from tensorops.features.vocabulary_files import (
     COUNT_COLUMN,
@@ -66,7 +67,16 @@ def write(
             if kind == pa.string():
                 remarks.look_at(values, times)
             rows += len(group)
-    return Written(location, rows, remarks.said())
+    said, target = remarks.said(), job.targets[column]
+    if target.known and (top_k := job.top_k(column)):
+        with on_disk([target.known]) as (path,):
+            added = rows - vocabulary_files.read(path).size
+        if kept_out := sum(run.rows + run.cut for run in runs) - added:
+            said.append(
+                f"vocabulary {quoted(column)} is full, so top_k={top_k} kept out {kept_out:,} new "
+                f"value{'s' * (kept_out != 1)}; raise top_k to give them ids"
+            )
+    return Written(location, rows, said)
 
 
 def _entries(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -60,17 +60,20 @@ def _without_nan(numbers: pa.Array) -> pa.Array:
 
 
 def open_all(
-    described: FeatureSet, given: Mapping[str, Any], options: Mapping[str, Keywords]
+    described: FeatureSet,
+    given: Mapping[str, Any],
+    options: Mapping[str, Keywords],
+    kept: Container[str],
 ) -> dict[str, TableSource]:
-    """A fitted set keeps the tables that are not given. Any other needs all of them."""
+    """`kept` are the tables that an earlier version has, and that need not be given."""
     for name in (*given, *options):
         if name not in described.tables:
             raise InvalidArgumentError(
                 f"--table {quoted(name)}: the feature set has no such table; "
                 f"its tables are {quoted(list(described.tables))}"
             )
-    for name in options if described.digest else described.tables:
-        if name not in given:
+    for name in described.tables:
+        if name not in given and (name in options or name not in kept):
             raise InvalidArgumentError(
                 f"the rows of the table {quoted(name)} are missing; give --table {name}=PATH, "
                 f"or in Python tables={{{name!r}: ...}}"
