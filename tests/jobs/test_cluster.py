@@ -122,6 +122,13 @@ def test_side_tables_on_a_cluster(cluster, tmp_path):
     check_side_tables(lambda name: tmp_path / name, cluster=cluster.address)
 
 
+def test_a_frame_travels_to_the_workers(cluster, set_alone, tmp_path):
+    frame = parquet.read_table(set_alone / "in")
+    fitted = fit(frame, ranker(), tmp_path / "ranker", cluster=cluster.address)
+    check_same_version(contents(tmp_path / "ranker/1"), contents(set_alone / "ranker/1"))
+    assert transform(frame, fitted, tmp_path / "encoded", cluster=cluster.address) == len(frame)
+
+
 def test_derived_columns_and_their_constants(cluster, set_alone, tmp_path):
     derived = {
         "known": "coalesce(price, median(price) OVER ()) - avg(price) OVER ()",
