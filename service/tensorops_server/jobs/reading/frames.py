@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from tensorops.errors import InvalidTypeError
-from tensorops_server.jobs.locations import Location, Version
+from tensorops_server.jobs.locations import FileVersion, Location
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,8 +23,8 @@ class Frame(Location):
     def __str__(self) -> str:
         return "the frame"
 
-    def version(self) -> Version:
-        return Version(max(self.table.nbytes, 1), None)  # A file of no bytes has no columns.
+    def version(self) -> FileVersion:
+        return FileVersion(max(self.table.nbytes, 1), None)  # A file of no bytes has no columns.
 
 
 def frame_or_paths(given: Any) -> Any:
