@@ -52,7 +52,7 @@ class Expression:
 
     def fitted_aggregates(self) -> list[tuple[str, Literal]]:
         """The function and the value of each aggregate, from left to right."""
-        pairs = zip(self._aggregates, self.constants or (), strict=True)
+        pairs = zip(self.aggregates, self.constants or (), strict=True)
         return [(call.function, value) for call, value in pairs if isinstance(value, Literal)]
 
     def check_names(self, known: Collection[str]) -> None:
