@@ -27,6 +27,8 @@ class Differences(NamedTuple):
 def between(old: FeatureSet, new: FeatureSet, renumbered: Collection[str]) -> Differences:
     """`renumbered` are the vocabularies of `new` that do not start with those of `old`."""
     changes = [*_changes("", _shown(old), _shown(new)), *_changed_files(old, new, renumbered)]
+    if needed := [name for name in new.feature_inputs if name not in old.feature_inputs]:
+        changes.append(f"a call that does not choose its outputs now needs {quoted(needed)}")
     if not changes and old.digest != new.digest:
         changes = ["only the order of the description differs"]
     return Differences(changes, _broken(old, new, renumbered))
@@ -160,7 +162,8 @@ def _followed(chain: Chain, taken: Sequence[_AddedIds], rows: Mapping[str, range
     for each in taken:
         if each.fault:
             return each
-    ids = next((each.ids for each in taken if each.ids), range(0))
+    spans = [each.ids for each in taken if each.ids] or [range(0)]
+    ids = range(min(each.start for each in spans), max(each.stop for each in spans))
     for step in chain.steps:
         if ids and isinstance(step, numbering.REARRANGING):
             if ids.start <= (filler := numbering.filler_of(step)) < ids.stop:
