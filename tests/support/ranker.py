@@ -140,7 +140,10 @@ def check_same_version(found, expected):
         document = json.loads(files["feature-set.json"])
         del document["digest"]
         step = document["features"]["price"]["steps"][-1]
-        return (step.pop("mean"), step.pop("std")), files | {"feature-set.json": document}
+        record = json.loads(files["record.json"])
+        del record["time"]
+        parsed = {"feature-set.json": document, "record.json": record}
+        return (step.pop("mean"), step.pop("std")), files | parsed
 
     (moments, rest), (expected_moments, expected_rest) = parts(found), parts(expected)
     assert moments == pytest.approx(expected_moments, rel=1e-12)

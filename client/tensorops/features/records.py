@@ -3,22 +3,41 @@
 import logging
 from collections.abc import Callable
 from datetime import datetime
+from typing import Self, TypeAlias
 
+import numpy as np
+import pyarrow as pa
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+
+from tensorops.data import dtypes
+from tensorops.features.conversion import arrow_types
 
 log = logging.getLogger(__name__)
 
 FILE = "record.json"
 
+Range: TypeAlias = tuple[float, float]
+"""The least and the most of some values, as the engine holds them: a time counts its unit."""
+
 
 class InputRecord(BaseModel, frozen=True):
-    """The values of one input. Those of a list are its elements."""
+    """The values of one input. Those of a list are its elements, or one null if it has none."""
 
     nulls: float = Field(ge=0, le=1)
     """The share of the values that were null."""
     least: int | FiniteFloat | str | None = None
     """A number, or a time as ISO 8601 text. Text has no range, since it may be personal data."""
     most: int | FiniteFloat | str | None = None
+
+    @classmethod
+    def of(cls, nulls: float, found: Range | None, kind: pa.DataType) -> Self:
+        if found is None:
+            return cls(nulls=nulls)
+        if (time := _time_of(kind)) is None:
+            return cls(nulls=nulls, least=found[0], most=found[1])
+        times = np.array(found, np.int64).view(f"M8[{time.unit}]")
+        least, most = np.datetime_as_string(times, timezone="UTC" if time.zone else "naive")
+        return cls(nulls=nulls, least=str(least), most=str(most))
 
 
 class Record(BaseModel, frozen=True):
@@ -39,3 +58,28 @@ def read(file: object, read_bytes: Callable[[], bytes]) -> Record | None:
     except (OSError, ValidationError):
         log.warning("%s is damaged or cannot be read, so the fitted ranges are unknown", file)
         return None
+
+
+def has_range(element: pa.DataType) -> bool:
+    """Whether the values are numbers, dates or timestamps."""
+    return pa.types.is_integer(element) or pa.types.is_floating(element) or bool(_time_of(element))
+
+
+def stored_range(entry: InputRecord, kind: pa.DataType) -> Range | None:
+    """The range of an input of this type. None if the entry has none that suits the type."""
+    least, most = entry.least, entry.most
+    try:
+        if isinstance(least, str) and isinstance(most, str) and (time := _time_of(kind)):
+            times = np.array([least.removesuffix("Z"), most.removesuffix("Z")], f"M8[{time.unit}]")
+            least, most = times.view(np.int64).tolist()
+        if isinstance(least, int | float) and isinstance(most, int | float):
+            return (least, most) if float(least) <= float(most) else None
+    except (ValueError, OverflowError):
+        pass
+    return None
+
+
+def _time_of(kind: pa.DataType) -> dtypes.Described | None:
+    element = arrow_types.element(kind)
+    is_time = pa.types.is_date(element) or pa.types.is_timestamp(element)
+    return dtypes.describe(arrow_types.type_name(element)) if is_time else None

@@ -7,17 +7,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import pyarrow as pa
-
 from tensorops.errors import InvalidArgumentError, TensorOpsError, quoted
-from tensorops.features import checks, derived, numbering, stored, vocabulary_files
+from tensorops.features import checks, derived, numbering, records, stored, vocabulary_files
 from tensorops.features.conversion import arrow_types
 from tensorops.features.feature_set import FeatureSet, Limits, written
 from tensorops.ops import OPS
 from tensorops.ops.base import Chain
 from tensorops.wire.calls import FilePath
 from tensorops_server.jobs import set_files
-from tensorops_server.jobs.fitting import inheriting, partial_data, side_tables
+from tensorops_server.jobs.fitting import inheriting, partial_data, recording, side_tables
 from tensorops_server.jobs.fitting.job import Target
 from tensorops_server.jobs.fitting.passes import Fitting, Workspace, warn_of_remarks, workspace
 from tensorops_server.jobs.fitting.profiles import Profile
@@ -91,20 +89,29 @@ def fit(
             for name in (name for name in sources if name in parent.tables):
                 _append_values_of(name, whole, files, work)
         text = written(stored.sealed(whole.description(), _entries(whole, files, work.runner)))
-        with (work.stage.folder / stored.FILE).create() as file:
-            file.write(text)
         staged = {
             stored.file_name(name): _copied(location, work)
             if location == kept.get(name)
             else location
             for name, (location, *_) in files.items()
         }
-        staged[stored.FILE] = work.stage.folder / stored.FILE
+        seen = {name: each.seen for name, each in fitting.profiles.items()} if fitting else {}
+        record = recording.record(whole, seen, extend)
+        staged[records.FILE] = _staged(records.FILE, written(record.model_dump(mode="json")), work)
+        staged[stored.FILE] = _staged(stored.FILE, text, work)
         version = work.stage.publish_version(staged)
     warn_of_remarks(files)
     if fitting:
         _warn_of_nulls(typed, fitting.profiles)
-    return version, FeatureSet.parse(text)
+    fitted = FeatureSet.parse(text)
+    fitted.record = record
+    return version, fitted
+
+
+def _staged(name: str, text: bytes, work: Workspace) -> Location:
+    with (location := work.stage.folder / name).create() as file:
+        file.write(text)
+    return location
 
 
 def _checked(parent: FeatureSet, folder: Location, name: str) -> Written:
@@ -127,7 +134,7 @@ def _fitting(
     data = replace(data.of(names, dialect), untyped=data.untyped)
     fed = checks.lookups(chains)
     targets = {name: each for name, each in _vocabularies(typed, known).items() if name in fed}
-    profiles = {name: each for name, each in _profiles(typed).items() if name in names}
+    profiles = {name: Profile(typed.null_values) for name in names}
     return Fitting(data, chains, targets, typed.null_values, profiles)
 
 
@@ -189,16 +196,6 @@ def _vocabularies(typed: FeatureSet, known: Mapping[str, Location]) -> dict[str,
     }
 
 
-def _profiles(typed: FeatureSet) -> dict[str, Profile]:
-    """For the inputs that are text, or in which a null would be refused."""
-    without_nulls = {name for name, _ in checks.null_refusals(typed.chains)}
-    return {
-        name: Profile(typed.null_values, counts_nulls=name in without_nulls)
-        for name, kind in typed.types.items()
-        if name in without_nulls or arrow_types.element(kind) == pa.string()
-    }
-
-
 def _entries(whole: FeatureSet, files: Mapping[str, Written], runner: Runner) -> dict[str, Any]:
     """The size and the digest of each vocabulary and of each table."""
     names = [*checks.lookups(whole.chains), *map(stored.table_entry, whole.tables)]
@@ -234,7 +231,7 @@ def _digest(file: Written, advance: Advance) -> str:
 
 def _warn_of_nulls(typed: FeatureSet, profiles: Mapping[str, Profile]) -> None:
     for column, chain in checks.null_refusals(typed.chains):
-        if column in profiles and (nulls := profiles[column].nulls):
+        if column in profiles and (nulls := profiles[column].seen.nulls):
             reader = "derived column" if chain.defines else "feature"
             warnings.warn(
                 f"column {quoted(column)} has {nulls:,} null{'s' * (nulls != 1)}, which "

@@ -1,7 +1,7 @@
-"""What fit notices of a raw input: its nulls, and texts that other programs take for numbers."""
+"""What fit notices of a raw input: what is recorded, and texts that others take for numbers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from tensorops.data.dtypes import Array, Bytes
 from tensorops.data.strings import Strings, arrow_numbers
-from tensorops.features.conversion import arrays
+from tensorops.features.conversion import arrays, arrow_types
 from tensorops_server.engine.cpu.jit import I64, U8, kernel, read, u64, write
+from tensorops_server.jobs.fitting.recording import Seen
 from tensorops_server.jobs.transforming.unstated_types import WHOLE_FLOAT
 
 # The kind of a text is the bitwise or of its bytes' kinds.
@@ -29,10 +30,9 @@ class Profile:
     """It starts with what is to be looked for, and a task gives it back with what was found."""
 
     null_values: Sequence[str] = ()
-    counts_nulls: bool = False
     counts_numerals: bool = False
     """Whether all texts are looked at, and not only those up to the first odd numeral."""
-    nulls: int = 0
+    seen: Seen = field(default_factory=Seen)
     texts: int = 0
     integers: int = 0
     """The texts that are spelt as a program prints an integer."""
@@ -43,16 +43,14 @@ class Profile:
 
     def after(self, column: pa.Array) -> Self:
         """With what this batch adds."""
-        if self.has_odd_numerals and not (self.counts_nulls or self.counts_numerals):
-            return self
-        values = arrays.decoded(column)
-        while pa.types.is_nested(values.type):
-            values = values.flatten()
-        found = replace(self, nulls=0, texts=0, integers=0, whole_floats=0)
-        if self.counts_nulls:
-            is_null = arrays.without(values, self.null_values).is_null(nan_is_null=True)
-            found = replace(found, nulls=is_null.true_count)
-        return self.plus(found._of_texts(values) if values.type == pa.string() else found)
+        found = Profile(self.null_values, seen=Seen.of(column, self.null_values))
+        is_text = arrow_types.element(arrow_types.plain(column.type)) == pa.string()
+        if is_text and (self.counts_numerals or not self.has_odd_numerals):
+            values = arrays.decoded(column)
+            while pa.types.is_nested(values.type):
+                values = values.flatten()
+            found = found._of_texts(values)
+        return self.plus(found)
 
     def _of_texts(self, values: pa.Array) -> Self:
         strings, kinds = Strings.from_arrow(values, (len(values),)), np.empty(len(values), np.uint8)
@@ -71,10 +69,10 @@ class Profile:
             has_odd_numerals=pc.match_substring_regex(distinct, _WHOLE_NUMBER).true_count > 0,
         )
 
-    def plus(self, other: Self) -> Self:
+    def plus(self, other: "Profile") -> Self:
         return replace(
             self,
-            nulls=self.nulls + other.nulls,
+            seen=self.seen.plus(other.seen),
             texts=self.texts + other.texts,
             integers=self.integers + other.integers,
             whole_floats=self.whole_floats + other.whole_floats,
