@@ -46,6 +46,7 @@ from tensorops_server.engine.cpu.native import runner, scalar_loops
 from tensorops_server.engine.cpu.native.registers import WORDS
 from tensorops_server.engine.programs.bound import Bound
 from tensorops_server.engine.programs.code import Code
+from tensorops_server.engine.programs.counting import Counts
 from tensorops_server.engine.programs.outputs import Deliveries
 from tensorops_server.engine.programs.program import Programs
 from tensorops_server.engine.versions.folder import Folder
@@ -96,7 +97,8 @@ def table_of(draw, rows):
 def prepared(features, table):
     op = Transform(features=features)
     inputs = arrow.Batch(op, table, ReadOptions(), Allowance())
-    return Programs(BACKEND).find(op, inputs, Allowance()).prepare(inputs, 2**32, Allowance())
+    programs = Programs(BACKEND, Counts(BACKEND.vocabularies))
+    return programs.find(op, inputs, Allowance()).prepare(inputs, 2**32, Allowance())
 
 
 def check_guard_bytes(code, batch, parts):
@@ -143,8 +145,8 @@ def with_context(context, rows):
     op, allowance = Version.of("", described), Allowance()
     columns = op.typed.convert_rows([{}] * rows, context, context, allowance)
     inputs = op.typed.batch(columns, allowance)
-    job = Programs(BACKEND).find(op, inputs, allowance).prepare(inputs, 2**32, allowance)
-    return job.program.code, job.measured
+    programs = Programs(BACKEND, Counts(BACKEND.vocabularies, described))
+    return programs.find(op, inputs, allowance).prepare(inputs, 2**32, allowance)
 
 
 def column(values, dtype, lod=()):
@@ -172,7 +174,8 @@ def test_no_kernel_writes_outside_the_room_that_its_function_declares(seed):
     job = prepared({"f": Feature("x", Log())}, pa.table({"x": [1.0] * 9}))
     seen |= check_guard_bytes(job.program.code, job.measured, parts=2)
     context = {"text": "é b", "lists": ["a", None]}
-    seen |= check_guard_bytes(*with_context(context, int(draw.integers(1, 70))), parts=1)
+    job = with_context(context, int(draw.integers(1, 70)))
+    seen |= check_guard_bytes(job.program.code, job.measured, parts=1)
     for_steps = {name for name, function in FUNCTIONS.items() if not function.for_sql}
     assert seen == for_steps - {"input", "constant", "row_count", *JOINS}
 

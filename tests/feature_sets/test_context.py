@@ -102,7 +102,7 @@ def test_the_result_is_that_of_rows_that_have_it(sets, served, version, count):
 @pytest.mark.parametrize("way", ["rest", "grpc", "json rows", "json columns", "arrow"])
 def test_it_is_sent_and_counted_once(served, version, way):
     def totals():
-        lookups = served.metric("lookups_total", vocabulary=f"{version}/seen")
+        lookups = served.metric("lookups_total", vocabulary=f"{version}/seen", feature="history")
         return lookups, served.metric("received_bytes_total", op="transform")
 
     before, table = totals(), pa.Table.from_pylist(ROWS)

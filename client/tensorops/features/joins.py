@@ -81,11 +81,14 @@ class TypedJoin(Join):
         levels = [np.full(math.prod(x.shape[:axis]), x.shape[axis], np.int64) for axis in axes]
         return Spec(dtype, (total.elements,), (*x.lod, *levels, lengths), text_bytes)
 
+    @property
+    def lookup(self) -> Lookup:
+        return Lookup(vocabulary=stored.table_entry(self.table))
+
     def rows_of(self, graph: Graph, keys: Node) -> Node:
         """Number the keys as a vocabulary does. All joins on these keys share the node."""
-        lookup = Lookup(vocabulary=stored.table_entry(self.table))
         rows = Type("int64", keys.type.is_list, keys.type.row)
-        return graph.call("lookup", [keys], [rows], lookup)
+        return graph.call("lookup", [keys], [rows], self.lookup)
 
     def lower(self, graph: Graph, operands: Sequence[Node]) -> Node:
         rows = operands[0] if self.takes_rows else self.rows_of(graph, operands[0])

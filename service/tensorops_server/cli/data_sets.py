@@ -128,7 +128,7 @@ def transform(given: Namespace) -> None:
     keywords = (*_SHARED, *_CONNECTION, "keep", "outputs")
     from tensorops_server.jobs import set_files
 
-    features, lookups = given.features, dict[str, Any]()
+    features, reports = given.features, list[Any]()
     if given.feature_set:
         features, _ = set_files.fitted(given.feature_set)
         features.folder = features.folder or given.feature_set
@@ -136,12 +136,12 @@ def transform(given: Namespace) -> None:
         given.source,
         features,
         given.output,
-        on_lookups=lookups.update,
+        on_drift=reports.append,
         **{name: getattr(given, name) for name in keywords},
     )
     print(f"{rows:,} row{'s' * (rows != 1)}")
-    for name, (known, unknown, _) in lookups.items():
-        print(f"{name}: {unknown / (known + unknown or 1):.1%} of its values are unknown")
+    for line in reports[0].lines(features.record if given.feature_set else None):
+        print(line)
 
 
 def _add_source(command: ArgumentParser, count: str) -> None:

@@ -3,23 +3,21 @@
 import mmap
 import os
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from multiprocessing import reduction
 from pathlib import Path
-from typing import IO, Protocol, Self, TypedDict
+from typing import IO, Protocol, TypedDict
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tensorops.data.dtypes import Array, Bytes
+from tensorops.data.dtypes import Bytes
 from tensorops.data.tensor import Spec
 from tensorops.errors import InvalidArgumentError, InvalidTypeError, quoted
 from tensorops.features import stored
 from tensorops.ops.lookup import comparable
 from tensorops_server.engine.table_columns import Column
-
-RESULTS = ("known", "unknown", "null")
 
 
 class Listing(TypedDict):
@@ -82,32 +80,14 @@ class Vocabulary:
 
 
 class Vocabularies:
-    """Those of a folder, or of a feature set's version, with this process's counts of lookups."""
+    """Those of a folder, or of a feature set's version."""
 
     def __init__(self, folder: Path | None, by_name: Mapping[str, Vocabulary]) -> None:
         self.folder, self.by_name = folder, by_name
-        self._counts = np.zeros((len(by_name), len(RESULTS)), np.int64)
-        self._told = self._counts.copy()
-        self._rows = dict(zip(by_name, self._counts, strict=True))
-
-    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
-        return type(self), (self.folder, self.by_name)
 
     @property
     def nbytes(self) -> int:
         return sum(memory.bytes.size for memory in {each.memory for each in self.by_name.values()})
-
-    def counts(self, reference: str) -> Array:
-        """One for each of `RESULTS`, which the kernel adds to."""
-        return self._rows[self._name(reference)]
-
-    def new_counts(self) -> Iterator[tuple[str, str, int]]:
-        """Those since the last time: a vocabulary, a result and how many."""
-        new = self._counts - self._told
-        self._told += new
-        names = list(self.by_name)
-        for row, result in zip(*new.nonzero(), strict=True):
-            yield names[row], RESULTS[result], int(new[row, result])
 
     def listings(self) -> dict[str, Listing]:
         return {
@@ -117,7 +97,7 @@ class Vocabularies:
 
     def find(self, reference: str, x: Spec) -> Vocabulary:
         """By `name` or `name@digest`. An input that could only ever be unknown is refused."""
-        found = self.by_name[name := self._name(reference)]
+        found = self.by_name[name := self.name_of(reference)]
         if not comparable(x.dtype, found.dtype) and not x.is_untyped:
             raise InvalidTypeError(
                 f"the input is {x.dtype}, but the vocabulary {quoted(name)} holds {found.dtype}"
@@ -129,7 +109,8 @@ class Vocabularies:
         keys = self.by_name[stored.table_entry(table)]
         return keys.columns[column], keys.memory.bytes
 
-    def _name(self, reference: str) -> str:
+    def name_of(self, reference: str) -> str:
+        """The name in `name` or `name@digest`. Any other vocabulary or version is refused."""
         if reference in self.by_name:
             return reference
         name, _, digest = reference.rpartition("@")

@@ -19,7 +19,7 @@ from tensorops_server.jobs.reading.dialect import Keywords, read_dialect
 
 if TYPE_CHECKING:
     from tensorops_server.jobs.running.runners import Starter
-    from tensorops_server.jobs.transforming.planning import Lookups
+    from tensorops_server.jobs.transforming.drift import Drift, Lookups
     from tensorops_server.jobs.transforming.task import Executor
 
 
@@ -158,6 +158,7 @@ def transform(
     cert_file: FilePath | None = None,
     key_file: FilePath | None = None,
     on_lookups: Callable[[Mapping[str, "Lookups"]], object] | None = None,
+    on_drift: Callable[["Drift"], object] | None = None,
     **written_as: Unpack[Keywords],
 ) -> int:
     """Write a Parquet file of features for each file of `source`, and return the number of rows.
@@ -165,7 +166,8 @@ def transform(
     `source` may be a frame, as in `fit`, which is one file with the name `frame`.
     `features` is what `Client.transform` takes or a JSON file of it, or a fitted `FeatureSet` or
     its folder. The keywords are the flags of `tensorops transform`. `on_lookups` is given, by
-    vocabulary, how many values were `known`, `unknown` and `null`.
+    vocabulary, how many values were `known`, `unknown` and `null`. `on_drift` is given those too,
+    and a set's counts for each of its `features` and `inputs`.
     """
     from tensorops_server.jobs import set_files
     from tensorops_server.jobs.locations import Location
@@ -173,6 +175,7 @@ def transform(
     from tensorops_server.jobs.reading.frames import frame_or_paths
     from tensorops_server.jobs.reading.listing import list_files
     from tensorops_server.jobs.transforming import planning, remote
+    from tensorops_server.jobs.transforming.drift import Drift
     from tensorops_server.jobs.transforming.outputs import open_for_set
 
     dialect, start = read_dialect(**written_as), _starter(cluster, memory_budget, progress)
@@ -207,7 +210,7 @@ def transform(
         with _advising():
             from tensorops_server.jobs.engine import Engine
         executor = Engine(device, planning.vocabularies_in(folder, op) if folder else {}, digests)
-    rows, lookups = planning.transform(
+    rows, totals = planning.transform(
         listing,
         data,
         op,
@@ -217,8 +220,11 @@ def transform(
         keep=keep,
         other_inputs=[*other_inputs, *executor.files.values()],
     )
+    drift = Drift.of(totals, executor.digests)
     if on_lookups:
-        on_lookups(lookups)
+        on_lookups(drift.vocabularies)
+    if on_drift:
+        on_drift(drift)
     return rows
 
 

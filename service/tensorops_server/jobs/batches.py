@@ -12,10 +12,11 @@ from tensorops.errors import TooLargeError
 from tensorops.ops import Op
 from tensorops.wire.codecs import arrow
 from tensorops.wire.codecs.reading import Allowance, ReadOptions, Share
+from tensorops_server.engine.series import Series
 
 Columns: TypeAlias = Mapping[str, pa.Array]
-LookupCounts: TypeAlias = Counter[tuple[str, str]]
-"""How many values were "known", "unknown" or "null", by vocabulary and by that result."""
+Totals: TypeAlias = Counter[tuple[Series, str]]
+"""How many values of an input or of a lookup had a result, such as "null"."""
 
 _PREPARING_BATCHES = 12
 
@@ -35,7 +36,7 @@ class Session(Protocol):
 
     def prepare(self, inputs: arrow.Batch, allowance: Allowance) -> Prepared: ...
 
-    def lookup_counts(self) -> LookupCounts: ...
+    def totals(self) -> Totals: ...
 
     def close(self) -> None: ...
 

@@ -6,20 +6,20 @@ import threading
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 
-from tensorops.data.tensor import Outputs
 from tensorops.errors import InvalidArgumentError, TensorOpsError
 from tensorops.features import vocabulary_files
+from tensorops.features.calls import Version
 from tensorops.ops import Op
 from tensorops.wire.codecs import arrow
 from tensorops.wire.codecs.reading import Allowance
 from tensorops_server.engine import devices
 from tensorops_server.engine.backend import Backend
 from tensorops_server.engine.cpu.lookup import loading
-from tensorops_server.engine.programs.program import Job, Programs
+from tensorops_server.engine.programs.counting import Counts
+from tensorops_server.engine.programs.program import Programs
 from tensorops_server.engine.vocabularies import Vocabularies
-from tensorops_server.jobs.batches import LookupCounts, Prepared
+from tensorops_server.jobs.batches import Prepared, Totals
 from tensorops_server.jobs.locations import Location, on_disk
 
 _loaded: weakref.WeakValueDictionary[str, Vocabularies] = weakref.WeakValueDictionary()
@@ -65,31 +65,17 @@ class Engine:
 
 class EngineSession:
     def __init__(self, op: Op, backend: Backend, shared: Vocabularies) -> None:
-        self.op, self._backend, self._shared = op, backend, shared
-        self._idle: list[Programs] = []
-        """Each has counts of its own, and serves one call at a time. Preparing a call may look
-        values up, so those of a call that is never run must be dropped with it."""
-        self._counts, self._counting = LookupCounts(), threading.Lock()
+        self.op = op
+        # Each task has its counts, so that one that fails leaves none behind.
+        self._counts = Counts(shared, op.fitted if isinstance(op, Version) else None)
+        self._programs = Programs(backend.having(shared), self._counts)
 
     def prepare(self, inputs: arrow.Batch, allowance: Allowance) -> Prepared:
-        try:
-            programs = self._idle.pop()
-        except IndexError:
-            programs = Programs(self._backend.having(Vocabularies(None, self._shared.by_name)))
         with self._blaming():
-            program = programs.find(self.op, inputs, Allowance())
+            program = self._programs.find(self.op, inputs, Allowance())
             job = program.prepare(inputs, sys.maxsize, allowance)
         scratch = job.cost.memory - job.cost.kept  # A bound that usual data stays far below.
-        return Prepared(job.cost.kept + scratch // 4, partial(self._run, job, programs))
-
-    def _run(self, job: Job, programs: Programs) -> Outputs:
-        with self._blaming():
-            outputs = job.run()
-        with self._counting:
-            for name, result, count in programs.backend.vocabularies.new_counts():
-                self._counts[name, result] += count
-        self._idle.append(programs)
-        return outputs
+        return Prepared(job.cost.kept + scratch // 4, self._blaming()(job.run))
 
     @contextmanager
     def _blaming(self) -> Iterator[None]:
@@ -99,9 +85,9 @@ class EngineSession:
         except TensorOpsError as error:
             raise error.within(self.op.name) from None
 
-    def lookup_counts(self) -> LookupCounts:
-        return self._counts
+    def totals(self) -> Totals:
+        return Totals({(series, result): n for series, result, n in self._counts.new()})
 
     def close(self) -> None:
         """Let go of the vocabularies, which the traceback of an error would otherwise hold."""
-        del self._shared, self._idle
+        del self._counts, self._programs

@@ -34,4 +34,13 @@ def collecting() -> Iterator[Counter[str]]:
 def count_invalid(column: str, number: int) -> None:
     """Count the values of an input that `invalid="null"` turned into nulls."""
     if number:
-        count(f"column {column!r}: invalid values that were read as null", number)
+        count(_of_invalid(column), number)
+
+
+def invalid_so_far(column: str) -> int:
+    """How many such values the running task has counted."""
+    return _of_task.get()[_of_invalid(column)]
+
+
+def _of_invalid(column: str) -> str:
+    return f"column {column!r}: invalid values that were read as null"

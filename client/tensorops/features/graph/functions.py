@@ -309,6 +309,8 @@ _TABLE = (
     Function("load_arrow", fills=("offsets", "nulls", "lengths")),
     Function("mark_nulls", fills=("nulls",)),
     Function("refuse_nulls", fills=()),
+    Function("count_values", fills=()),
+    Function("count_ids", fills=()),
     Function("copy"),
     Function("row_lengths", size=_a_row_for_each_sequence, fills=VALUES),
     Function("matrix", size=_all_operands, fills=VALUES),

@@ -15,6 +15,7 @@ from tensorops_server.engine.backend import Backend
 from tensorops_server.engine.cpu import (
     buckets,
     copies,
+    counts,
     hashing,
     jit,
     layout,
@@ -57,6 +58,8 @@ _COLUMN_KERNELS: Sequence[Callable[..., list[Instruction]]] = (
     copies.in_every_row,
     copies.matrix,
     copies.row_lengths,
+    counts.count_ids,
+    counts.count_values,
     minhash.minhash,
     nulls.mark_nulls,
     nulls.refuse_nulls,

@@ -14,7 +14,9 @@ from tensorops.wire.codecs.arrow import Batch
 from tensorops.wire.codecs.reading import IN_PROCESS, Allowance
 from tensorops_server.engine.backend import Backend
 from tensorops_server.engine.programs.binding import Binder
+from tensorops_server.engine.programs.counting import Counts
 from tensorops_server.engine.programs.program import Programs
+from tensorops_server.engine.series import Series
 from tensorops_server.engine.versions.folder import Loaded
 
 
@@ -36,9 +38,9 @@ class Snapshot(NamedTuple):
 
 
 class Catalog:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._snapshot = Snapshot({}, {}, Programs(backend))
+    def __init__(self, backend: Backend, *, counts_values: bool = False) -> None:
+        self._backend, self._counts_values = backend, counts_values
+        self._snapshot = Snapshot({}, {}, self._programs(backend, None))
         self._next: tuple[Snapshot, Callable[[], bool]] | None = None
 
     @property
@@ -68,11 +70,13 @@ class Catalog:
         self.prepare(versions, lambda: True)
         self.settle()
 
+    def _programs(self, backend: Backend, fitted: FeatureSet | None) -> Programs:
+        counts = Counts(backend.vocabularies, fitted) if self._counts_values else None
+        return Programs(backend, counts)
+
     def _compiled(self, name: str, loaded: Loaded) -> CompiledVersion:
-        op, programs = (
-            Version.of(name, loaded.fitted),
-            Programs(self._backend.having(loaded.vocabularies)),
-        )
+        op = Version.of(name, loaded.fitted)
+        programs = self._programs(self._backend.having(loaded.vocabularies), loaded.fitted)
         rows = op.typed.of_columns({name: [None] for name in op.typed.types}, None, Allowance())
         assert isinstance(rows, Batch)
         pa.array([""], pa.string())  # Its first use imports pandas, wherever that is installed.
@@ -91,9 +95,10 @@ class Catalog:
         sets = {name: each.op.listing() for name, each in self.snapshot.versions.items()}
         return self._backend.describe(limits) | {"feature_sets": sets}
 
-    def new_lookups(self) -> Iterator[tuple[str, str, int]]:
-        """Those since the last time: a vocabulary, a result and how many."""
-        yield from self._backend.vocabularies.new_counts()
-        for reference, each in self.snapshot.versions.items():
-            for name, result, count in each.programs.backend.vocabularies.new_counts():
-                yield f"{reference}/{name}", result, count
+    def new_counts(self) -> Iterator[tuple[str, Series, str, int]]:
+        """Those since the last time: a version or "", a series, a result and how many."""
+        snapshot = self.snapshot
+        programs = {name: each.programs for name, each in snapshot.versions.items()}
+        for reference, each in {"": snapshot.plain, **programs}.items():
+            for series, result, amount in each.counts.new() if each.counts else ():
+                yield reference, series, result, amount

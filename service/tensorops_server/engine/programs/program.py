@@ -4,7 +4,7 @@ Its chains become one graph, which is compiled. Only a chain with a step that wo
 on a GPU, is left out and runs `stepwise`.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -18,7 +18,7 @@ from tensorops.features.graph.lowering import lower_chain, mark_nulls
 from tensorops.features.graph.nodes import Graph, Node
 from tensorops.features.graph.types import Type
 from tensorops.ops import Op
-from tensorops.ops.base import Chain, Stage
+from tensorops.ops.base import Chain, Stage, inputs_of
 from tensorops.ops.plan import stages_of
 from tensorops.wire.codecs.arrow import Batch
 from tensorops.wire.codecs.reading import Allowance
@@ -28,6 +28,7 @@ from tensorops_server.engine.programs import joins
 from tensorops_server.engine.programs.bound import Bound
 from tensorops_server.engine.programs.code import Code, Measured
 from tensorops_server.engine.programs.cost import Cost
+from tensorops_server.engine.programs.counting import Counts
 from tensorops_server.engine.programs.outputs import Deliveries
 from tensorops_server.engine.programs.stepwise import (
     Planned,
@@ -43,9 +44,19 @@ _STEP_BYTES, _PARAMETER_BYTES = 4 << 10, 16
 
 
 class Program:
-    def __init__(self, op: Op, chains: Sequence[Chain], inputs: Inputs, backend: Backend) -> None:
+    def __init__(
+        self,
+        op: Op,
+        chains: Sequence[Chain],
+        inputs: Inputs,
+        backend: Backend,
+        counts: Counts | None = None,
+    ) -> None:
         """Only the types of `inputs` count, and how they lie in memory."""
         self.op, self.backend, self.chains = op, backend, chains
+        self._counts = counts
+        self._counted_inputs = inputs_of(chains) if counts and counts.has_inputs else []
+        self._counted_by_code: Container[str] = ()
         self.stepwise = Stepwise(backend)
         returned = [chain for chain in chains if not chain.defines]
         self._names = [chain.prefix + name for chain in returned for name in chain.steps[-1].asked]
@@ -62,10 +73,11 @@ class Program:
         columns = _input_nodes(graph, inputs, is_typed=chains[0].null_values is not None)
         derived: dict[str, Node] = {}
         lowered: dict[int, tuple[Node, Stage]] = {}
+        operands_of: dict[int, list[Node]] = {}
         for number, chain in enumerate(chains):
             if not all(name in columns or name in derived for name in chain.inputs):
                 continue
-            operands = [
+            operands = operands_of[number] = [
                 derived.get(name) or mark_nulls(graph, columns[name], chain.null_values)
                 for name in chain.inputs
             ]
@@ -101,6 +113,13 @@ class Program:
         for name, group, members in grouping.groups if grouping else ():
             add = wanted.add_matrix if group.layout == "matrix" else wanted.add_jagged
             add(name, [results[each][0] for each in members])
+        if self._counts:
+            paths = [(chains[n], operands_of[n], result) for n, (result, _) in lowered.items()]
+            wanted.nodes += self._counts.lookup_nodes(graph, paths)
+            for name in filter(columns.__contains__, self._counted_inputs):
+                marked = mark_nulls(graph, columns[name], chains[0].null_values)
+                wanted.nodes.append(self._counts.input_node(graph, marked, name))
+            self._counted_by_code = columns.keys()
         return Code(wanted, list(inputs), _given_as_tensors(inputs), self.backend), left_out
 
     def _is_compiled(self, stage: Stage) -> bool:
@@ -137,11 +156,30 @@ class Program:
         return cost
 
     def run(self, job: "Job", *, detach: bool) -> Outputs:
+        invalid = getattr(job.inputs, "invalid", None)
+        if not (invalid and self._counts):
+            return self._run(job, detach=detach)
+        # The executor takes these for nulls. To correct that afterwards would show them as both.
+        self._counts.add_to_inputs("null", invalid, sign=-1)
+        result = "null"
+        try:
+            outputs, result = self._run(job, detach=detach), "invalid"
+        finally:
+            self._counts.add_to_inputs(result, invalid)
+        return outputs
+
+    def _run(self, job: "Job", *, detach: bool) -> Outputs:
         outputs = self.code.run(job.measured) if self.code and job.measured else {}
         if not job.planned:
             return outputs
         outputs |= self.stepwise.run(job.planned)
-        for chain, inputs, stages, _ in job.planned if detach else ():
+        if self._counts:
+            self._counts.add_lookups(job.planned[0].lookups)
+            null_values = self.chains[0].null_values
+            for name in self._counted_inputs:
+                if not (job.measured and name in self._counted_by_code):
+                    self.stepwise.count_input(name, job.inputs[name], null_values, self._counts)
+        for chain, inputs, stages, *_ in job.planned if detach else ():
             for name in stages[-1].outputs:
                 outputs[chain.prefix + name] = detached(outputs[chain.prefix + name], inputs)
         if job.measured:
@@ -173,8 +211,9 @@ class Job:
 class Programs:
     """Those of one backend, within a bound in bytes. Any thread may use it, and a fork too."""
 
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+    def __init__(self, backend: Backend, counts: Counts | None = None) -> None:
+        """Without `counts`, its programs count nothing."""
+        self.backend, self.counts = backend, counts
         self._kept: dict[Hashable, Program] = {}
         self._kept_bytes = 0
 
@@ -188,7 +227,7 @@ class Programs:
         size = _STEP_BYTES * sum([len(chain.steps) + len(chain.inputs) for chain in chains])
         size += _PARAMETER_BYTES * (len(key[0]) + sum(map(len, inputs)))
         allowance.spend(size)
-        program = Program(op, chains, inputs, self.backend)
+        program = Program(op, chains, inputs, self.backend, self.counts)
         if self._kept_bytes + size > _KEPT_BYTES:
             self._kept, self._kept_bytes = {}, 0
         if size <= _KEPT_BYTES:

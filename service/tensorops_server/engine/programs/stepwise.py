@@ -21,7 +21,7 @@ from tensorops.features.graph.functions import FUNCTIONS
 from tensorops.features.graph.nodes import Graph, Node, spelt
 from tensorops.features.graph.types import Type
 from tensorops.features.joins import TypedJoin
-from tensorops.ops import Split
+from tensorops.ops import Lookup, Split
 from tensorops.ops.base import Chain, Stage
 from tensorops.ops.plan import stage_of, stages_of
 from tensorops.wire.codecs import rows
@@ -30,10 +30,11 @@ from tensorops.wire.codecs.body import CHUNK_BYTES
 from tensorops.wire.codecs.reading import Allowance
 from tensorops_server.engine.backend import Backend
 from tensorops_server.engine.cpu import pool, row_major, strided
-from tensorops_server.engine.programs import joins
+from tensorops_server.engine.programs import counting, joins
 from tensorops_server.engine.programs.bound import Bound
 from tensorops_server.engine.programs.code import Code
 from tensorops_server.engine.programs.cost import Cost
+from tensorops_server.engine.programs.counting import Counts, NotedLookups
 from tensorops_server.engine.programs.outputs import Deliveries
 
 # What a step takes however small its input, in bytes that would take as long.
@@ -45,6 +46,8 @@ class Planned(NamedTuple):
     inputs: Sequence[Tensor]
     stages: Sequence[Stage]
     """The chain's last ones, where the others have run already."""
+    lookups: NotedLookups
+    """Those of the whole call, which all of its chains share."""
     copies: int = 1
     """For a chain of the context alone, which has one row: the rows of the call."""
 
@@ -64,6 +67,7 @@ class Stepwise:
         planned, reply = [], 0
         derived: dict[str, Tensor] = {}
         table_rows: dict[Hashable, Tensor] = {}
+        lookups: NotedLookups = {}
         shared = {*shared_inputs(inputs)}
         for chain in chains:
             operands = [
@@ -81,7 +85,7 @@ class Stepwise:
                     _in_every_row(x, row_count(inputs), limit, allowance) if name in shared else x
                     for name, x in zip(chain.inputs, operands, strict=True)
                 ]
-            each = Planned(chain, operands, stages_of(chain, [x.spec for x in operands]))
+            each = Planned(chain, operands, stages_of(chain, [x.spec for x in operands]), lookups)
             for position, step in enumerate(chain.steps):
                 if type(step) is Split:
                     each = self._counted(each, step, position, limit - reply, allowance)
@@ -106,17 +110,28 @@ class Stepwise:
         (marked,) = self._execute((x.dtype, *null_values), mark, [_flat(x)])
         return x if marked.nulls is None else x.with_nulls(marked.nulls.reshape(x.shape))
 
+    def count_input(
+        self, name: str, x: Tensor, null_values: Sequence[str] | None, counts: Counts
+    ) -> None:
+        """Count the values of an input that no compiled graph has counted."""
+
+        def count(graph: Graph, column: Node) -> Node:
+            return counts.input_node(graph, lowering.mark_nulls(graph, column, null_values), name)
+
+        self._execute(("count", name), count, [_flat(x)], is_typed=True, is_wanted=False)
+        counts.add_to_inputs("null", {name: sum([int((level == 0).sum()) for level in x.lod])})
+
     def _run_now(
         self, planned: Planned, stop: int, limit: int, allowance: Allowance
     ) -> Sequence[Tensor]:
         """The results of the steps before `stop`. No cost covers them, so the allowance does."""
-        chain, inputs, stages, _ = planned
+        chain, inputs, stages, lookups, _ = planned
         start = len(chain.steps) - len(stages)
         if not (ahead := stages[: stop - start]):
             return inputs
         self._check(chain, ahead, start, limit, 0)
         allowance.spend(sum([stage.nbytes + self._backend.scratch(stage) for stage in ahead]))
-        work = partial(self._run_steps, chain, inputs, ahead, start)
+        work = partial(self._run_steps, chain, inputs, ahead, start, lookups)
         return list(self._backend.run(work, ahead).values())
 
     def _counted(
@@ -132,7 +147,8 @@ class Stepwise:
         (pieces,) = self._execute((id(chain), position, "count"), count, [_flat(inputs[0])])
         x = inputs[0].spec
         stage = Stage(step, [x], {"output": step.with_pieces(x, pieces.data, x.text_bytes)})
-        return Planned(chain, inputs, [stage, *stages_of(chain, [stage.output], position + 1)])
+        stages = [stage, *stages_of(chain, [stage.output], position + 1)]
+        return Planned(chain, inputs, stages, planned.lookups)
 
     def _joined(
         self,
@@ -152,9 +168,11 @@ class Stepwise:
             allowance.spend(joins.MEASURING_BYTES * keys.data.size)
             (found,) = self._execute((id(chain), position, "rows"), step.rows_of, [_flat(keys)])
             rows = table_rows[source] = Tensor(found.data.reshape(keys.shape), "int64", keys.lod)
+            counting.note(planned.lookups, chain, position, step.lookup, found)
         allowance.spend(8 * rows.data.size * step.cell.is_list)
         stage = joins.measured(step, rows, self._backend.vocabularies)
-        return Planned(chain, [rows], [stage, *stages_of(chain, [stage.output], position + 1)])
+        stages = [stage, *stages_of(chain, [stage.output], position + 1)]
+        return Planned(chain, [rows], stages, planned.lookups)
 
     def _check(
         self, chain: Chain, stages: Sequence[Stage], start: int, limit: int, reply: int
@@ -169,7 +187,7 @@ class Stepwise:
     def cost(self, planned: Sequence[Planned]) -> Cost:
         reply = least = kept = effort = 0
         passing: list[int] = []
-        for _, _, stages, copies in planned:
+        for _, _, stages, _, copies in planned:
             held = scratch = size = 0
             for stage in stages:
                 held, size = held + size, stage.nbytes
@@ -222,9 +240,10 @@ class Stepwise:
         return {name: x for position in range(len(planned)) for name, x in done[position].items()}
 
     def _run_chain(self, planned: Planned) -> Outputs:
-        chain, inputs, stages, copies = planned
+        chain, inputs, stages, lookups, copies = planned
         start = len(chain.steps) - len(stages)
-        outputs = self._backend.run(partial(self._run_steps, chain, inputs, stages, start), stages)
+        work = partial(self._run_steps, chain, inputs, stages, start, lookups)
+        outputs = self._backend.run(work, stages)
         if copies == 1:
             return outputs
         return {
@@ -232,7 +251,12 @@ class Stepwise:
         }
 
     def _run_steps(
-        self, chain: Chain, inputs: Sequence[Tensor], stages: Sequence[Stage], start: int
+        self,
+        chain: Chain,
+        inputs: Sequence[Tensor],
+        stages: Sequence[Stage],
+        start: int,
+        lookups: NotedLookups,
     ) -> Outputs:
         """Data stays on the device from the first step to the last."""
         backend = self._backend
@@ -248,6 +272,8 @@ class Stepwise:
                     on_host = list(map(backend.to_host, inputs))
                     outputs = self._apply_function((id(chain), position), stage, on_host, checks)
                 inputs = list(outputs.values())
+                if isinstance(stage.step, Lookup):
+                    counting.note(lookups, chain, position, stage.step, inputs[0])
             except TensorOpsError as error:
                 raise chain.blame(error, position) from None
         return {chain.prefix + name: backend.to_host(each) for name, each in outputs.items()}
@@ -284,15 +310,17 @@ class Stepwise:
         columns: Sequence[Tensor],
         *,
         is_typed: bool = False,
+        is_wanted: bool = True,
     ) -> list[Tensor]:
-        """The results of the node that `lower` makes of a graph and its inputs."""
+        """The results of the node that `lower` makes of a graph and its inputs, if wanted."""
         inputs = {str(position): x for position, x in enumerate(columns)}
         types = [Type.of(x.spec, is_typed=is_typed) for x in columns]
         known = self._codes.get(place)
         if known is None or known[0] != types:
             graph, wanted = Graph(), Deliveries()
             node = lower(graph, *map(graph.input, inputs, types))
-            for result in range(len(node.types)):
+            wanted.nodes.append(node)
+            for result in range(len(node.types) if is_wanted else 0):
                 wanted.add(str(result), node, result, with_nulls=True)
             known = self._codes[place] = types, Code(wanted, [*inputs], [*inputs], self._backend)
         measured = known[1].measure(inputs)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import PurePosixPath
-from typing import NamedTuple, cast
+from typing import cast
 
 from tensorops.data.tensor import Inputs, Spec
 from tensorops.errors import InvalidArgumentError, TensorOpsError, quoted
@@ -31,14 +31,6 @@ _TASKS_A_SLOT = 4
 _LEAST_LEFT = 28 << 20
 _COLUMN_BYTES = 128 << 10
 _GROWTH = 4  # From a file's size to that of its features in memory, as a rule.
-
-
-class Lookups(NamedTuple):
-    """How a vocabulary's lookups went. A high share of unknown values calls for a new fit."""
-
-    known: int
-    unknown: int
-    null: int
 
 
 def read_features(features: Mapping[str, object] | FilePath) -> Transform:
@@ -78,8 +70,8 @@ def transform(
     *,
     keep: Sequence[str],
     other_inputs: Sequence[Location],
-) -> tuple[int, dict[str, Lookups]]:
-    """The number of rows, and by vocabulary what came of its lookups."""
+) -> tuple[int, batches.Totals]:
+    """The number of rows, and the counts of the inputs' values and of the lookups."""
     # A marker with no bytes and no known ending is not a part.
     files = [file for file in data.files if file.size or formats.split_name(file.location.name)[1]]
     is_file = listing.base is None and _names_a_file(output)
@@ -114,12 +106,10 @@ def transform(
         results = runner.run(Phase("transform", data.size, "B"), tasks, cores)
         staged = {name: each for files, _ in results for name, each in files.items()}
         stage.publish({name: location for name, (location, _) in staged.items()}, check_alone)
-    counts = sum((counts for _, counts in results), batches.LookupCounts())
-    lookups = {
-        name: Lookups(*(counts[name, result] for result in Lookups._fields))
-        for name in executor.digests
-    }
-    return sum(rows for _, rows in staged.values()), lookups
+    totals = batches.Totals()
+    for _, more in results:
+        totals.update(more)
+    return sum(rows for _, rows in staged.values()), totals
 
 
 def _column_names(op: Transform, inputs: Inputs) -> dict[str, str]:

@@ -19,7 +19,8 @@ from tensorops.sdk.transports.base import Endpoint
 from tensorops.wire.calls import Request
 from tensorops.wire.codecs import arrow
 from tensorops.wire.codecs.reading import Allowance
-from tensorops_server.jobs.batches import LookupCounts, Prepared
+from tensorops_server.engine.series import LookupSeries
+from tensorops_server.jobs.batches import Prepared, Totals
 from tensorops_server.jobs.locations import Location
 
 
@@ -61,7 +62,7 @@ class RemoteSession:
 
     def __init__(self, remote: Remote, op: Transform) -> None:
         self._remote = remote
-        self._counts: LookupCounts = Counter()
+        self._counts: Totals = Counter()
         self._lock = threading.Lock()
         features = {
             name: Feature(each.columns, *map(self._pinned, each.steps))
@@ -90,14 +91,14 @@ class RemoteSession:
             ids = outputs[f"{feature}.ids"].data
             known = int(np.count_nonzero(ids > step.oov_buckets))
             present = int(np.count_nonzero(ids))
-            name = _name_of(step.vocabulary, self._remote.digests)
+            series = LookupSeries(_name_of(step.vocabulary, self._remote.digests), "")
             with self._lock:
-                self._counts[name, "known"] += known
-                self._counts[name, "unknown"] += present - known
-                self._counts[name, "null"] += ids.size - present
+                self._counts[series, "known"] += known
+                self._counts[series, "unknown"] += present - known
+                self._counts[series, "null"] += ids.size - present
         return outputs
 
-    def lookup_counts(self) -> LookupCounts:
+    def totals(self) -> Totals:
         return self._counts
 
     def close(self) -> None:

@@ -13,8 +13,9 @@ from tensorops.errors import InvalidTypeError, TensorOpsError
 from tensorops.features.conversion import arrays
 from tensorops.ops import Transform
 from tensorops.wire.codecs.arrow import writing
-from tensorops_server.jobs import batches
-from tensorops_server.jobs.batches import Columns, LookupCounts, Prepared, Session
+from tensorops_server.engine.series import InputSeries
+from tensorops_server.jobs import batches, tally
+from tensorops_server.jobs.batches import Columns, Prepared, Session, Totals
 from tensorops_server.jobs.locations import Location
 from tensorops_server.jobs.reading.formats.base import Reading
 from tensorops_server.jobs.reading.parts import Part
@@ -62,8 +63,8 @@ class Transformer:
 
     def __call__(
         self, files: Sequence[OutputFile], cores: int, advance: Advance
-    ) -> tuple[dict[str, tuple[Location, int]], LookupCounts]:
-        """By name, the file that was written and its rows; and what came of the lookups."""
+    ) -> tuple[dict[str, tuple[Location, int]], Totals]:
+        """By name, the file that was written and its rows; and the counts of values."""
         written, metadata = {}, feature_files.metadata(self.op, self.executor.digests)
         with closing(self.executor.open(self.op)) as session:
             for file in files:
@@ -77,7 +78,12 @@ class Transformer:
                         f"a kept column cannot be written as Parquet ({error})"
                     ) from None
                 written[file.name] = location, rows
-            return written, session.lookup_counts()
+            totals = session.totals()
+        for name in self.op.columns:  # They were nulls by the time that the engine saw them.
+            if invalid := tally.invalid_so_far(name):
+                totals[InputSeries(name), "null"] -= invalid
+                totals[InputSeries(name), "invalid"] += invalid
+        return written, totals
 
     def reading(self, cores: int) -> Reading:
         scratch = self.folder.path if self.folder.is_local else None

@@ -4,7 +4,7 @@ import math
 import os
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
 from prometheus_client import (
@@ -15,6 +15,10 @@ from prometheus_client import (
     ProcessCollector,
     multiprocess,
 )
+from prometheus_client.metrics_core import Metric
+from prometheus_client.registry import Collector
+
+from tensorops_server.engine.series import InputSeries, Series
 
 FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 STAGES = ("queue", "decode", "compute", "encode")
@@ -53,13 +57,13 @@ class Metrics:
         self.queue_depth = gauge("queue_depth", "Calls that wait for memory.")
         self.bytes_in_flight = gauge("bytes_in_flight", "Memory that calls have reserved.")
         self.budget = gauge("budget_bytes", "Memory that calls may reserve.")
-        self.lookups = Counter(
+        self._lookups = Counter(
             "tensorops_lookups",
             "Values that were looked up.",
-            ["vocabulary", "result"],
+            ["feature_set", "feature", "vocabulary", "result"],
             registry=registry,
         )
-        self.input_values = Counter(
+        self._input_values = Counter(
             "tensorops_input_values",
             "Values of a feature set's inputs.",
             ["feature_set", "input", "result"],
@@ -98,6 +102,14 @@ class Metrics:
         """Only noted: updating the library's metrics call by call takes a fifth of a small call."""
         self._pending[op, transport, code].append(usage)
 
+    def count(self, version: str, series: Series, result: str, amount: int) -> None:
+        """Add what the engine has counted for a version or, with "", for plain ops."""
+        if isinstance(series, InputSeries):
+            self._input_values.labels(version, series.input, result).inc(amount)
+        else:
+            vocabulary = f"{version}/{series.vocabulary}" if version else series.vocabulary
+            self._lookups.labels(version, series.feature, vocabulary, result).inc(amount)
+
     def flush(self) -> None:
         while self._pending:
             (op, transport, code), calls = self._pending.popitem()
@@ -110,6 +122,22 @@ class Metrics:
             _observe_all(self._seconds.labels(op, transport), [call.seconds for call in calls])
             for stage in STAGES:
                 _observe_all(self._stages.labels(op, stage), [call.stages[stage] for call in calls])
+
+
+class WithoutRemovedVersions(Collector):
+    """Leaves out their series, which cannot be deleted from the files that workers share."""
+
+    def __init__(self, registry: CollectorRegistry, loaded: Container[str]) -> None:
+        self._registry, self._loaded = registry, loaded
+
+    def collect(self) -> Iterator[Metric]:
+        for family in self._registry.collect():
+            family.samples = [each for each in family.samples if self._is_shown(each.labels)]
+            yield family
+
+    def _is_shown(self, labels: Mapping[str, str]) -> bool:
+        version = labels.get("feature_set") or labels.get("op", "")  # KServe's op is a version.
+        return "/" not in version or version in self._loaded
 
 
 def _observe_all(histogram: Histogram, amounts: list[float]) -> None:

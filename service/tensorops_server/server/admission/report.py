@@ -58,6 +58,8 @@ class Report:
         """Bytes of the request, and of a successful reply, without headers."""
         self.reserved = 0
         """The most memory that the call had reserved."""
+        self.feature_set: str | None = None
+        """The version that the call uses, with its digest."""
         self.inputs: outline.Outline | None = None
         self.chains: Sequence[Chain] = ()
         self.outputs: outline.Outline | None = None
@@ -69,7 +71,10 @@ class Report:
     def headers(self) -> list[tuple[str, str]]:
         queue, decode, compute, encode = self.seconds.values()
         timing = _TIMING % (1000 * queue, 1000 * decode, 1000 * compute, 1000 * encode)
-        return [("x-request-id", self.request_id), ("server-timing", timing)]
+        headers = [("x-request-id", self.request_id), ("server-timing", timing)]
+        if self.feature_set:
+            headers.append(("tensorops-feature-set", self.feature_set))
+        return headers
 
     def finish(self, exception: BaseException | None) -> TensorOpsError | None:
         """Record the outcome, and give the error that the caller is to see."""

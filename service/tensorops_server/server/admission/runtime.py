@@ -85,8 +85,8 @@ class Runtime:
     def publish_metrics(self) -> None:
         self._metrics_due = False
         self.metrics.flush()
-        for vocabulary, result, count in self.catalog.new_lookups():
-            self.metrics.lookups.labels(vocabulary, result).inc(count)
+        for counted in self.catalog.new_counts():
+            self.metrics.count(*counted)
         self.metrics.bytes_in_flight.set(self.ledger.used)
         self.metrics.queue_depth.set(self.ledger.waiting + self.unread_calls)
         if self.calls_in_flight:

@@ -117,10 +117,6 @@ class Work:
         self.decoded, start = None, perf_counter()
         outputs = decoded.job.run()
         self.report.outputs = outline.of_tensors(outputs)
-        for name, count in getattr(decoded.job.inputs, "invalid", {}).items():
-            assert isinstance(decoded.op, Version)
-            counter = self.runtime.metrics.input_values
-            counter.labels(decoded.op.reference, name, "invalid").inc(count)
         cost = decoded.job.cost
         size = kept = cost.kept
         if decoded.job.planned:  # Their bounds may be far above what came of them.
@@ -144,6 +140,8 @@ class Work:
         settings, allowance = self.runtime.settings, self.meter
         allowance.spent = 0  # What an earlier attempt decoded has been dropped.
         op, inputs = self.decode(self.upload.contents(), allowance)
+        if isinstance(op, Version):
+            self.report.feature_set = f"{op.reference}@{op.digest}"
         program = self.snapshot.programs(op).find(op, inputs, allowance)
         self.report.inputs, self.report.chains = outline.of_tensors(inputs), program.chains
         job = program.prepare(inputs, settings.max_reply_bytes, allowance)

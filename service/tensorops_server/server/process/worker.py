@@ -56,7 +56,7 @@ def run(
     # numba have imported.
     sys.setswitchinterval(0.001)
     gc.freeze()
-    follow(catalog := Catalog(backend))
+    follow(catalog := Catalog(backend, counts_values=True))
     heap.trim()
     if not uvloop.run(_serve(settings, backend, catalog, unix, descriptors, ready)):
         os._exit(0)  # A normal exit would wait for the kernels of the calls that were cut off.

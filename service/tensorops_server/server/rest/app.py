@@ -18,6 +18,7 @@ from starlette.types import Message, Receive, Scope, Send
 from tensorops import __version__
 from tensorops.errors import InvalidArgumentError, TensorOpsError, UnavailableError, quoted
 from tensorops.ops import OPS
+from tensorops_server.server.admission.metrics import WithoutRemovedVersions
 from tensorops_server.server.admission.report import request_id
 from tensorops_server.server.admission.runtime import Runtime
 from tensorops_server.server.rest import openapi, openapi_sets, ops, problems, tags
@@ -198,5 +199,6 @@ def _add_routes(api: FastAPI, runtime: Runtime) -> None:
     async def metrics() -> Response:
         """Prometheus metrics, summed over all workers."""
         runtime.publish_metrics()
-        page = await run_in_threadpool(generate_latest, runtime.metrics.registry)
+        shown = WithoutRemovedVersions(runtime.metrics.registry, runtime.catalog.snapshot.ops)
+        page = await run_in_threadpool(generate_latest, shown)
         return Response(page, media_type=CONTENT_TYPE_LATEST)

@@ -36,6 +36,7 @@ _REPLY_HEADERS = {
     "Tensorops-Outputs": "The names of the arrays in the reply, in order and percent-encoded. "
     "Left out, with the next, where the two would pass 2 KiB.",
     "Tensorops-Dtypes": "Their dtypes, in the same order.",
+    "Tensorops-Feature-Set": "The version that gave the reply, if any: name/version@digest.",
     "Server-Timing": "Milliseconds spent in the queue, decoding, computing and encoding.",
     "X-Request-Id": "The caller's own id, or a new one. The server's log has it too.",
 }

@@ -10,14 +10,7 @@ from tensorops_server.engine.cpu import buckets, masks
 from tensorops_server.engine.cpu.jit import inline, select, u64
 from tensorops_server.engine.cpu.lookup import table
 from tensorops_server.engine.cpu.native import widening
-from tensorops_server.engine.cpu.native.addresses import (
-    add_atomically,
-    address_of,
-    array_at,
-    call,
-    filled,
-    record,
-)
+from tensorops_server.engine.cpu.native.addresses import address_of, array_at, call, filled, record
 from tensorops_server.engine.cpu.native.registers import (
     Given,
     Instruction,
@@ -32,20 +25,13 @@ _GIVEN = record(
     "table table_bytes offsets text oov_buckets widen kind rescale months factor unsigned foreign",
     words="seed",
 )
-_TALLY = record("counts last_unknown")
 
 
 def lookup(vocabularies: Vocabularies, op: Lookup, x: Spec) -> list[Instruction]:
-    vocabulary, counts = vocabularies.find(op.vocabulary, x), vocabularies.counts(op.vocabulary)
-    tally = Instruction(
-        _tally,
-        filled(_TALLY, counts=address_of(counts), last_unknown=op.oov_buckets),
-        counts,
-        weight=0.2,
-    )
+    vocabulary = vocabularies.find(op.vocabulary, x)
     memory = vocabulary.memory.bytes
     if x.dtype == "int64" and vocabulary.dtype not in dtypes.INTEGERS:  # There are only nulls.
-        return [masks.of_nulls(), tally]
+        return [masks.of_nulls()]
     lines, first = memory[vocabulary.table], []
     if dtypes.is_strings(x.dtype):
         fields = {"offsets": address_of(memory[vocabulary.offsets])}
@@ -60,7 +46,7 @@ def lookup(vocabularies: Vocabularies, op: Lookup, x: Spec) -> list[Instruction]
     fields |= {"table": address_of(lines), "table_bytes": lines.size, "seed": vocabulary.seed}
     given = filled(_GIVEN, oov_buckets=op.oov_buckets, **fields)
     masking = masks.of_value(op.mask_value, x) or [masks.of_nulls()]
-    return [*first, Instruction(_look_up, given, memory, weight=8), *masking, tally]
+    return [*first, Instruction(_look_up, given, memory, weight=8), *masking]
 
 
 @inline
@@ -105,17 +91,4 @@ def _look_up(x: Register, out: Register, given: Given, part: int, parts: int, sp
         for i in range(u64(count)):
             unknown = select(several, ids[i], 0) + u64(1)
             ids[i] = select(rows[i] != 0, rows[i] + u64(given.oov_buckets), unknown)
-    return 0
-
-
-@instruction(_TALLY)
-def _tally(x: Register, out: Register, given: Given, part: int, parts: int, space: int) -> int:
-    start, stop = span(x.count, part, parts)
-    ids, last_unknown, known, null = array_at(out.values, stop, np.int64), given.last_unknown, 0, 0
-    for i in range(u64(start), u64(stop)):
-        known += ids[i] > last_unknown
-        null += ids[i] == 0
-    add_atomically(given.counts, known)
-    add_atomically(given.counts + 8, stop - start - known - null)
-    add_atomically(given.counts + 16, null)
     return 0
