@@ -1,6 +1,7 @@
 """`tensorops show`: what a version is, at a glance."""
 
 import json
+import re
 from argparse import Namespace
 from collections.abc import Mapping
 from typing import Any
@@ -85,9 +86,15 @@ def _type(declared: Entry) -> str:
 def _seen(record: Entry | None) -> list[str]:
     if record is None:
         return [""] * 4
-    ends = (record["least"], record["most"])
-    texts = ["" if end is None else end if isinstance(end, str) else brief(end) for end in ends]
-    return [percent(record["nulls"]), bar(record["nulls"]), *texts]
+    ends = map(_end_of_range, (record["least"], record["most"]))
+    return [percent(record["nulls"]), bar(record["nulls"]), *ends]
+
+
+def _end_of_range(end: float | str | None) -> str:
+    """A time is cut to its minute, and may be wrapped after its day."""
+    if isinstance(end, str):
+        return re.sub(r"T(\d\d:\d\d):[\d.]+", r" \1", end)
+    return "" if end is None else brief(end)
 
 
 def _count(number: int | None) -> str:

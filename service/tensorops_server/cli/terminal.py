@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
@@ -27,10 +27,14 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     table = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False)
     filled = [at for at in range(len(header)) if any(row[at] for row in rows)]
     for at in filled:
-        is_number = header[at] in _NUMBER_HEADERS
-        table.add_column(header[at], justify="right" if is_number else "left", overflow="fold")
+        # Columns that have spaces to be wrapped at give way first.
+        longest = max(len(printable(row[at])) for row in rows)
+        keeps_width = longest <= console.width // 4 and not any(" " in row[at] for row in rows)
+        justify: JustifyMethod = "right" if header[at] in _NUMBER_HEADERS else "left"
+        table.add_column(header[at], justify=justify, overflow="fold", no_wrap=keeps_width)
     for row in rows:
-        table.add_row(*(Text(printable(row[at])) for at in filled))
+        # A column that has to shrink all the same must not cut a number short.
+        table.add_row(*(Text(printable(row[at]), no_wrap=False) for at in filled))
     with console.capture() as captured:
         console.print(table)
     print(*(line.rstrip() for line in captured.get().splitlines()), "", sep="\n")
