@@ -1,7 +1,6 @@
 """Expressions drawn at random give what DuckDB gives, and refuse the rows that it refuses."""
 
 import random
-import sys
 
 import pyarrow as pa
 import pytest
@@ -16,16 +15,14 @@ from tests.support.data_sets import write
 INPUTS = {name: declared for name, (declared, _, _) in drawn.COLUMNS.items()}
 RULES = [(kind, rule) for kind, rules in drawn.RULES.items() for rule in rules]
 SEEDS = range(3)
-LARGEST = sys.float_info.max
-FLOAT = f"least(greatest(coalesce({{}}, 0), {-LARGEST}), {LARGEST})"
 AS_OUTPUT = {
     "int": "coalesce({}, 0)",
     "bool": "coalesce({}, false)",
     "text": "coalesce({}, '')",
-    "float": FLOAT,
-    "rounded": FLOAT,
+    "float": "coalesce({}, 0)",
+    "rounded": "coalesce({}, 0)",
 }
-"""No output may be null or infinite. Another output tells which results were null."""
+"""No output may be null. Another output tells which results were null."""
 READERS = {
     "date": ("float", "epoch({})"),
     "naive": ("float", "epoch({})"),
@@ -42,7 +39,7 @@ def with_an_output(draw, kind, rule):
     ours, theirs = (reader.format(f"({each})") for each in (ours, theirs))
     if not drawn.reads_a_column(ours):
         ours, theirs = (f"if(b, {each}, NULL)" for each in (ours, theirs))
-    return drawn.Expression(kind, ours, theirs)
+    return drawn.Expression(kind, ours, f"finite({theirs})" if kind == "float" else theirs)
 
 
 def served(expressions, table, folder):
@@ -73,8 +70,6 @@ def check(ops, number, expression, table, oracle):
     rows = oracle.results(expression.theirs)
     taken = [row is not None for row in rows]
     expected = [row[0] for row in rows if row]
-    if expression.kind in ("float", "rounded"):
-        expected = [x and min(max(x, -LARGEST), LARGEST) for x in expected]
     if expression.kind == "rounded":
         expected = [x and pytest.approx(x, rel=4e-16, abs=5e-324) for x in expected]
     assert results(ops, number, table.filter(taken)) == expected, expression.ours

@@ -1,5 +1,7 @@
 """Expressions of text and lists within a set, where further steps read their results."""
 
+import math
+
 import pytest
 
 from tensorops import Feature, InvalidArgumentError, Lookup, Pad, Split
@@ -43,3 +45,27 @@ def test_a_cast_refuses_only_a_row_that_takes_its_branch():
     assert results(columns, fitted) == {"floor": [12, -1, -1]}
     with pytest.raises(InvalidArgumentError, match=r"floor.* 1 cannot be cast to int32"):
         embedded(feature_sets="sets").transform([{"room": "lobby"}, {"room": "Roof"}], "s/1")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "coalesce(x[1], 0)",
+        "greatest(x[1], 0, 1)",
+        "if(true, x[1], 0)",
+        "x[1]",
+        "x[1:]",
+        "x[1]::REAL",
+    ],
+)
+def test_an_infinity_that_is_only_handed_on_reaches_no_output(sql):
+    fitted_on({"x": [[2.5]]}, {"y": sql}, {"y": Feature("y")}, inputs={"x": "list<float32>"})
+    with pytest.raises(InvalidArgumentError, match=r"null at position 1|element 1 is null"):
+        embedded(feature_sets="sets").transform([{"x": [2.5]}, {"x": [math.inf]}], "s/1")
+
+
+def test_an_infinity_can_be_clipped():
+    derived, columns = {"y": "least(greatest(coalesce(x, 0), -9), 9)"}, {"x": [1.0]}
+    fitted_on(columns, derived, {"y": Feature("y")}, inputs={"x": "float64"})
+    rows = [{"x": math.inf}, {"x": -math.inf}, {"x": None}]
+    assert embedded(feature_sets="sets").transform(rows, "s/1")["y"].tolist() == [9, -9, 0]

@@ -15,6 +15,12 @@ from tensorops.features.sql.tree import Call, Column, Literal, Tree, located, ti
 Operand: TypeAlias = Node | None
 """None stands for a literal NULL, which has no type of its own."""
 
+# These hand on an operand as it is. All other functions give null in place of an infinity.
+_PASS_INFINITY = {
+    *("case", "case of", "if", "coalesce", "nullif", "least", "greatest"),
+    *("index", "slice", "cast", "try_cast"),
+}
+
 
 class _MistakeError(Exception):
     """Carries an error past the enclosing calls, so that it keeps the innermost position."""
@@ -25,9 +31,14 @@ class _MistakeError(Exception):
 
 def lower(scope: Scope, sql: str, tree: Tree, columns: Mapping[str, Node]) -> Node:
     try:
-        return scope.column(_Lowering(columns).node(scope, tree) or scope.nulls("int64"))
+        result = scope.column(_Lowering(columns).node(scope, tree) or scope.nulls("int64"))
     except _MistakeError as mistake:
         raise located(mistake.error, sql, mistake.at) from None
+    dtype = result.type.dtype
+    if isinstance(tree, Call) and tree.function in _PASS_INFINITY and dtype in dtypes.FLOATS:
+        # Only the outermost is made null, or `greatest(coalesce(x, 0), -9)` would make -9 of inf.
+        return scope.scalar("multiply", result, scope.constant(1.0), stands_for=dtype)
+    return result
 
 
 class _Lowering:
