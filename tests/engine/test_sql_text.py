@@ -276,3 +276,27 @@ def test_a_cast_runs_in_threads_and_in_a_fork():
         finally:
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("last", [None, "", "else", "the longest of them all"])
+@pytest.mark.parametrize("taken", range(7))
+def test_a_case_has_room_for_its_longest_literal_and_not_for_all(taken, last):
+    """A branch that is None is a column."""
+    branches, rows = ["four", "a longer literal", None, "", "another literal", "é"], 100
+
+    def case(scope, n, column):
+        def branch(text):
+            return column if text is None else scope.constant(text)
+
+        result = branch(last)
+        for number, text in enumerate(branches):
+            condition = table.apply(scope, "=", n, scope.constant(number))
+            result = table.apply(scope, "if", condition, branch(text), result)
+        return result
+
+    columns, expected = (pa.array([taken] * rows), pa.array(["c"] * rows)), [*branches, last][taken]
+    assert values(case, *columns) == ["c" if expected is None else expected] * rows
+    code, batch = prepared(case, *columns)
+    bounds = [batch.state[word(at, "text_bytes")] for at in code.compiled.registers.values()]
+    longest = max(len(each or "") for each in [*branches, last])
+    assert max(bounds) == rows * (longest + [*branches, last].count(None))

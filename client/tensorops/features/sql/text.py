@@ -42,9 +42,27 @@ def _function(name: str, result: Type) -> Callable[..., Node]:
     )
 
 
-_if = _function("if_text", _TEXT)
 _substr = _function("substr", _TEXT)
 _trim = _function("trim", _TEXT)
+
+
+def _if(scope: Scope, condition: Node, chosen: Node, other: Node) -> Node:
+    """A row takes one branch, so the literals of a CASE need only the room of the longest."""
+    if not chosen.is_constant:
+        return call("if_text", _TEXT, scope, condition, chosen, other)
+    further_bytes = max(0, chosen.detail.nbytes - _room_for_literals(other))
+    constant_bytes = None, further_bytes, other.detail.nbytes if other.is_constant else None
+    operands = scope.column(condition), chosen, other
+    return scope.graph.call("if_text", operands, [_TEXT], constant_bytes)
+
+
+def _room_for_literals(x: Node) -> int:
+    """The bytes in each row that the bound of these branches has for their literals."""
+    room = 0
+    while x.function.name == "if_text":
+        room += x.detail[1] or 0
+        x = x.operands[2]
+    return room + (x.detail.nbytes if x.is_constant else 0)
 
 
 def _compare(operator: str, scope: Scope, a: Node, b: Node) -> Node:
