@@ -55,11 +55,11 @@ def _copy(x: Register, out: Register, given: Given, part: int, parts: int, space
 
 def in_every_row(_: object, x: Spec, row_count: Spec) -> list[Instruction]:
     given = filled(_COPY, width=dtypes.width(x.dtype), is_text=dtypes.is_strings(x.dtype))
-    return [Instruction(_repeat, given, operands=(0, 1), divisible=False)]
+    return [Instruction(_in_every_row, given, operands=(0, 1), divisible=False)]
 
 
 @inline
-def _tile(target: int, source: int, nbytes: int, copies: int) -> None:
+def tile(target: int, source: int, nbytes: int, copies: int) -> None:
     """Each copy doubles what is there, so that a short value takes few."""
     total = nbytes * copies
     done = min(nbytes, total)
@@ -70,20 +70,20 @@ def _tile(target: int, source: int, nbytes: int, copies: int) -> None:
 
 
 @instruction(_COPY)
-def _repeat(x: Register, out: Register, given: Given, part: int, parts: int, space: int) -> int:
+def _in_every_row(x: Register, out: Register, given: Given, part: int, parts: int, _: int) -> int:
     rows = beside(x, 1).count
-    _tile(out.lengths, x.lengths, 8 * min(x.sequences, out.sequences), rows)
+    tile(out.lengths, x.lengths, 8 * min(x.sequences, out.sequences), rows)
     if x.nulls:
-        _tile(out.nulls, x.nulls, x.count, rows)
+        tile(out.nulls, x.nulls, x.count, rows)
     else:
         absent = array_at(out.nulls, out.count, np.uint8)  # It may be an output.
         for i in range(u64(out.count)):
             absent[i] = 0
         out.nulls = 0
     if not given.is_text:
-        _tile(out.values, x.values, x.count * given.width, rows)
+        tile(out.values, x.values, x.count * given.width, rows)
         return 0
-    _tile(out.text, x.text, x.text_bytes, rows)
+    tile(out.text, x.text, x.text_bytes, rows)
     ends, offsets = array_at(x.values, x.count + 1, np.int64), array_at(out.values, 1, np.int64)
     offsets[0] = 0
     for row in range(rows if x.count else 0):

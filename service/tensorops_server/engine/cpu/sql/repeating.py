@@ -5,14 +5,9 @@ import numpy as np
 from tensorops.data import dtypes
 from tensorops.data.tensor import Spec
 from tensorops.features.sql.scope import Repeated
+from tensorops_server.engine.cpu.copies import tile
 from tensorops_server.engine.cpu.jit import u64
-from tensorops_server.engine.cpu.native.addresses import (
-    address_of,
-    array_at,
-    copy_bytes,
-    filled,
-    record,
-)
+from tensorops_server.engine.cpu.native.addresses import address_of, array_at, filled, record
 from tensorops_server.engine.cpu.native.registers import Given, Instruction, Register, instruction
 
 _GIVEN = record("value nbytes is_text is_null")
@@ -30,13 +25,7 @@ def repeat(repeated: Repeated, _: Spec) -> list[Instruction]:
 
 @instruction(_GIVEN)
 def _repeat(x: Register, out: Register, given: Given, part: int, parts: int, space: int) -> int:
-    """Each copy doubles what has been written."""
-    target, total = out.text if given.is_text else out.values, out.count * given.nbytes
-    written = min(given.nbytes, total)
-    copy_bytes(target, given.value, written)
-    while written < total:
-        copy_bytes(target + written, target, min(written, total - written))
-        written *= 2
+    tile(out.text if given.is_text else out.values, given.value, given.nbytes, out.count)
     nulls, is_null = array_at(out.nulls, out.count, np.uint8), given.is_null
     for i in range(u64(out.count)):
         nulls[i] = is_null
