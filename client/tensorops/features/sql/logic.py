@@ -77,4 +77,5 @@ OVERLOADS = (
     Overload("or", "boolean, boolean", scalar("either")),
     Overload("not", "boolean", scalar("opposite")),
     Overload("is null", "any", is_null),
+    Overload("is null", "list", is_null),
 )

@@ -223,6 +223,8 @@ class Parser:
                 return self._checked_call(node, call(node.name[len(_MARK) :], *node.expressions))
             case exp.Window():
                 return self._checked_window(node, self._tree(node.this, depth))
+            case exp.Pow():
+                raise self._mistake(at, "there is no operator for a power; write pow(x, y)")
         shown = node.sql(_DUCKDB, normalize_functions=False).replace(_MARK, "")
         raise self._mistake(at, f"{quoted(shown)} is outside the SQL that derived columns can use")
 
