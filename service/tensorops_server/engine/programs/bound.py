@@ -8,7 +8,8 @@ import pyarrow as pa
 from tensorops.data import dtypes
 from tensorops.data.dtypes import Array, Bytes
 from tensorops.data.strings import Strings
-from tensorops.data.tensor import Tensor
+from tensorops.data.tensor import Inputs, Tensor
+from tensorops.wire.codecs.arrow import Batch
 
 
 class Bound(Mapping[str, Tensor]):
@@ -61,3 +62,14 @@ class Bound(Mapping[str, Tensor]):
 
     def __len__(self) -> int:
         return len(self.forms)
+
+
+def shared_inputs(inputs: Inputs) -> tuple[str, ...]:
+    """Those of a call's context, which have one row that stands for all."""
+    return inputs.shared if type(inputs) is Batch or type(inputs) is Bound else ()
+
+
+def row_count(inputs: Inputs) -> int:
+    """Of a feature set's inputs."""
+    assert isinstance(inputs, Batch | Bound)
+    return inputs.rows

@@ -25,7 +25,7 @@ from tensorops.wire.codecs.reading import Allowance
 from tensorops_server.engine.backend import Backend
 from tensorops_server.engine.cpu.native.arrow import ArrowColumn
 from tensorops_server.engine.programs import joins
-from tensorops_server.engine.programs.bound import Bound
+from tensorops_server.engine.programs.bound import Bound, row_count, shared_inputs
 from tensorops_server.engine.programs.code import Code, Measured
 from tensorops_server.engine.programs.cost import Cost
 from tensorops_server.engine.programs.counting import Counts
@@ -34,8 +34,6 @@ from tensorops_server.engine.programs.stepwise import (
     Planned,
     Stepwise,
     detached,
-    row_count,
-    shared_inputs,
 )
 
 _KEPT_BYTES = 32 << 20

@@ -6,18 +6,15 @@ results whose bounds are too loose. The executor still runs every step that has 
 
 import math
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorops.data import dtypes
-from tensorops.data.strings import Strings
 from tensorops.data.tensor import Inputs, Outputs, Spec, Tensor
 from tensorops.errors import TensorOpsError, TooLargeError
 from tensorops.features.graph import lowering
-from tensorops.features.graph.functions import FUNCTIONS
 from tensorops.features.graph.nodes import Graph, Node, spelt
 from tensorops.features.graph.types import Type
 from tensorops.features.joins import TypedJoin
@@ -25,17 +22,15 @@ from tensorops.ops import Lookup, Split
 from tensorops.ops.base import Chain, Stage
 from tensorops.ops.plan import stage_of, stages_of
 from tensorops.wire.codecs import rows
-from tensorops.wire.codecs.arrow import Batch
 from tensorops.wire.codecs.body import CHUNK_BYTES
 from tensorops.wire.codecs.reading import Allowance
 from tensorops_server.engine.backend import Backend
-from tensorops_server.engine.cpu import pool, row_major, strided
+from tensorops_server.engine.cpu import pool, strided
 from tensorops_server.engine.programs import counting, joins
-from tensorops_server.engine.programs.bound import Bound
-from tensorops_server.engine.programs.code import Code
+from tensorops_server.engine.programs.bound import row_count, shared_inputs
 from tensorops_server.engine.programs.cost import Cost
 from tensorops_server.engine.programs.counting import Counts, NotedLookups
-from tensorops_server.engine.programs.outputs import Deliveries
+from tensorops_server.engine.programs.single_nodes import SingleNodes, flat
 
 # What a step takes however small its input, in bytes that would take as long.
 _STEP_EFFORT = 16 << 10
@@ -56,9 +51,7 @@ class Stepwise:
     """For the chains of one program."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._codes: dict[Hashable, tuple[list[Type], Code]] = {}
-        """For each use of the executor, the last types that it had, and the code for those."""
+        self._backend, self._nodes = backend, SingleNodes(backend)
 
     def plan(
         self, chains: Sequence[Chain], inputs: Inputs, limit: int, allowance: Allowance
@@ -107,7 +100,7 @@ class Stepwise:
             return x
         allowance.spend(x.spec.nbytes + 2 * x.data.size)
         mark = partial(lowering.mark_nulls, null_values=null_values)
-        (marked,) = self._execute((x.dtype, *null_values), mark, [_flat(x)])
+        (marked,) = self._nodes.execute((x.dtype, *null_values), mark, [flat(x)])
         return x if marked.nulls is None else x.with_nulls(marked.nulls.reshape(x.shape))
 
     def count_input(
@@ -118,7 +111,7 @@ class Stepwise:
         def count(graph: Graph, column: Node) -> Node:
             return counts.input_node(graph, lowering.mark_nulls(graph, column, null_values), name)
 
-        self._execute(("count", name), count, [_flat(x)], is_typed=True, is_wanted=False)
+        self._nodes.execute(("count", name), count, [flat(x)], is_typed=True, is_wanted=False)
         counts.add_to_inputs("null", {name: sum([int((level == 0).sum()) for level in x.lod])})
 
     def _run_now(
@@ -144,7 +137,7 @@ class Stepwise:
         def count(graph: Graph, x: Node) -> Node:
             return graph.call("count_pieces", [x], [Type("int64")], step)
 
-        (pieces,) = self._execute((id(chain), position, "count"), count, [_flat(inputs[0])])
+        (pieces,) = self._nodes.execute((id(chain), position, "count"), count, [flat(inputs[0])])
         x = inputs[0].spec
         stage = Stage(step, [x], {"output": step.with_pieces(x, pieces.data, x.text_bytes)})
         stages = [stage, *stages_of(chain, [stage.output], position + 1)]
@@ -166,7 +159,9 @@ class Stepwise:
         if (rows := table_rows.get(source)) is None:
             (keys,) = self._run_now(planned, position, limit, allowance)
             allowance.spend(joins.MEASURING_BYTES * keys.data.size)
-            (found,) = self._execute((id(chain), position, "rows"), step.rows_of, [_flat(keys)])
+            (found,) = self._nodes.execute(
+                (id(chain), position, "rows"), step.rows_of, [flat(keys)]
+            )
             rows = table_rows[source] = Tensor(found.data.reshape(keys.shape), "int64", keys.lod)
             counting.note(planned.lookups, chain, position, step.lookup, found)
         allowance.spend(8 * rows.data.size * step.cell.is_list)
@@ -270,62 +265,13 @@ class Stepwise:
                 else:
                     checks = lowering.checks_after(chain, position, stages[-1].output.dtype)
                     on_host = list(map(backend.to_host, inputs))
-                    outputs = self._apply_function((id(chain), position), stage, on_host, checks)
+                    outputs = self._nodes.apply((id(chain), position), stage, on_host, checks)
                 inputs = list(outputs.values())
                 if isinstance(stage.step, Lookup):
                     counting.note(lookups, chain, position, stage.step, inputs[0])
             except TensorOpsError as error:
                 raise chain.blame(error, position) from None
         return {chain.prefix + name: backend.to_host(each) for name, each in outputs.items()}
-
-    def _apply_function(
-        self, place: Hashable, stage: Stage, inputs: Sequence[Tensor], checks: lowering.Checks
-    ) -> Outputs:
-        """The stage's outputs must be planned to their exact shapes."""
-        specs = stage.outputs
-        if not any(spec.size for spec in specs.values()):  # It may have any number of empty rows.
-            return {name: _empty(spec) for name, spec in specs.items()}
-
-        def lower(graph: Graph, *operands: Node) -> Node:
-            example = stage_of(stage.step, [each.type.example() for each in operands])
-            return lowering.lower_step(graph, example, operands, checks)
-
-        if isinstance(stage.step, TypedJoin):
-            place = place, stage.step.room
-        elif isinstance(stage.step, lowering.LowersItself):  # It takes and gives whole columns.
-            (output,) = self._execute(place, lower, list(map(row_major, inputs)), is_typed=True)
-            return {"output": output}
-        flatten = _sequences if FUNCTIONS[stage.step.name].takes_sequences else _flat
-        results = self._execute((place, checks), lower, list(map(flatten, inputs)))
-        outputs = {}
-        for (name, spec), x in zip(specs.items(), results, strict=True):
-            outputs[name] = x.reshape(spec.shape)
-            outputs[name].lod = spec.lod
-        return outputs
-
-    def _execute(
-        self,
-        place: Hashable,
-        lower: Callable[..., Node],
-        columns: Sequence[Tensor],
-        *,
-        is_typed: bool = False,
-        is_wanted: bool = True,
-    ) -> list[Tensor]:
-        """The results of the node that `lower` makes of a graph and its inputs, if wanted."""
-        inputs = {str(position): x for position, x in enumerate(columns)}
-        types = [Type.of(x.spec, is_typed=is_typed) for x in columns]
-        known = self._codes.get(place)
-        if known is None or known[0] != types:
-            graph, wanted = Graph(), Deliveries()
-            node = lower(graph, *map(graph.input, inputs, types))
-            wanted.nodes.append(node)
-            for result in range(len(node.types) if is_wanted else 0):
-                wanted.add(str(result), node, result, with_nulls=True)
-            known = self._codes[place] = types, Code(wanted, [*inputs], [*inputs], self._backend)
-        measured = known[1].measure(inputs)
-        assert measured
-        return list(known[1].run(measured).values())
 
 
 def _check_size(nbytes: int, limit: float) -> None:
@@ -335,42 +281,10 @@ def _check_size(nbytes: int, limit: float) -> None:
         )
 
 
-def shared_inputs(inputs: Inputs) -> tuple[str, ...]:
-    """Those of a call's context, which have one row that stands for all."""
-    return inputs.shared if type(inputs) is Batch or type(inputs) is Bound else ()
-
-
-def row_count(inputs: Inputs) -> int:
-    """Of a feature set's inputs."""
-    assert isinstance(inputs, Batch | Bound)
-    return inputs.rows
-
-
 def _in_every_row(x: Tensor, count: int, limit: float, allowance: Allowance) -> Tensor:
     _check_size(count * max(x.spec.nbytes, 8), limit)
     allowance.spend(8 * count)
     return rows.take(x, np.zeros(count, np.int64), None, allowance)
-
-
-def _flat(x: Tensor) -> Tensor:
-    return row_major(x).reshape((x.data.size,))
-
-
-def _sequences(x: Tensor) -> Tensor:
-    """With one level, of its innermost sequences or else of its rows."""
-    if x.lod:
-        return Tensor(row_major(x).data, x.dtype, x.lod[-1:], x.nulls)
-    count, length, *rest = x.shape if x.shape[1:] else (*x.shape, 1)
-    lists = row_major(x).reshape((count * length, *rest))
-    lists.lod = (np.full(count, length, np.int64),)
-    return lists
-
-
-def _empty(spec: Spec) -> Tensor:
-    if dtypes.is_strings(spec.dtype):
-        return Tensor(Strings.blank(spec.dtype, spec.shape), spec.dtype, spec.lod)
-    data = np.empty(spec.shape, dtypes.NUMPY[dtypes.storage(spec.dtype)])
-    return Tensor(data, spec.dtype, spec.lod)
 
 
 def _rows(empty: Spec) -> int:
