@@ -11,7 +11,7 @@ from tensorops.features import numbering, stored
 from tensorops.features.feature_set import FeatureSet
 from tensorops.features.meanings import Meanings
 from tensorops.ops import Keep, Lookup, OneHot
-from tensorops.ops.base import Chain, Values
+from tensorops.ops.base import Chain, PassThrough
 
 _MOST_SHOWN = 100
 _GREATEST_EXACT = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
@@ -168,7 +168,7 @@ def _followed(chain: Chain, taken: Sequence[_AddedIds], rows: Mapping[str, range
         if ids and isinstance(step, numbering.REARRANGING):
             if ids.start <= (filler := numbering.filler_of(step)) < ids.stop:
                 return _AddedIds(fault=f"{step.name} fills in {filler}, which is now a value's id")
-        elif ids and not isinstance(step, Keep | Values | OneHot):
+        elif ids and not isinstance(step, Keep | PassThrough | OneHot):
             return _AddedIds(fault=f"new ids reach {step.name}, which does not keep them apart")
         if isinstance(step, OneHot):
             ids = range(0)

@@ -13,7 +13,7 @@ from tensorops.features.feature_set import FeatureSet
 from tensorops.features.sql.compute import Compute
 from tensorops.features.sql.tree import Call, Column, Tree
 from tensorops.ops import Join, Keep, Lookup, Step
-from tensorops.ops.base import Chain, Values
+from tensorops.ops.base import Chain, PassThrough
 
 Meaning = NewType("Meaning", str)
 """A digest of all that leads up to a column. The names of derived columns play no part in it."""
@@ -70,7 +70,7 @@ class Meanings:
         return _meaning("input", name, declared.type, declared.format, markers)
 
     def _after(self, step: Step, operands: Sequence[Meaning]) -> Meaning:
-        if isinstance(step, Keep | Values):
+        if isinstance(step, Keep | PassThrough):
             return operands[0]
         if isinstance(step, Compute):
             return _meaning("sql", self.of_tree(step.tree), self._rezoned)

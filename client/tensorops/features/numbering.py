@@ -14,7 +14,7 @@ from tensorops.data.strings import arrow_numbers
 from tensorops.data.tensor import offsets_of
 from tensorops.errors import InvalidArgumentError, InvalidTypeError, TensorOpsError, quoted
 from tensorops.features.conversion import arrow_types
-from tensorops.ops.base import Chain, Values
+from tensorops.ops.base import Chain, PassThrough
 from tensorops.ops.one_hot import MAX_SIZE
 from tensorops.wire.tables import cells
 
@@ -29,7 +29,7 @@ def steps_up_to(chain: Chain, position: int, chains: Sequence[Chain]) -> list[op
     while chain.inputs[0] in defining:
         chain = defining[chain.inputs[0]]
         steps[:0] = chain.steps
-    return [step for step in steps if not isinstance(step, ops.Keep | Values)]
+    return [step for step in steps if not isinstance(step, ops.Keep | PassThrough)]
 
 
 def _numbering(steps: Sequence[ops.Step]) -> tuple[ops.Step | None, int]:

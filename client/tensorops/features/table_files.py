@@ -59,7 +59,7 @@ def _values(x: Tensor, nulls: Array) -> tuple[Array, Bytes]:
     return numbers, np.empty(0, np.uint8)
 
 
-class Digest:
+class TableDigest:
     """That of a table's contents, however they are cut into batches."""
 
     def __init__(self, fields: pa.Schema, of_keys: str) -> None:
@@ -82,7 +82,7 @@ class Digest:
 
 
 def digest(path: Path, of_keys: str) -> str:
-    found = Digest(fields := schema(path), of_keys)
+    found = TableDigest(fields := schema(path), of_keys)
     for position in range(1, len(fields)):
         for batch in batches(path, position):
             found.add(position, parts_of(batch))

@@ -171,7 +171,7 @@ class Elementwise(Step):
         return Scratch(cpu=nbytes, torch=nbytes)
 
 
-class Values(Step):
+class PassThrough(Step):
     """The end of a chain that is no output. It gives its input as it is, with any nulls."""
 
     name = "values"
@@ -196,7 +196,7 @@ class Values(Step):
         return True
 
 
-_VALUES = Values()
+_PASS_THROUGH = PassThrough()
 
 
 @dataclass(slots=True)
@@ -250,14 +250,14 @@ class Chain:
 
     def __post_init__(self) -> None:
         self.prefix = "" if self.feature is None else f"{self.feature}."
-        if not self.is_output and _VALUES not in self.steps[-1:]:
-            self.steps = (*self.steps, _VALUES)
+        if not self.is_output and _PASS_THROUGH not in self.steps[-1:]:
+            self.steps = (*self.steps, _PASS_THROUGH)
 
     def blame(self, error: TensorOpsError, position: int) -> TensorOpsError:
         """Name the feature, and its step at this position, in `error`."""
         if (step := self.steps[position]).purpose:
             error.within(step.purpose)
-        elif self.numbered and step is not _VALUES:
+        elif self.numbered and step is not _PASS_THROUGH:
             error.within(step.name).within(f"steps[{position}]")
         return self.blame_feature(error)
 

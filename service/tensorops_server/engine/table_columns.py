@@ -26,7 +26,7 @@ _BLOCK = 1 << 17
 _OFFSET_BYTES = 8
 
 
-class Column(NamedTuple):
+class StoredColumn(NamedTuple):
     """Where its parts lie in the memory. A part that it does not need is empty."""
 
     starts: slice
@@ -52,10 +52,12 @@ class Column(NamedTuple):
         return stop - first, offsets[stop] - offsets[first]
 
 
-def append(path: Path, rows: int, of_keys: str, file: IO[bytes]) -> tuple[dict[str, Column], str]:
+def append(
+    path: Path, rows: int, of_keys: str, file: IO[bytes]
+) -> tuple[dict[str, StoredColumn], str]:
     """Copy a stored table's columns to the end of `file`. Also gives the table's digest."""
     fields = table_files.schema(path)
-    digest = table_files.Digest(fields, of_keys)
+    digest = table_files.TableDigest(fields, of_keys)
     columns = {
         fields[position].name: _append(path, position, fields[position].type, rows, file, digest)
         for position in range(1, len(fields))
@@ -69,8 +71,8 @@ def _append(
     kind: pa.DataType,
     rows: int,
     file: IO[bytes],
-    digest: table_files.Digest,
-) -> Column:
+    digest: table_files.TableDigest,
+) -> StoredColumn:
     blank = pa.nulls(BLANK_ROWS, kind)
     example = arrow_types.to_tensor(blank)
     is_text = dtypes.is_strings(example.dtype)
@@ -98,7 +100,7 @@ def _append(
         offsets = memory[places[part]].view(np.int64)
         np.cumsum(offsets, out=offsets)
     starts, values, text, nulls = places.values()
-    column = Column(starts, values, text, nulls, math.prod(example.shape[1:]), is_text)
+    column = StoredColumn(starts, values, text, nulls, math.prod(example.shape[1:]), is_text)
     return column._replace(longest=_longest(column, memory, BLANK_ROWS + rows))
 
 
@@ -116,7 +118,7 @@ def _measure(path: Path, position: int, blank: pa.Array, rows: int) -> Counter[s
     return sizes
 
 
-def _longest(column: Column, memory: Bytes, rows: int) -> Room:
+def _longest(column: StoredColumn, memory: Bytes, rows: int) -> Room:
     elements = text_bytes = 1
     for start in range(0, rows, _BLOCK):
         lengths, text = column.sizes(memory, np.arange(start, min(start + _BLOCK, rows)))

@@ -17,10 +17,10 @@ from tensorops.data.tensor import Spec
 from tensorops.errors import InvalidArgumentError, InvalidTypeError, quoted
 from tensorops.features import stored
 from tensorops.ops.lookup import comparable
-from tensorops_server.engine.table_columns import Column
+from tensorops_server.engine.table_columns import StoredColumn
 
 
-class Listing(TypedDict):
+class VocabularyInfo(TypedDict):
     size: int
     digest: str
     dtype: str
@@ -74,7 +74,7 @@ class Vocabulary:
     """Where its parts lie in the memory. Only strings have the other two."""
     offsets: slice
     text: slice
-    columns: Mapping[str, Column]
+    columns: Mapping[str, StoredColumn]
     """A side table is the vocabulary of its keys, with these beside it."""
     memory: SharedMemory
 
@@ -89,7 +89,7 @@ class Vocabularies:
     def nbytes(self) -> int:
         return sum(memory.bytes.size for memory in {each.memory for each in self.by_name.values()})
 
-    def listings(self) -> dict[str, Listing]:
+    def listings(self) -> dict[str, VocabularyInfo]:
         return {
             name: {"size": each.size, "digest": each.digest, "dtype": each.dtype}
             for name, each in sorted(self.by_name.items())
@@ -104,7 +104,7 @@ class Vocabularies:
             )
         return found
 
-    def table_column(self, table: str, column: str) -> tuple[Column, Bytes]:
+    def table_column(self, table: str, column: str) -> tuple[StoredColumn, Bytes]:
         """A column of a side table, and the memory in which it lies."""
         keys = self.by_name[stored.table_entry(table)]
         return keys.columns[column], keys.memory.bytes

@@ -13,7 +13,7 @@ from tensorops.data.tensor import NullForm, Spec
 from tensorops.errors import InvalidArgumentError, TensorOpsError
 from tensorops.features.graph.nodes import Graph, Node, Origin
 from tensorops.features.graph.types import Type
-from tensorops.ops.base import Chain, Elementwise, Stage, Values
+from tensorops.ops.base import Chain, Elementwise, PassThrough, Stage
 
 
 @runtime_checkable
@@ -118,7 +118,7 @@ def _step(graph: Graph, stage: Stage, operands: Sequence[Node]) -> Node:
         return graph.constant(np.array([value], np.float64), "float64")
 
     match step:
-        case ops.Keep() | Values():
+        case ops.Keep() | PassThrough():
             return x
         case LowersItself():
             return step.lower(graph, operands)

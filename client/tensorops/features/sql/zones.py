@@ -42,10 +42,10 @@ CYCLE_START = _start_of(_CYCLE_YEARS.start)
 CYCLE_SECONDS = _start_of(_CYCLE_YEARS.stop) - CYCLE_START
 """The calendar repeats after 400 years, so a later time is looked up within this cycle."""
 SLOT_BITS = 23
-"""A slot of `Lookup` has so many bits of seconds, which is about three months."""
+"""A slot of `OffsetLists` has so many bits of seconds, which is about three months."""
 
 
-class Lookup(NamedTuple):
+class OffsetLists(NamedTuple):
     """The constant lists of the function `utc_offset`."""
 
     periods: Array
@@ -108,7 +108,7 @@ def _earlier_twin(year: int) -> int:
     return next(each for each in range(year - 1, 0, -1) if calendar_of(each) == calendar_of(year))
 
 
-def lookup(zone: Stored, *, by_wall_clock: bool = False) -> Lookup:
+def lookup(zone: Stored, *, by_wall_clock: bool = False) -> OffsetLists:
     """It is searched by instants, unless `by_wall_clock`.
 
     Of a wall time that occurs twice, the later is meant. One that is skipped has the offset before.
@@ -120,7 +120,7 @@ def lookup(zone: Stored, *, by_wall_clock: bool = False) -> Lookup:
 @lru_cache(maxsize=64)
 def _lookup(
     instants: tuple[int, ...], offsets: tuple[int, ...], last_year: int, by_wall_clock: bool
-) -> Lookup:
+) -> OffsetLists:
     all_instants, all_offsets = list(instants), list(offsets)
     for year in range(last_year + 1, _CYCLE_YEARS.stop + 1):
         twin = _earlier_twin(year)
@@ -134,4 +134,4 @@ def _lookup(
     slot_starts = np.arange(FIRST_SECOND, CYCLE_START + CYCLE_SECONDS, 1 << SLOT_BITS)
     # Whatever a stored zone holds, the last period has no end, so no search passes it.
     slots = 2 * np.searchsorted(ends[:-1], slot_starts, "right")
-    return Lookup(np.column_stack([ends, all_offsets]).reshape(-1), slots.astype(np.int64))
+    return OffsetLists(np.column_stack([ends, all_offsets]).reshape(-1), slots.astype(np.int64))

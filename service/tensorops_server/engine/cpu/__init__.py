@@ -10,7 +10,7 @@ from tensorops import ops
 from tensorops.data.tensor import Outputs, Spec, Tensor
 from tensorops.features.graph.nodes import Node
 from tensorops.features.joins import Gather
-from tensorops.ops.base import Stage, Values
+from tensorops.ops.base import PassThrough, Stage
 from tensorops_server.engine.backend import Backend
 from tensorops_server.engine.cpu import (
     buckets,
@@ -45,7 +45,7 @@ ON_TENSORS: dict[type[ops.Step], Callable[..., Outputs]] = {
     ops.Fold: layout.fold,
     ops.Hash: hashing.hash_rows,
     ops.Keep: lambda _, x: {"output": x},
-    Values: lambda _, x: {"values": x},
+    PassThrough: lambda _, x: {"values": x},
 }
 """The steps that work along axes, or choose a method by the data. They take a step and a tensor."""
 
@@ -83,7 +83,7 @@ class CpuBackend(Backend):
     def compiles(self, stage: Stage) -> bool:
         if isinstance(stage.step, ops.Unique):
             return unique.is_of_ids(stage.step, stage.x)
-        return isinstance(stage.step, ops.Keep | Values) or not self.applies(stage)
+        return isinstance(stage.step, ops.Keep | PassThrough) or not self.applies(stage)
 
     def instructions(self, node: Node) -> list[Instruction]:
         column_kernels = COLUMN_KERNELS

@@ -14,7 +14,7 @@ from tensorops.features.derived import needed_by
 from tensorops.features.feature_set import FeatureSet
 from tensorops.features.typed_inputs import TypedInputs
 from tensorops.ops import Step
-from tensorops.ops.base import Chain, Values, inputs_of
+from tensorops.ops.base import Chain, PassThrough, inputs_of
 from tensorops.wire.codecs import json
 from tensorops.wire.codecs.reading import Allowance
 from tensorops_server import machine
@@ -107,7 +107,7 @@ class Explainer:
 
 def _beginnings(chain: Chain) -> Iterator[tuple[Step, Chain]]:
     """Each step, with the chain up to it. Only a feature's last step refuses to give a null."""
-    steps = [step for step in chain.steps if not isinstance(step, Values)]
+    steps = [step for step in chain.steps if not isinstance(step, PassThrough)]
     for count, step in enumerate(steps, 1):
         is_output = chain.is_output and count == len(steps)
         yield step, replace(chain, steps=steps[:count], is_output=is_output, defines=None)

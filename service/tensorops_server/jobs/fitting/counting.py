@@ -26,7 +26,7 @@ from tensorops_server.jobs.fitting.hash_tables import ONCE, Counter, counter_for
 from tensorops_server.jobs.fitting.job import FitJob, Target
 from tensorops_server.jobs.fitting.ordering import Run
 from tensorops_server.jobs.fitting.profiles import Profile
-from tensorops_server.jobs.fitting.spills import Span, Spill
+from tensorops_server.jobs.fitting.spills import Spill, SpilledRows
 from tensorops_server.jobs.locations import on_disk
 from tensorops_server.jobs.reading import sizes
 from tensorops_server.jobs.reading.formats.base import Rows
@@ -46,7 +46,7 @@ class Bins(NamedTuple):
     """A range of bins, in all the spills that have a part of it."""
 
     column: str
-    spans: Sequence[Span]
+    spans: Sequence[SpilledRows]
 
     @property
     def rows(self) -> int:

@@ -16,7 +16,7 @@ from tensorops_server.jobs.locations import Location
 _LEAST_BLOCK_BYTES = 128 << 10
 
 
-class Span(NamedTuple):
+class SpilledRows(NamedTuple):
     """Some rows of a spill."""
 
     location: Location
@@ -51,10 +51,10 @@ class Spill(NamedTuple):
     def nbytes(self) -> int:
         return int(self.offsets[-1] - self.offsets[0])
 
-    def span(self, bins: range) -> Span:
+    def span(self, bins: range) -> SpilledRows:
         first, last = bins[0] // self.bins_a_block, bins[-1] // self.bins_a_block
         base, start, stop = self.starts[[first * self.bins_a_block, bins.start, bins.stop]].tolist()
-        return Span(
+        return SpilledRows(
             self.location, self.offsets[first : last + 2].tolist(), start - base, stop - start
         )
 

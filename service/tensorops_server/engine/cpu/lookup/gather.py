@@ -25,7 +25,7 @@ from tensorops_server.engine.table_columns import BLANK_ROWS
 from tensorops_server.engine.vocabularies import Vocabularies
 
 _GIVEN = record("starts values text nulls row_elements width is_text")
-"""The addresses of a `Column`'s parts, or 0, and what its elements are."""
+"""The addresses of a `StoredColumn`'s parts, or 0, and what its elements are."""
 _AHEAD = 16
 
 

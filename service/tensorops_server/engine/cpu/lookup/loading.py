@@ -93,7 +93,7 @@ def _build(path: Path, file: IO[bytes]) -> Callable[[SharedMemory], Vocabulary]:
     digest = str(builder.digest)
     end = file.seek(0, os.SEEK_END)
     parts = slice(start, offsets_at), slice(offsets_at, text_at), slice(text_at, end)
-    columns: dict[str, table_columns.Column] = {}
+    columns: dict[str, table_columns.StoredColumn] = {}
     if path.suffix == table_files.SUFFIX:
         columns, digest = table_columns.append(path, stored.size, digest, file)
     seed = int(builder.seed)
