@@ -168,6 +168,14 @@ def test_an_extension_widens_ranges_and_keeps_what_its_data_lacks(sets, tmp_path
     }
 
 
+def test_a_new_null_marker_leaves_the_range(tmp_path):
+    table, features = pa.table({"age": [-999, 20, 60]}), {"age": FEATURES["age"]}
+    first = fit(table, FeatureSet(features=features), tmp_path / "s")
+    marked = FeatureSet(inputs={"age": Input("int64", null_values=[-999])}, features=features)
+    second = fit(table, marked, tmp_path / "s", extend=first.folder)
+    assert second.record.inputs["age"] == InputRecord(nulls=1 / 3, least=20, most=60)
+
+
 def test_ranges_are_exact_in_each_type_and_layout(tmp_path):
     def day(number):
         return dt.date(1969, 12, number)

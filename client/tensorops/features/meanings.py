@@ -42,6 +42,10 @@ class Meanings:
         if chain.defines:
             self._columns[chain.defines] = self.of(chain)
 
+    def of_column(self, name: str) -> Meaning | None:
+        """That of an input or a derived column, if the set has it."""
+        return self._columns.get(name)
+
     def of(self, chain: Chain) -> Meaning:
         (result,) = self.taken_by(chain, len(chain.steps))
         return result

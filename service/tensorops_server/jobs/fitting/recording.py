@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from tensorops.features import records
 from tensorops.features.conversion import arrays, arrow_types
 from tensorops.features.feature_set import FeatureSet
+from tensorops.features.meanings import Meanings
 from tensorops.features.records import InputRecord, Range, Record
 from tensorops_server.jobs.locations import Location
 
@@ -52,13 +53,17 @@ class Seen(NamedTuple):
 def record(
     fitted: FeatureSet, seen: Mapping[str, Seen], extended: tuple[FeatureSet, Location] | None
 ) -> Record:
-    """Ranges also cover the parent's, and an input that was not seen keeps the parent's entry."""
+    """Ranges also cover the parent's, and an input that was not seen keeps the parent's entry.
+
+    Neither holds for an input that is now read otherwise: its old range may end at a null marker.
+    """
     parent_name, inherited = None, dict[str, InputRecord]()
     if extended:
         parent, folder = extended
         parent_name = f"{folder.parent.name}/{folder.name}@{parent.digest}"
+        before, now = Meanings(parent), Meanings(fitted)
         for name, entry in parent.record.inputs.items() if parent.record else ():
-            if parent.inputs.get(name) == fitted.inputs.get(name):
+            if before.of_column(name) == now.of_column(name):
                 inherited[name] = entry
     inputs = {}
     for name, kind in fitted.types.items():
