@@ -18,6 +18,8 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from tensorops import Client, Feature, FeatureSet, FillNull, Hash, Input, Lookup, Pad, Unique
 from tensorops.features.records import InputRecord
+from tensorops.v1 import tensorops_pb2 as pb
+from tensorops.v1.tensorops_pb2_grpc import TensorOpsStub
 from tensorops_server import cli, fit, transform
 from tests.support.programs import snippet
 from tests.support.server import Server, eventually
@@ -276,10 +278,14 @@ def test_a_reply_names_its_version_and_a_removed_version_leaves_the_metrics(sets
     request = service_pb2.ModelInferRequest(
         model_name="gone", model_version="1", inputs=[x | {"contents": {"int64_contents": [1]}}]
     )
+    native = pb.TransformRequest(input={"rows": b'[{"x": 1}]'}, params={"feature_set": "gone/1"})
     with grpc.insecure_channel(served.target) as channel:
-        _, call = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer.with_call(request)
-    assert dict(call.trailing_metadata())["tensorops-feature-set"] == expected
-    eventually(lambda: served.metric("input_values_total", feature_set="gone/1") == 3)
+        for _, call in (
+            service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer.with_call(request),
+            TensorOpsStub(channel).Transform.with_call(native),
+        ):
+            assert dict(call.trailing_metadata())["tensorops-feature-set"] == expected
+    eventually(lambda: served.metric("input_values_total", feature_set="gone/1") == 4)
     shutil.rmtree(sets / "gone")
     eventually(lambda: not is_shown())
 
