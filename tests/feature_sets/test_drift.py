@@ -21,6 +21,7 @@ from tensorops.features.records import InputRecord
 from tensorops.v1 import tensorops_pb2 as pb
 from tensorops.v1.tensorops_pb2_grpc import TensorOpsStub
 from tensorops_server import cli, fit, transform
+from tensorops_server.jobs.transforming.drift import Drift, Lookups
 from tests.support.programs import snippet
 from tests.support.server import Server, eventually
 
@@ -332,3 +333,8 @@ def test_the_alerts_parse_and_name_what_the_server_has(served):
         (grouped_by,) = {frozenset(each.modifier.labels) for each in sums}
         named = re.findall(r"\$labels\.(\w+)", rule["annotations"]["summary"])
         assert {*named} <= grouped_by <= series[0].keys()
+
+
+def test_a_few_unknown_values_are_not_rounded_to_none():
+    drift = Drift({"item": Lookups(known=99_999, unknown=1, null=0)}, {"item": {}}, {})
+    assert [*drift.lines(None)] == ["item: <0.1% of its values are unknown"]

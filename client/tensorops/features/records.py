@@ -60,6 +60,13 @@ def read(file: object, read_bytes: Callable[[], bytes]) -> Record | None:
         return None
 
 
+def percent(share: float) -> str:
+    """A share for a person to read, which is 0.0% or 100.0% only if it is exactly that."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
+
+
 def has_range(element: pa.DataType) -> bool:
     """Whether the values are numbers, dates or timestamps."""
     return pa.types.is_integer(element) or pa.types.is_floating(element) or bool(_time_of(element))

@@ -6,13 +6,13 @@ from argparse import Namespace
 from collections.abc import Mapping
 from typing import Any
 
+from tensorops.features.records import percent
 from tensorops.features.summary import summary
 from tensorops_server.cli.terminal import (
     bar,
     brief,
     call_text,
     on_one_line,
-    percent,
     print_table,
     printable,
 )

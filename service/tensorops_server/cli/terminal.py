@@ -47,12 +47,6 @@ def bar(share: float) -> str:
     return (full * length).ljust(_BAR_WIDTH, empty)
 
 
-def percent(share: float) -> str:
-    if 0 < share < 0.001:
-        return "<0.1%"
-    return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
-
-
 def on_one_line(sql: str) -> str:
     return " ".join(map(str.strip, sql.strip().splitlines()))
 

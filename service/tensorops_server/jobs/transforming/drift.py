@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from tensorops.features.records import Record
+from tensorops.features.records import Record, percent
 from tensorops_server.engine.series import InputSeries, LookupSeries
 from tensorops_server.jobs.batches import Totals
 
@@ -52,27 +52,23 @@ class Drift(NamedTuple):
     def lines(self, record: Record | None) -> Iterator[str]:
         """The report for a person, with the fitted shares of nulls where `record` has them."""
         for name, lookups in self.vocabularies.items():
-            yield f"{name}: {lookups.unknown_share:.1%} of its values are unknown"
+            yield f"{name}: {percent(lookups.unknown_share)} of its values are unknown"
             if len(by_feature := self.features[name]) > 1:
                 for feature, each in by_feature.items():
-                    yield f"  in {feature}: {each.unknown_share:.1%}"
+                    yield f"  in {feature}: {percent(each.unknown_share)}"
         if not self.inputs:
             return
         width = max(map(len, ["input", *self.inputs]))
         table = [["input", "null at fit", *InputValues._fields]]
         for name, values in self.inputs.items():
             entry = record.inputs.get(name) if record else None
-            shares = {k: _percent(n / (sum(values) or 1)) for k, n in values._asdict().items()}
+            shares = {k: percent(n / (sum(values) or 1)) for k, n in values._asdict().items()}
             if not entry or entry.least is None:
                 shares["outside"] = "-"
-            table.append([name, _percent(entry.nulls) if entry else "-", *shares.values()])
+            table.append([name, percent(entry.nulls) if entry else "-", *shares.values()])
         for name, fitted, *cells in table:
             yield f"{name:<{width}}  {fitted:>11}" + "".join(f"{each:>9}" for each in cells)
 
 
 def _lookups(totals: Totals, series: list[LookupSeries]) -> Lookups:
     return Lookups(*(sum(totals[each, result] for each in series) for result in Lookups._fields))
-
-
-def _percent(share: float) -> str:
-    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}"
