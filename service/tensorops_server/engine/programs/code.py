@@ -205,7 +205,7 @@ def _shape(x: Tensor, output: Output, arrays: list[Array]) -> None:
     if "text" in cuts:
         x.data = Strings(x.data, arrays[cuts["text"]], (x.data.size - 1,))
     if row:
-        x.data = x.data.reshape((x.data.size // math.prod(row), *row))
+        x.data = x.data.reshape((x.data.size // (math.prod(row) or 1), *row))
     if "lengths" in cuts:
         x.lod = (arrays[cuts["lengths"]],)
     if "nulls" in cuts and (nulls := arrays[cuts["nulls"]]).any():
