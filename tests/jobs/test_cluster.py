@@ -1,5 +1,6 @@
 """fit and transform as whole processes: on Dask, and when they are interrupted."""
 
+import json
 import os
 import resource
 import signal
@@ -141,7 +142,10 @@ def test_derived_columns_and_their_constants(cluster, set_alone, tmp_path):
     for name, where in (("alone", {}), ("together", {"cluster": cluster.address})):
         fitted = fit(set_alone / "in", described, tmp_path / name, **where)
         transform(set_alone / "in", fitted, tmp_path / f"{name}_encoded", **where)
-    assert contents(tmp_path / "together/1") == contents(tmp_path / "alone/1")
+    versions = [contents(tmp_path / name / "1") for name in ("together", "alone")]
+    for files in versions:
+        files["record.json"] = json.loads(files["record.json"]) | {"time": None}
+    assert versions[0] == versions[1]
     assert contents(tmp_path / "together_encoded") == contents(tmp_path / "alone_encoded")
 
 
