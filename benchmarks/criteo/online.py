@@ -59,7 +59,10 @@ def check_same(dense, sparse, by_hand):
 
 def as_rows(server, peer):
     with connected(server.http_port) as ours, connected(peer) as theirs:
-        for rows, work, within in ((1, "one JSON row", 2.5), (200, "200 JSON rows", 10)):
+        for rows, work, within, faster in (
+            (1, "one JSON row", 2.5, 1),
+            (200, "200 JSON rows", 10, 2.5),
+        ):
             bodies = list(map(as_json, batches(rows)))
             for body in bodies:
                 reply = orjson.loads(ours(PATH, body))
@@ -71,7 +74,7 @@ def as_rows(server, peer):
             rates = [[requests_per_second(at, body, AS_JSON) for at in urls] for _ in range(5)]
             rate, other = map(statistics.median, zip(*rates, strict=True))
             cells = f"{rate:,.0f}/s", f"FastAPI {other:,.0f}/s", f"{rate / other:.2f}x the rate"
-            row(f"{work}, under wrk", *cells, "1x", rate >= other)
+            row(f"{work}, under wrk", *cells, f"{faster}x", rate >= faster * other)
 
 
 def as_arrow(clients, peer):
@@ -119,7 +122,7 @@ def beside_batches(server):
             sending.result()
     p99, base = np.percentile(busy, 99), np.percentile(idle, 99)
     cells = milliseconds(p99), f"when idle {milliseconds(base)}", f"{p99 / base:.2f}x the time"
-    row("one row's p99, beside batches of 16,384", *cells, "within 5x", p99 <= 5 * base)
+    row("one row's p99, beside batches of 16,384", *cells, "within 2x", p99 <= 2 * base)
 
 
 def certificates(folder):
