@@ -82,7 +82,8 @@ def calling_its_step(declaration: Definition[P]) -> Method[Any, Any]:
     def method(client: Any, x: Any, /, *args: Any, **params: Any) -> Any:
         if args:
             declaration(client, x, *args, **params)  # Has Python refuse too many, or one twice.
-            params = dict(zip(names, args, strict=False), **params)
+            for position, value in enumerate(args):  # torch 2.6 cannot trace a zip with `strict`.
+                params[names[position]] = value
         return client._call(kind, x, params)
 
     return method  # type: ignore[return-value]
