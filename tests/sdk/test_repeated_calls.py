@@ -1,6 +1,7 @@
 """Ops and programs are kept between calls. Each call must still get its own answer."""
 
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pytest
 
 import tensorops_server
 from tensorops import Client, Feature, InvalidArgumentError, Ragged, Unique
+from tensorops.sdk import models
 
 
 @pytest.fixture(params=["rest", "grpc", "embedded"])
@@ -37,6 +39,13 @@ def test_features_that_are_changed_in_place_take_effect(ops):
     for ordered in (True, False) * 3:  # A new feature may take the address of the last.
         features["f"] = Feature("x", Unique(sorted=ordered))
         assert ops.transform({"x": [9, 4]}, features)["f"].values[0] == (4 if ordered else 9)
+
+
+def test_frozen_features_are_known_again_without_going_through_them(ops, monkeypatch):
+    features, pickled = {"f": Feature("x", Unique())}, []
+    monkeypatch.setattr(models, "pickle", SimpleNamespace(dumps=pickled.append))
+    assert ops.transform({"x": [9, 4]}, features)["f"].values.tolist() == [4, 9]
+    assert not pickled
 
 
 def test_sequences_of_other_lengths_over_the_same_values(ops):

@@ -260,7 +260,9 @@ class Methods:
             features = self._reference_to(features)
         if isinstance(features, str):
             return self._call_set(features, table, context, outputs)
-        given = {"features": features, "context": context, "outputs": outputs}
+        given: dict[str, object] = {"features": features}
+        if context is not None or outputs is not None:  # The op says that they need a feature set.
+            given |= {"context": context, "outputs": outputs}
         return self._call(Transform, table, given)
 
     def _call(self, kind: type[Op], x: Any, params: dict[str, Any]) -> Any:
