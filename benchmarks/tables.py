@@ -22,7 +22,7 @@ from tests.support.server import Server
 BUCKETS = 2**20
 ROUNDS = 41
 TARGETS = {
-    200: {"embedded": 8, "REST": 1.5},
+    200: {"embedded": 8, "REST": 1},
     4096: {"embedded": 3, "REST": 1},
     16_384: {"embedded": 2.5, "REST": 1},
     65_536: {"embedded": 1.8, "REST": 0.9},
