@@ -49,7 +49,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_setting_is_documented():
-    page = (ROOT / "docs/configuration.md").read_text()
+    page = (ROOT / "docs/operations.md").read_text()
     assert re.findall(r"^\| `(--[a-z-]+)`", page, re.M) == list(map(flag, Settings.model_fields))
 
 

@@ -1,4 +1,4 @@
-"""A fitted feature set as a folder. docs/feature-sets.md describes the format."""
+"""A fitted feature set as a folder. docs/stored-formats.md describes the format."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Vocabularies as they are stored. docs/vocabularies.md describes the format."""
+"""Vocabularies as they are stored. docs/stored-formats.md describes the format."""
 
 import hashlib
 import os
