@@ -8,8 +8,10 @@ import pytest
 
 from benchmarks import publish
 from tensorops_server.settings import Settings, flag
-from tests.support.programs import PAGES, interpreter, output, snippets
+from tests.support.programs import PAGES, interpreter, output, snippet, snippets
 from tests.support.server import ROOT, Server
+
+SERVES_SETS = re.compile(r"(?:tensorops serve |make serve ARGS=')--feature-sets ([^\s']+)'?\n")
 
 
 @pytest.mark.tools
@@ -18,6 +20,7 @@ def test_snippets(page, server, tmp_path):
     """Blocks run in order. A `text` block is what the shell block before it prints."""
     tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     assert 2 * len(snippets(page)) == page.read_text().count("```")
+    (tmp_path / ".venv").symlink_to(sys.prefix)  # As `make serve` leaves it in a clone.
     with ExitStack() as stack:
         run_python, printed = stack.enter_context(interpreter(tmp_path)), None
         for language, name, text in snippets(page):
@@ -27,7 +30,7 @@ def test_snippets(page, server, tmp_path):
                 assert f'snippet("{name}")' in tests
             elif language == "python":
                 run_python(text)
-            elif served := re.fullmatch(r"tensorops serve --feature-sets (\S+)\n", text):
+            elif served := SERVES_SETS.fullmatch(text):
                 server = stack.enter_context(Server(feature_sets=tmp_path / served[1]))
             elif language == "sh":
                 printed = output("bash", "-euo", "pipefail", "-c", text, cwd=tmp_path)
@@ -46,6 +49,18 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_starts_with_serving_and_testing():
+    first, second, *_ = snippets(publish.README)
+    assert (first.text, second.text) == ("make serve\n", "make test\n")
+    assert "bin/pytest" in output(*snippet("test").split(), "--dry-run")
+
+
+def test_the_readme_lists_every_page():
+    table = publish.README.read_text().partition("## Docs")[2]
+    listed = re.findall(r"\(docs/(\S+\.md)\)", table)
+    assert sorted(listed) == sorted(page.name for page in PAGES if page != publish.README)
 
 
 def test_every_setting_is_documented():
