@@ -23,7 +23,7 @@ from tensorops import (
     TensorOpsError,
 )
 from tensorops_server import cli, fit, machine, transform
-from tensorops_server.jobs.reading.formats import delimited
+from tensorops_server.jobs.reading.formats import csv_scanner, delimited
 from tests.support.data_sets import fitted, read_rows, rows
 
 
@@ -41,6 +41,11 @@ def saved(text, name="in.csv"):
         ('id, c\n1, hat\n2, "a, b"\n', {"delimiter": ", "}, ["hat", "a, b"]),
         ('id,c\n1, "5 inch\n2, 7"\n3,"a ""b"""\n', {}, [' "5 inch', ' 7"', 'a "b"']),
         ('id,c\n1,"x\\y,"\n', {"escape": "\\"}, ["x\\y,"]),
+        ('id,c\n"1" ,"a ""b"""  \n2,c"\n', {}, ['a "b"', 'c"']),
+        ('id,c\n1,a\\"b\\\\\n2,"\\\\" \n', {"escape": "\\"}, ['a\\"b\\\\', "\\"]),
+        ('id c\n"1" "a b"\n"2" \n', {"delimiter": " "}, ["a b", None]),
+        ('id::c\n1::"\x1f::\0\ufdd0"\n', {"delimiter": "::"}, ["\x1f::\0\ufdd0"]),
+        ('\ufeff\ufeff"id,1",c\n1,hat\n', {}, ["hat"]),
         ('id::c\n1::"a::b"\n', {"delimiter": "::"}, ["a::b"]),
         ('idsc\r\n1s"a\r\nb"\r\n', {"delimiter": "s"}, ["a\r\nb"]),
         ("\t\n\t\n", {"delimiter": "\t", "names": ["id", "c"]}, []),
@@ -192,6 +197,8 @@ def test_a_part_that_lacks_its_header_is_refused(first, second):
         ('id,c\n1,"a\nb"\r\n\n2,"open\n3,x\n', [], "line 5 has a quote"),
         ('id::c\n1::"Dawn": Part 2\n', ["--delimiter=::"], "line 2 has a quote"),
         ('id,c\n1,"Heroes" "Live"\n', [], "line 2 has a quote"),
+        ('id,c\n1,"a""b"\n', ["--escape=\\"], "line 2 has a quote"),
+        ('id,c\r \n1\n2,"open\n', [], "line 3 has fewer"),
         ("c\nhat,,,\n", [], "line 2 has more fields"),
         ("c\n", ["--escape=,"], "--escape"),
         ("c\n", ["--encoding=hex"], "--encoding"),
@@ -241,11 +248,11 @@ def test_it_is_refused(text, flags, says):
     assert not Path("vocab").exists()
 
 
-@pytest.mark.parametrize(("name", "text"), [("in.csv", "c\n1\n"), ("in.jsonl", '{"c": 1}\n')])
-def test_the_extra_is_named_when_duckdb_is_missing(name, text, monkeypatch):
+def test_only_json_lines_need_duckdb_and_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "duckdb", None)
+    assert read_rows(saved("c\n1\n"), "c") == {"c": ["1"]}
     with pytest.raises(TensorOpsError, match=r"duckdb is missing.*'\.\[embedded\]'"):
-        read_rows(saved(text, name), "c")
+        read_rows(saved('{"c": 1}\n', "in.jsonl"), "c")
 
 
 def test_the_flags_are_the_keywords():
@@ -317,7 +324,7 @@ def draw_file(draw, is_damaged):
 
 
 @pytest.mark.parametrize("seed", [*range(4), pytest.param(None, marks=pytest.mark.stress)])
-def test_random_files_are_read_or_refused_as_by_pythons_strict_reader(seed):
+def test_random_files_are_read_or_refused_as_by_pythons_strict_reader(seed, monkeypatch):
     draw, refused = random.Random(99 if seed is None else seed), 0
     for case in range(1000 if seed is None else 40):
         texts = [draw_file(draw, draw.random() < 0.3) for _ in range(draw.randrange(1, 4))]
@@ -325,6 +332,7 @@ def test_random_files_are_read_or_refused_as_by_pythons_strict_reader(seed):
         expected = list(map(by_python, texts))
         how = {"batch_bytes": draw.choice([400, 1 << 20]), "cores": draw.choice([1, 3])}
         how["verbatim"] = True
+        monkeypatch.setattr(csv_scanner, "_CHUNK_BYTES", draw.choice([16, 50, 1 << 20]))
         if None in expected:
             refused += 1
             with pytest.raises(InvalidArgumentError, match=rf"{paths[expected.index(None)]}: line"):
@@ -358,6 +366,24 @@ def test_random_rows_survive_padding_and_empty_rows(padding):
         saved(f"b,c,d{end}{text}")
         how = {"batch_bytes": draw.choice([200, 1 << 20]), "cores": draw.choice([1, 3])}
         assert read_rows("in.csv", "b", "c", **how) == expected, text
+
+
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_a_nul_in_a_long_field_hides_no_delimiter(quote):
+    values = ["x" * (20 + n % 9) + "\0" for n in range(2000)]
+    names = [f"c{n}" for n in range(40)]
+    saved("".join(",".join([quote + value + quote] * 40) + "\n" for value in values))
+    assert read_rows("in.csv", "c39", names=names) == {"c39": values}
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_chunk_may_end_anywhere_in_a_row(end, monkeypatch):
+    values = [f"a{end}b", None, f'{end}",', "x" * 30] * 3
+    written = ('"' + value.replace('"', '""') + '"' if value else "" for value in values)
+    saved(end.join(["c", *written]))
+    for size in range(1, 70):
+        monkeypatch.setattr(csv_scanner, "_CHUNK_BYTES", size)
+        assert read_rows("in.csv", "c") == {"c": values}
 
 
 def test_a_quote_does_not_run_from_one_small_file_into_the_next():

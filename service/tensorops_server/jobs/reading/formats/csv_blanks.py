@@ -5,25 +5,26 @@ Both are taken out of the text, since after parsing nothing tells what stood in 
 
 import re
 
-import numpy as np
-
-from tensorops_server.jobs.reading.formats.duckdb_csv import Scanner
+from tensorops_server.jobs.reading.formats import text
+from tensorops_server.jobs.reading.formats.csv_scanner import Scanner
 
 _LINE_START, _LINE_END = rb"(?<![^\r\n])", rb"(?![^\r\n])"
 
 
 class Blanks:
     def __init__(self, scanner: Scanner) -> None:
-        self._delimiter = scanner.delimiter.encode()
-        delimiter, escape = re.escape(self._delimiter), re.escape(scanner.escape.encode())
+        self._delimiter = scanner.delimiter
+        delimiter, escape = re.escape(self._delimiter), re.escape(scanner.escape or b"")
         # A quote that is not closed runs to the end, since the next block may close it.
-        quoted = rb'"(?:%s["%s]|[^"])*+"?' % (escape, escape) if scanner.quote else rb"(?!)"
+        quoted = rb'"(?:%s["%s]|[^"])*+"?' % (escape, escape) if escape else rb"(?!)"
         field_start = rb"(?:%s|%s)" % (_LINE_START, delimiter)
         empty_row = rb" *+(?:%s *+)++%s" % (delimiter, _LINE_END)
         self._spaces = re.compile(rb"(%s) *+(%s)?" % (field_start, quoted))
         self._unpadded = re.compile(rb"%s(?! |\n|%s)" % (delimiter, delimiter))
         self._quoted = re.compile(rb"(%s *+)%s" % (field_start, quoted))
-        self._later_empty_row = re.compile(rb"\n" + empty_row)
+        self._first_empty_row = re.compile(empty_row)
+        in_hex = b"".join(rb"\x%02x" % code for code in self._delimiter)
+        self._later_empty_row = rb" *(?:%s *)+[\r\n]" % in_hex
         self._empty_rows = re.compile(
             rb"(%s%s)|%s%s" % (field_start, quoted, _LINE_START, empty_row)
         )
@@ -48,10 +49,9 @@ class Blanks:
         return self._empty_rows.sub(rb"\1", lines), count
 
     def _may_have_empty_rows(self, lines: bytes) -> bool:
-        """Following the quotes is slow, and most files have no line that even starts like one."""
-        codes = np.frombuffer(lines, np.uint8)
-        ends = [end for end in b"\n\r" if end in lines]
-        starts = lines[:1] + b"".join(codes[1:][codes[:-1] == end].tobytes() for end in ends)
-        if self._delimiter[0] not in starts and b" " not in starts:
-            return False
-        return bool(self._later_empty_row.search(b"\n" + lines.replace(b"\r", b"\n")))
+        """Following the quotes is slow, and most files have no line that even looks like one."""
+        # A pattern that starts with one fixed byte lets the search jump from line to line.
+        later = (end + self._later_empty_row for end in (b"\n", b"\r") if end in lines)
+        return bool(self._first_empty_row.match(lines)) or any(
+            text.has_match(lines, each) for each in later
+        )

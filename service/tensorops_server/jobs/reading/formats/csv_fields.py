@@ -9,13 +9,12 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensorops.errors import InternalError, InvalidArgumentError, quoted
+from tensorops.errors import InvalidArgumentError, quoted
 from tensorops.features.conversion import arrays
 from tensorops_server.jobs.reading.dialect import Dialect
 from tensorops_server.jobs.reading.files import Delimiter
-from tensorops_server.jobs.reading.formats import text
 from tensorops_server.jobs.reading.formats.csv_blanks import Blanks
-from tensorops_server.jobs.reading.formats.duckdb_csv import BROKEN_QUOTE, NOTE, SKIP, Scanner
+from tensorops_server.jobs.reading.formats.csv_scanner import Fault, Scanner
 from tensorops_server.jobs.reading.formats.text import Block, Parsed
 
 _MOST_HEADER_LINES = 100
@@ -26,9 +25,8 @@ _REPEATED_HEADERS = "rows that equal the header, which were skipped"
 class Splitter:
     def __init__(self, dialect: Dialect, mark: str, delimiter: Delimiter) -> None:
         self._dialect, (self._delimiter, self._is_padded) = dialect, delimiter
-        self._scanner = Scanner(
-            self._delimiter, *(('"', dialect.escape) if dialect.quoting else ("", ""))
-        )
+        escape = dialect.escape.encode() if dialect.quoting else None
+        self._scanner = Scanner(self._delimiter.encode(), escape)
         self.blanks = Blanks(self._scanner)
         self._mark = mark
         self._headers: dict[bytes, pa.Schema] = {}
@@ -40,9 +38,7 @@ class Splitter:
         block, last = Block(number, line), number
         while (schema := self._headers.get(block.saved)) is None:
             row = self._unpadded(block)
-            # With two fields put before it, the row has a fault for each of its own.
-            _, faults = self._scanner.scan(2 * self._delimiter.encode() + row.saved, 2, [0], NOTE)
-            width = max([3, *(each.field for each in faults)]) - 2
+            width = self._scanner.width(row.saved)
             fields, unfinished = self._read(row, width, range(width))
             if not unfinished:
                 self._headers[block.saved] = schema_of([each[0].as_py() or "" for each in fields])
@@ -64,8 +60,6 @@ class Splitter:
             saved, skipped[_EMPTY_ROWS] = self.blanks.without_empty_rows(block.saved)
             block = block._replace(saved=saved)
         fields, unfinished = self._read(block, width, wanted)
-        if b"\r" in block.saved and b'"' in block.saved and self._dialect.quoting:
-            fields = self._with_saved_line_ends(block, width, wanted, fields)
         if (is_header := self._repeated_headers(block, header, wanted[0], fields[0])) is not None:
             fields = [each.filter(pc.invert(is_header)) for each in fields]
             skipped[_REPEATED_HEADERS] = is_header.true_count
@@ -80,57 +74,29 @@ class Splitter:
         self, block: Block, width: int, wanted: Sequence[int]
     ) -> tuple[list[pa.Array], tuple[Block, InvalidArgumentError] | None]:
         """The wanted fields, and where a quote is not closed, if one is not. Other faults raise."""
-        lines = block.text + f"{self.marked_line(width)}\n".encode()
-        try:
-            found, faults = self._scanner.scan(lines, width, wanted)
-        except text.ParseError as error:
-            found, faults = self._scanner.scan_past(error, lines, width, wanted)
-        if not faults:
-            # DuckDB has ways to stop early in silence, so the last line must be seen to arrive.
-            if found[0][-1:].to_pylist() != [self._mark]:
-                raise InternalError(f"the parser lost rows after line {block.line}")
-            return [each[:-1] for each in found], None
-        fault = next((each for each in faults if each.kind == BROKEN_QUOTE), faults[0])
-        start = block.after(fault.line)
-        refusal = self._refusal(start.line, start.text.partition(b"\n")[0], fault.kind, width)
-        if fault.kind != BROKEN_QUOTE:
+        fields, fault, good_lines = self._scanner.scan(block.saved, width, wanted)
+        if fault is None:
+            return fields, None
+        start = block.after(good_lines)
+        refusal = self._refusal(start.line, start.text.partition(b"\n")[0], fault, width)
+        if fault != Fault.BROKEN_QUOTE:
             raise refusal
-        return found, (start, refusal)
+        return fields, (start, refusal)
 
-    def _refusal(self, number: int, line: bytes, kind: str, width: int) -> InvalidArgumentError:
+    def _refusal(self, number: int, line: bytes, kind: Fault, width: int) -> InvalidArgumentError:
         quotes = 'with --no-quoting, a " is a character like any other'
         if self._dialect.escape == '"':
             quotes = f"if a quote is written \\\" in it, as by Spark, give --escape '\\'; {quotes}"
         count = f"fields than the {width} of {'--names' if self._dialect.names else 'the header'}"
         others = "--skip-rows leaves out a title, and --delimiter sets the separator"
         fault, advice = {
-            BROKEN_QUOTE: ("has a quote that is not closed where a field ends", quotes),
-            "MISSING COLUMNS": (f"has fewer {count}", f"{others}; a footer must be removed"),
-            "TOO MANY COLUMNS": (f"has more {count}", quotes if b'\\"' in line else others),
-            "INVALID ENCODING": ("is not UTF-8", "give --encoding"),
-        }.get(kind, ("cannot be read", kind.lower()))
+            Fault.BROKEN_QUOTE: ("has a quote that is not closed where a field ends", quotes),
+            Fault.TOO_FEW_FIELDS: (f"has fewer {count}", f"{others}; a footer must be removed"),
+            Fault.TOO_MANY_FIELDS: (f"has more {count}", quotes if b'\\"' in line else others),
+            Fault.NOT_UTF8: ("is not UTF-8", "give --encoding"),
+        }[kind]
         shown = quoted(line[:200].decode(errors="replace"))
         return InvalidArgumentError(f"line {number} {fault}: {shown}; {advice}")
-
-    def _with_saved_line_ends(
-        self, block: Block, width: int, wanted: Sequence[int], fields: list[pa.Array]
-    ) -> list[pa.Array]:
-        """A line end inside quotes is data, but DuckDB was given only one kind.
-
-        So each line gets a first field more, which tells how the line before it ended.
-        """
-        if not any(pc.match_substring(each, "\n").true_count for each in fields):
-            return fields
-        tags = [each for each in "uvwxyzq" if each not in self._delimiter]
-        lf, crlf, cr = (f"\n{tag}{self._delimiter}" for tag in tags[:3])
-        steps = [("\n", lf), (f"\r{lf}", crlf), ("\r", cr)]
-        lines = lf[1:].encode() + block.saved
-        for saved, tagged in steps:
-            lines = lines.replace(saved.encode(), tagged.encode())
-        found, _ = self._scanner.scan(lines, width + 1, [at + 1 for at in wanted], SKIP)
-        for saved, tagged in reversed(steps):
-            found = [pc.replace_substring(each, tagged, saved) for each in found]
-        return [each[: len(fields[0])] for each in found]
 
     def _repeated_headers(
         self, block: Block, header: Sequence[str], position: int, field: pa.Array

@@ -19,8 +19,6 @@ from tensorops_server.jobs.reading.formats.csv_fields import Splitter, are_numbe
 from tensorops_server.jobs.reading.formats.csv_headers import DELIMITERS, HeaderSearch
 from tensorops_server.jobs.reading.formats.text import Block, Parsed, Text
 
-# DuckDB's vectors for each field that is selected.
-_FIELD_BYTES = 64 << 10
 # The lines in which the header is sought, and which show whether spaces follow the delimiter.
 _TOP_LINES = 100
 
@@ -57,8 +55,7 @@ class Csv(Text):
                 schema, start = schema or header, last + 1
                 has_rows = any(len(schema) == 1 or line.strip(self._blank) for _, line in following)
         assert schema is not None
-        held = _FIELD_BYTES * min(len(schema), len(names))
-        return Contents(schema, [1.0] * has_rows, start, held, delimiter=delimiter)
+        return Contents(schema, [1.0] * has_rows, start, delimiter=delimiter)
 
     def _with_padding(self, delimiter: str, rows: Sequence[bytes]) -> Delimiter:
         blanks = self._splitter(Delimiter(delimiter)).blanks

@@ -1,7 +1,6 @@
-"""Text files, as blocks of whole lines that DuckDB parses, several at a time.
+"""Text files, as blocks of whole lines that are parsed several at a time.
 
-DuckDB could stream a whole file, but only so many rows at a time, whatever their bytes. A block
-bounds the memory, and comes the same way from any store, compression or encoding.
+A block bounds the memory, and comes the same way from any store, compression or encoding.
 """
 
 from __future__ import annotations
@@ -36,12 +35,6 @@ LONGEST_LINE = 8 << 20
 FIRST_BYTES = 32 << 10
 
 
-class ParseError(InvalidArgumentError):
-    def __init__(self, report: str) -> None:
-        super().__init__(report.partition("\n")[0][:200])
-        self.report = report
-
-
 class Block(NamedTuple):
     line: int
     """The number of its first line in the file."""
@@ -52,7 +45,7 @@ class Block(NamedTuple):
 
     @property
     def text(self) -> bytes:
-        """With one kind of line end, as DuckDB demands."""
+        """With one kind of line end."""
         saved = self.saved
         return saved.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in saved else saved
 
@@ -183,6 +176,13 @@ def count_lines(text: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
+def has_match(text: bytes, pattern: bytes) -> bool:
+    """By Arrow's RE2, which is faster than Python's engine and lets other threads run."""
+    offsets = pa.py_buffer(np.array([0, len(text)], np.int64))
+    whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(text)])
+    return bool(pc.match_substring_regex(whole, pattern).true_count)
+
+
 def _grouped(
     blocks: Iterable[tuple[Piece, Block]], size: int
 ) -> Iterator[list[tuple[Piece, Block]]]:
@@ -232,7 +232,7 @@ def querying(text: bytes) -> Iterator[tuple[DuckDBPyConnection, str]]:
             connection.execute("SET enable_progress_bar = false")
             yield connection, f"/dev/fd/{file.fileno()}"
         except duckdb.ProgrammingError as error:
-            raise ParseError(str(error)) from None
+            raise InvalidArgumentError(str(error).partition("\n")[0][:200]) from None
 
 
 def literal(text: str) -> str:
