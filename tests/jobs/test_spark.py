@@ -8,7 +8,7 @@ from pyarrow import parquet
 
 from tensorops import Cross, Feature, HashBucket, Pad, TensorOpsError
 from tensorops_server import transform
-from tests.support.data_sets import fitted, read_rows
+from tests.support.data_sets import fitted, read_rows, write_extreme_integers
 
 pytestmark = pytest.mark.tools
 
@@ -70,6 +70,12 @@ def test_parquet(spark, frame, folder):
     ours = spark.read.parquet(f"{folder}/out").selectExpr(*same, "pair", "ids")
     its = frame.selectExpr(*same, "pmod(xxhash64(id, title), 1000)", "array(id, 9, 0)")
     assert sorted(map(tuple, ours.collect())) == sorted(map(tuple, its.collect()))
+
+
+def test_spark_gets_the_same_integers_however_far_apart_they_are(spark, folder):
+    table = write_extreme_integers(folder / "out.parquet")
+    rows = spark.read.parquet(f"{folder}/out.parquet").collect()
+    assert {name: [row[name] for row in rows] for name in table} == table
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip", "bzip2"])

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv, feather, parquet
 
-from tensorops_server import fit
+from tensorops import Feature, FeatureSet
+from tensorops_server import fit, transform
 from tensorops_server.jobs.reading.data_set import DataSet
 from tensorops_server.jobs.reading.dialect import read_dialect
 from tensorops_server.jobs.reading.formats.base import Reading
@@ -120,6 +121,29 @@ def contents(folder):
         str(path.relative_to(folder)): path.is_file() and path.read_bytes()
         for path in folder.rglob("*")
     }
+
+
+def encoded(folder):
+    """By path, each Parquet file's schema, with its metadata, and its rows."""
+    tables = {path: parquet.ParquetFile(path).read() for path in folder.rglob("*.parquet")}
+    return {
+        str(path.relative_to(folder)): (table.schema, table.schema.metadata, table.to_pydict())
+        for path, table in tables.items()
+    }
+
+
+def write_extreme_integers(path):
+    """Features whose deltas overflow, as those of hashes do. Gives their values by column."""
+    draw, columns = np.random.default_rng(0), {}
+    for dtype in ("int64", "uint64", "int32", "uint32", "int8", "uint8"):
+        least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+        ends = np.tile(np.array([least, most, most, least], dtype), 300)
+        columns[dtype] = np.append(ends, draw.integers(least, most, 2000, dtype))
+    columns["lists"] = [columns["int64"][n : n + n % 4] for n in range(3200)]
+    table = pa.table(columns)
+    features = {name: Feature(name) for name in columns}
+    transform(table, fit(table, FeatureSet(features=features), path.parent / "set"), path)
+    return table.to_pydict()
 
 
 def clicks(folder, rows=120_000, files=6):

@@ -66,12 +66,13 @@ class Transformer:
     ) -> tuple[dict[str, tuple[Location, int]], Totals]:
         """By name, the file that was written and its rows; and the counts of values."""
         written, metadata = {}, feature_files.metadata(self.op, self.executor.digests)
+        features = {*self.column_names.values()}
         with closing(self.executor.open(self.op)) as session:
             for file in files:
                 slices, location = self._slices(session, file, cores, advance), fresh(self.folder)
                 results = in_order(partial(self._transformed, file), slices, cores)
                 try:
-                    rows = feature_files.write(location, results, metadata, self.share)
+                    rows = feature_files.write(location, results, features, metadata, self.share)
                 except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
                     raise InvalidTypeError(
                         f"{file.part.pieces[0].file.location}: "

@@ -1,7 +1,8 @@
 """A Parquet file of features, which says what they were made by."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
+from typing import Any
 
 import orjson
 import pyarrow as pa
@@ -31,7 +32,11 @@ def least_share(columns: int, nbytes: int) -> int:
 
 
 def write(
-    location: Location, batches: Iterator[pa.RecordBatch], about: Mapping[str, bytes], share: int
+    location: Location,
+    batches: Iterator[pa.RecordBatch],
+    features: Container[str],
+    about: Mapping[str, bytes],
+    share: int,
 ) -> int:
     """There must be at least one batch. Gives the number of rows."""
     group = [next(batches)]
@@ -40,7 +45,9 @@ def write(
     dictionary = min(share // 512, 1 << 20)  # Its hash table takes up to 20 times as much.
     with (
         location.create() as sink,
-        parquet.ParquetWriter(sink, schema, dictionary_pagesize_limit=dictionary) as writer,
+        parquet.ParquetWriter(
+            sink, schema, dictionary_pagesize_limit=dictionary, **_encodings(schema, features)
+        ) as writer,
     ):
         for batch in batches:
             if size >= min(share // _GROUPS_A_SHARE, _MOST_GROUP_BYTES):
@@ -50,3 +57,27 @@ def write(
             rows, size = rows + len(batch), size + batch.nbytes
         writer.write_table(pa.Table.from_batches(group))
     return rows
+
+
+def _encodings(schema: pa.Schema, features: Container[str]) -> dict[str, Any]:
+    """Building dictionaries of the features' numbers would take longer than computing them.
+
+    Readers filter rows by the columns that are kept, so only those get statistics.
+    """
+    computed = {path: kind for f in schema if f.name in features for path, kind in _leaves(f)}
+    kept = [path for field in schema if field.name not in features for path, _ in _leaves(field)]
+    integers = [p for p, kind in computed.items() if kind in ("INT32", "INT64") and p not in kept]
+    texts = [path for path, kind in computed.items() if kind == "BYTE_ARRAY"]
+    return {
+        "column_encoding": dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
+        "use_dictionary": texts + kept,
+        "write_statistics": kept,
+    }
+
+
+def _leaves(field: pa.Field) -> list[tuple[str, str]]:
+    """The path and the physical type of each Parquet column that makes up the field."""
+    found: list[parquet.FileMetaData] = []
+    empty = pa.schema([field])
+    parquet.ParquetWriter(pa.MockOutputStream(), empty, metadata_collector=found).close()
+    return [(each.path, each.physical_type) for each in found[0].schema]
