@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -70,6 +71,31 @@ def test_transform_of_a_file_four_times_the_budget(tmp_path):
     flags = ("transform", f"--features={tmp_path}/f.json", "--keep=x", f"-o={tmp_path}/out.parquet")
     assert growth(table, tmp_path / "in.parquet", *flags, row_group_size=len(table)) < BUDGET
     assert parquet.read_table(tmp_path / "out.parquet")["x"] == table["x"]
+
+
+@pytest.mark.parametrize(
+    "end",
+    ["parquet", *(pytest.param(f"{e}.gz", marks=pytest.mark.stress) for e in ("csv", "jsonl"))],
+)
+def test_a_fit_with_its_transform_keeps_only_the_rows_that_fit(end):
+    """The files are small enough that it tries to keep them, but their rows take twice the budget."""
+    budget, files = 5 * BUDGET, 16
+    column = urls(1000).take(np.arange(2 * budget // 128 // files) % 1000)
+    write({"x": column[:9]}, Path(f"small/0.{end}"))
+    write({"x": column}, Path(f"large/0.{end}"))
+    for number in range(1, files):
+        shutil.copy(f"large/0.{end}", f"large/{number}.{end}")
+    features = {"id": Feature("x", Lookup(vocabulary="x"))}
+    FeatureSet(inputs={"x": "string"}, features=features).save("set.json")
+    runs = [
+        ["fit", name, "--feature-set=set.json", f"-o={name}_set", f"--transform-to={name}_out"]
+        for name in ("small", "large")
+    ]
+    assert budget // 4 < growth_between(*runs, budget) < budget
+    values = parquet.read_table("large_set/1/x.parquet")["value"]
+    for number in range(files):
+        ids = parquet.read_table(f"large_out/{number}.parquet")["id"].to_numpy()
+        assert values.take(ids - 2) == pa.chunked_array([column])
 
 
 @pytest.mark.stress

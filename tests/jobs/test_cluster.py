@@ -20,6 +20,7 @@ from tests.support.data_sets import (
     COLUMNS,
     FEATURES,
     contents,
+    encoded,
     write,
 )
 from tests.support.ranker import check_same_version, check_side_tables, ranker
@@ -117,6 +118,16 @@ def test_a_transform_survives_a_killed_worker(cluster, alone, tmp_path, capsys):
     assert cluster.workers == [survivor]
     assert contents(tmp_path) == contents(alone / "encoded")
     assert "transform: 100%" in capsys.readouterr().err
+
+
+def test_a_fit_with_its_transform_survives_a_killed_worker(cluster, set_alone, tmp_path):
+    victim, survivor = cluster.workers
+    cluster.client.run(die_in, "writing.feature_files", "write", workers=[victim])
+    options = {"transform_to": tmp_path / "encoded", "cluster": cluster.address}
+    fit(set_alone / "in", ranker(), tmp_path / "ranker", **options)
+    assert cluster.workers == [survivor]
+    check_same_version(contents(tmp_path / "ranker/1"), contents(set_alone / "ranker/1"))
+    assert encoded(tmp_path / "encoded") == encoded(set_alone / "encoded")
 
 
 def test_side_tables_on_a_cluster(cluster, tmp_path):

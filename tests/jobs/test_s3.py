@@ -244,6 +244,13 @@ def test_a_feature_set_in_s3(on_dask, set_bucket, set_alone, request):
     assert objects(system, "encoded") == contents(set_alone / "encoded")
 
 
+def test_a_fit_with_its_transform_in_s3(set_bucket, set_alone):
+    system, url = set_bucket
+    fit(url("monday"), ranker(), url("ranker"), transform_to=url("encoded"))
+    check_same_version(version_in(system, "ranker/1"), contents(set_alone / "ranker/1"))
+    assert objects(system, "encoded") == contents(set_alone / "encoded")
+
+
 def test_side_tables_in_s3(set_bucket):
     check_side_tables(set_bucket[1])
 

@@ -4,12 +4,16 @@ import argparse
 import re
 import shlex
 from argparse import ArgumentParser, Namespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorops import FeatureSet
 from tensorops.features import stored
+from tensorops.features.records import Record
 from tensorops_server import jobs
 from tensorops_server.jobs.reading.dialect import Keywords
+
+if TYPE_CHECKING:
+    from tensorops_server.jobs.transforming.drift import Drift
 
 _SHARED = (*Keywords.__annotations__, "memory_budget", "cluster", "progress")
 _CONNECTION = (
@@ -62,6 +66,12 @@ def add_fit(command: ArgumentParser) -> None:
         help="The folder for the set's versions, or for each <column>.parquet.",
     )
     command.add_argument(
+        "--transform-to",
+        help="Also write there what transform would write of this data, by the new version. "
+        "That is faster than two commands.",
+    )
+    _add_keep(command)
+    command.add_argument(
         "--min-count", type=int, default=1, help="Leave out rarer values. Default: 1."
     )
     command.add_argument("--top-k", type=int, help="Keep at most this many values a column.")
@@ -78,6 +88,7 @@ def fit(given: Namespace) -> None:
     from tensorops_server.jobs import set_files
     from tensorops_server.jobs.locations import Location
 
+    reports: list[Drift] = []
     found: dict[str, int] | FeatureSet = jobs.fit(
         given.source,
         set_files.read(given.feature_set) if given.feature_set else given.columns,
@@ -89,6 +100,9 @@ def fit(given: Namespace) -> None:
         extend=given.extend,
         tables=given.table,
         table_options=given.table_flags,
+        transform_to=given.transform_to,
+        keep=given.keep,
+        on_drift=reports.append,
         **{name: getattr(given, name) for name in _SHARED},
     )
     sizes = found if isinstance(found, dict) else {k: each.size for k, each in found.fitted.items()}
@@ -99,6 +113,8 @@ def fit(given: Namespace) -> None:
         version = Location.of(str(found.folder))  # Unlike a URL, it shows no keys.
         shown = f"{given.output.rstrip('/')}/{version.name}" if version.is_local else version
         print(f"wrote {shown}")
+        if reports and found.record:
+            _print_transformed(found.record.rows, reports[0], found.record)
 
 
 def add_transform(command: ArgumentParser) -> None:
@@ -112,9 +128,7 @@ def add_transform(command: ArgumentParser) -> None:
         required=True,
         help="The folder for a Parquet file per input file; for one file, also a .parquet.",
     )
-    command.add_argument(
-        "--keep", type=names, action="extend", default=[], help="Columns to copy through."
-    )
+    _add_keep(command)
     command.add_argument(
         "--outputs",
         type=names,
@@ -128,7 +142,7 @@ def transform(given: Namespace) -> None:
     keywords = (*_SHARED, *_CONNECTION, "keep", "outputs")
     from tensorops_server.jobs import set_files
 
-    features, reports = given.features, list[Any]()
+    features, reports = given.features, list["Drift"]()
     if given.feature_set:
         features, _ = set_files.fitted(given.feature_set)
         features.folder = features.folder or given.feature_set
@@ -139,14 +153,28 @@ def transform(given: Namespace) -> None:
         on_drift=reports.append,
         **{name: getattr(given, name) for name in keywords},
     )
+    _print_transformed(rows, reports[0], features.record if given.feature_set else None)
+
+
+def _print_transformed(rows: int, drift: "Drift", record: Record | None) -> None:
     print(f"{rows:,} row{'s' * (rows != 1)}")
-    for line in reports[0].lines(features.record if given.feature_set else None):
+    for line in drift.lines(record):
         print(line)
 
 
 def _add_source(command: ArgumentParser, count: str) -> None:
     command.add_argument(
         "source", nargs=count, help="A file, a folder, a glob or a Delta table, local or at s3://."
+    )
+
+
+def _add_keep(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--keep",
+        type=names,
+        action="extend",
+        default=[],
+        help="Columns to copy into the files of features as they are.",
     )
 
 

@@ -5,7 +5,7 @@ What they need is imported when they are called, since every use of the package 
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Unpack, overload
 
@@ -15,6 +15,7 @@ from tensorops.ops.transform import Transform, read_outputs
 from tensorops.sdk.transports.base import Endpoint
 from tensorops.wire.calls import FilePath
 from tensorops_server import extras
+from tensorops_server.jobs import tally
 from tensorops_server.jobs.reading.dialect import Keywords, read_dialect
 
 if TYPE_CHECKING:
@@ -39,6 +40,9 @@ class FitOptions(Keywords, total=False):
     extend: FilePath | None
     tables: Mapping[str, Any] | None
     table_options: Mapping[str, Keywords] | None
+    transform_to: FilePath | None
+    keep: str | Sequence[str]
+    on_drift: Callable[["Drift"], object] | None
     memory_budget: int | str | None
     scratch: FilePath | None
     cluster: str | None
@@ -64,6 +68,9 @@ def fit(
     extend: FilePath | None = None,
     tables: Mapping[str, Any] | None = None,
     table_options: Mapping[str, Keywords] | None = None,
+    transform_to: FilePath | None = None,
+    keep: str | Sequence[str] = (),
+    on_drift: Callable[["Drift"], object] | None = None,
     min_count: int = 1,
     top_k: int | None = None,
     overwrite: bool = False,
@@ -82,22 +89,31 @@ def fit(
 
     `tables` gives each side table as paths or as a frame, and `table_options` the keywords that say
     how its files are written. With `extend` and `tables`, there need be no `source`.
+
+    With `transform_to`, also write there what `transform` would write of `source` by the new
+    version. `keep` and `on_drift` are then that function's keywords.
     """
     with _advising():
-        from tensorops_server.jobs.fitting import of_columns, of_sets
+        from tensorops_server.jobs.fitting import encoding, of_columns, of_sets
     from tensorops_server.jobs import set_files
     from tensorops_server.jobs.locations import Location
     from tensorops_server.jobs.reading.frames import frame_or_paths
     from tensorops_server.jobs.reading.listing import list_files
 
-    given = frame_or_paths(source)
-    dialect, start = read_dialect(**written_as), _starter(cluster, memory_budget, progress)
+    given, report = frame_or_paths(source), tally.Report()
+    dialect, start = read_dialect(**written_as), _starter(cluster, memory_budget, progress, report)
     if not (given or (extend and tables)):
         raise InvalidArgumentError("give the data to fit on, or else both --extend and --table")
+    if transform_to is None and keep:
+        raise InvalidArgumentError("--keep goes only with --transform-to")
+    if transform_to is not None and not given:
+        raise InvalidArgumentError("--transform-to needs the data to fit on and to transform")
     if not isinstance(columns, FeatureSet | None):
         if tables or table_options:
             raise InvalidArgumentError("--table goes only with a feature set")
-        return of_columns.fit(
+        if transform_to is not None:
+            raise InvalidArgumentError("--transform-to goes only with a feature set")
+        sizes = of_columns.fit(
             list_files(given),
             dialect,
             [columns] if isinstance(columns, str) else columns,
@@ -109,6 +125,8 @@ def fit(
             overwrite=overwrite,
             extend=None if extend is None else Location.of(extend),
         )
+        report.tell()
+        return sizes
     if (min_count, top_k, overwrite) != (1, None, False):
         raise InvalidArgumentError(
             "--min-count, --top-k and --overwrite are for --columns; a feature set has its "
@@ -121,8 +139,12 @@ def fit(
         raise InvalidArgumentError(
             "the feature set is fitted already; --extend it, or fit its description for new ids"
         )
+    listing, encoded = list_files(given) if given else None, None
+    if listing and transform_to is not None:
+        keep = [keep] if isinstance(keep, str) else keep
+        encoded = encoding.Encoding(listing, dialect, Location.of(transform_to), keep, on_drift)
     folder, fitted = of_sets.fit(
-        list_files(given) if given else None,
+        listing,
         dialect,
         described,
         Location.of(output),
@@ -131,7 +153,9 @@ def fit(
         extend=base,
         tables=tables or {},
         table_options=table_options or {},
+        encoding=encoded,
     )
+    report.tell()
     # A URL keeps the endpoint and the keys, without which it would mean another store.
     path, mark, query = os.fspath(output).partition("?")
     url = f"{path.rstrip('/')}/{folder.name}{mark}{query}"
@@ -174,11 +198,11 @@ def transform(
     from tensorops_server.jobs.reading.data_set import DataSet
     from tensorops_server.jobs.reading.frames import frame_or_paths
     from tensorops_server.jobs.reading.listing import list_files
-    from tensorops_server.jobs.transforming import planning, remote
-    from tensorops_server.jobs.transforming.drift import Drift
+    from tensorops_server.jobs.transforming import destinations, planning, remote
     from tensorops_server.jobs.transforming.outputs import open_for_set
 
-    dialect, start = read_dialect(**written_as), _starter(cluster, memory_budget, progress)
+    report = tally.Report()
+    dialect, start = read_dialect(**written_as), _starter(cluster, memory_budget, progress, report)
     folder = None if vocabularies is None else Location.of(vocabularies)
     digests, other_inputs = dict[str, str](), list[Location]()
     keep, chosen = [keep] if isinstance(keep, str) else keep, read_outputs(outputs)
@@ -210,17 +234,10 @@ def transform(
         with _advising():
             from tensorops_server.jobs.engine import Engine
         executor = Engine(device, planning.vocabularies_in(folder, op) if folder else {}, digests)
-    rows, totals = planning.transform(
-        listing,
-        data,
-        op,
-        Location.of(output),
-        start,
-        executor,
-        keep=keep,
-        other_inputs=[*other_inputs, *executor.files.values()],
-    )
-    drift = Drift.of(totals, executor.digests)
+    other_inputs += executor.files.values()
+    destination = destinations.find(listing, data, Location.of(output), other_inputs)
+    rows, drift = planning.transform(data, op, destination, start, executor, keep)
+    report.tell()
     if on_lookups:
         on_lookups(drift.vocabularies)
     if on_drift:
@@ -229,18 +246,21 @@ def transform(
 
 
 def _starter(
-    cluster: str | None, memory_budget: int | str | None, progress: bool | None
+    cluster: str | None,
+    memory_budget: int | str | None,
+    progress: bool | None,
+    report: tally.Report,
 ) -> "Starter":
     from tensorops_server.jobs.running import runners
 
     budget = runners.read_budget(memory_budget)
     if cluster is None:
-        return partial(runners.Threads, budget, progress=progress)
+        return lambda *needs: nullcontext(runners.Threads(budget, progress, report, *needs))
     try:
         from tensorops_server.jobs.running.cluster import connected
     except ModuleNotFoundError as error:
         raise InvalidArgumentError(extras.advice(error.name, "cluster")) from None
-    return partial(connected, cluster, budget, progress=progress)
+    return partial(connected, cluster, budget, progress, report)
 
 
 @contextmanager

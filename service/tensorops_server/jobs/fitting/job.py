@@ -39,6 +39,8 @@ class FitJob:
     feeds: Sequence[Feed] = ()
     targets: Mapping[str, Target] = field(default_factory=dict)
     profiles: Mapping[str, Profile] = field(default_factory=dict)
+    keeps_rows: bool = False
+    """Whether the pass keeps what it decodes for a transform, which needs whole rows."""
 
     @property
     def columns(self) -> list[str]:
@@ -60,7 +62,7 @@ class FitJob:
 
     def reading(self, cores: int) -> Reading:
         scratch = self.scratch.path if self.scratch.is_local else None
-        together = any(len(feed.columns) > 1 for feed in self.feeds)
+        together = self.keeps_rows or any(len(feed.columns) > 1 for feed in self.feeds)
         return Reading(self.share, self.batch_bytes, cores, together=together, scratch=scratch)
 
     @property

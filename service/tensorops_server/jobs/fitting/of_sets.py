@@ -16,6 +16,7 @@ from tensorops.ops.base import Chain
 from tensorops.wire.calls import FilePath
 from tensorops_server.jobs import set_files
 from tensorops_server.jobs.fitting import inheriting, partial_data, recording, side_tables
+from tensorops_server.jobs.fitting.encoding import Encoding
 from tensorops_server.jobs.fitting.job import Target
 from tensorops_server.jobs.fitting.passes import Fitting, Workspace, warn_of_remarks, workspace
 from tensorops_server.jobs.fitting.profiles import Profile
@@ -43,6 +44,7 @@ def fit(
     extend: tuple[FeatureSet, Location] | None,
     tables: Mapping[str, Any],
     table_options: Mapping[str, Keywords],
+    encoding: Encoding | None,
 ) -> tuple[Location, FeatureSet]:
     """`extend` is a version and its folder. `described` is that version, if nothing changes."""
     if not stored.NAME.fullmatch(output.name) or (output / stored.FILE).exists:
@@ -64,7 +66,9 @@ def fit(
     sources = open_all(described, tables, table_options, kept_tables)
     if listing:
         guards.check_spares_inputs(output, [], listing)
-    data, absent = partial_data.open_present(listing, dialect, described, is_extension=bool(parent))
+    data, absent = partial_data.open_present(
+        listing, dialect, described, encoding.keep if encoding else None, is_extension=bool(parent)
+    )
     typed, files = _with_types(described, data), dict[str, Written]()
     if extend:
         typed, kept_vocabularies = inheriting.with_constants_of(extend[0], typed)
@@ -75,12 +79,15 @@ def fit(
     fitting = _fitting(data, dialect, typed, chains, kept) if data else None
     held = max(each.held_bytes for each in (fitting, *sources.values()) if each)
     with workspace(start, held, output, scratch) as work:
+        if encoding and data:
+            encoding.check(data, typed, absent, output, work.runner)
         files |= side_tables.copy_all(sources, typed, work)
         if fitting:
             # A vocabulary has no size for a one_hot until it has been extended.
             fitting.written = {
                 n: each for n, each in files.items() if n not in fitting.vocabularies
             }
+            fitting.is_read_again = bool(encoding)
             fitting.run(work)
             files |= fitting.written
         whole = _with_constants(typed, fitting) if fitting else typed
@@ -99,12 +106,15 @@ def fit(
         record = recording.record(whole, seen, extend)
         staged[records.FILE] = _staged(records.FILE, written(record.model_dump(mode="json")), work)
         staged[stored.FILE] = _staged(stored.FILE, text, work)
-        version = work.stage.publish_version(staged)
+        fitted = FeatureSet.parse(text)
+        fitted.record = record
+        publish = partial(work.stage.publish_version, staged)
+        version = (
+            encoding.run(fitted, files, start, work.decoded, publish) if encoding else publish()
+        )
     warn_of_remarks(files)
     if fitting:
         _warn_of_nulls(typed, fitting.profiles)
-    fitted = FeatureSet.parse(text)
-    fitted.record = record
     return version, fitted
 
 
@@ -131,10 +141,11 @@ def _fitting(
     """The fit of these chains, which are those that the data feeds."""
     names = data.schema.names
     dialect = dialect.for_inputs(typed, unread={*typed.columns} - {*names})
-    data = replace(data.of(names, dialect), untyped=data.untyped)
+    untyped = [name for name in data.untyped if name in typed.columns]
+    data = replace(data.of(names, dialect), untyped=untyped)
     fed = checks.lookups(chains)
     targets = {name: each for name, each in _vocabularies(typed, known).items() if name in fed}
-    profiles = {name: Profile(typed.null_values) for name in names}
+    profiles = {name: Profile(typed.null_values) for name in names if name in typed.columns}
     return Fitting(data, chains, targets, typed.null_values, profiles)
 
 
@@ -164,7 +175,10 @@ def _copied(file: Location, work: Workspace) -> Location:
 def _with_types(described: FeatureSet, data: DataSet | None) -> FeatureSet:
     """With the stored type of each input that it does not declare, and with its zones."""
     found = {}
-    for field in data.schema if data else ():
+    inputs_in_data = (
+        [each for each in data.schema if each.name in described.columns] if data else []
+    )
+    for field in inputs_in_data:
         if arrow_types.is_open(field.type):
             raise InvalidArgumentError(
                 f"column {quoted(field.name)} has only nulls; declare its type"
@@ -179,7 +193,8 @@ def _with_types(described: FeatureSet, data: DataSet | None) -> FeatureSet:
     try:
         return described.changed(inputs=inputs, zones=zones)
     except TensorOpsError as error:
-        if data and (untyped := [name for name in data.untyped if name not in described.inputs]):
+        undeclared = found.keys() - described.inputs.keys()
+        if data and (untyped := [name for name in data.untyped if name in undeclared]):
             error.args = (f"{error}. Text files have no types: declare those of {quoted(untyped)}",)
         raise
 

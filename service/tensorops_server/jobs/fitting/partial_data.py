@@ -1,7 +1,7 @@
 """Data that has only some of a set's inputs, which is enough to extend what those feed."""
 
 import warnings
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 
 from tensorops.errors import InvalidArgumentError, TensorOpsError, quoted
 from tensorops.features import derived, statistics
@@ -13,15 +13,27 @@ from tensorops_server.jobs.reading.listing import Listing
 
 
 def open_present(
-    listing: Listing | None, dialect: Dialect, described: FeatureSet, *, is_extension: bool
+    listing: Listing | None,
+    dialect: Dialect,
+    described: FeatureSet,
+    encoded_with: Sequence[str] | None,
+    *,
+    is_extension: bool,
 ) -> tuple[DataSet | None, dict[str, TensorOpsError]]:
-    """The inputs that the data has, and for each other one the error to raise if it is needed."""
+    """The inputs that the data has, and for each other one the error to raise if it is needed.
+
+    If a transform follows, `encoded_with` are the columns that it keeps, which are opened too.
+    """
     absent: dict[str, TensorOpsError] = {}
+    needed = (
+        () if encoded_with is None else {*encoded_with, *described.inputs_of(described.features)}
+    )
     while listing and (present := [name for name in described.columns if name not in absent]):
+        names = list(dict.fromkeys([*present, *(encoded_with or ())]))
         try:
-            return DataSet.open(listing, present, dialect.for_inputs(described, absent)), absent
+            return DataSet.open(listing, names, dialect.for_inputs(described, absent)), absent
         except AbsentColumnError as error:
-            if not (is_extension and error.column in described.declared):
+            if error.column in needed or not (is_extension and error.column in described.declared):
                 raise
             absent[error.column] = error
     if listing:

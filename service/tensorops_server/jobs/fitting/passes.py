@@ -28,7 +28,8 @@ from tensorops_server.jobs.fitting.remarks import Remarks
 from tensorops_server.jobs.fitting.vocabulary import Written
 from tensorops_server.jobs.locations import Location
 from tensorops_server.jobs.reading.data_set import DataSet
-from tensorops_server.jobs.running.runners import Advance, Phase, Runner, Starter
+from tensorops_server.jobs.reading.decoded import DecodedRows
+from tensorops_server.jobs.running.runners import LEAST_SHARE, Advance, Phase, Runner, Starter
 from tensorops_server.jobs.transforming import unstated_types
 from tensorops_server.jobs.writing import staging
 from tensorops_server.jobs.writing.staging import Staging
@@ -38,6 +39,7 @@ class Workspace(NamedTuple):
     runner: Runner
     stage: Staging
     scratch: Location
+    decoded: DecodedRows
 
 
 @contextmanager
@@ -50,7 +52,7 @@ def workspace(
         staging.stage(output, runner) as stage,
         staging.scratch(scratch, stage, runner) as folder,
     ):
-        yield Workspace(runner, stage, folder)
+        yield Workspace(runner, stage, folder, DecodedRows())
 
 
 def warn_of_remarks(written: Mapping[str, Written]) -> None:
@@ -73,6 +75,8 @@ class Fitting:
     """By input, what the first pass is to look for, and then what it has found."""
     written: dict[str, Written] = field(default_factory=dict)
     """The side tables that the chains join, and each vocabulary once it is fitted."""
+    is_read_again: bool = False
+    """Whether a transform follows. The data may then have columns that only it needs."""
 
     @property
     def held_bytes(self) -> int:
@@ -84,16 +88,29 @@ class Fitting:
         return self.data.held_bytes(together=together)
 
     def run(self, work: Workspace) -> None:
-        runner, stage, folder = work
+        runner, _, folder, _ = work
         for name in self.data.untyped:
             self.profiles[name] = replace(self.profiles.get(name, Profile()), counts_numerals=True)
         share = runner.share - self.held_bytes - folder.writing_bytes
         blank = FitJob(folder, share, runner.threads, Engine("cpu", {}, {}))
         unstated_types.check(self.chains, self.data, blank.reading(1)._replace(together=True))
         first, *later = [*checks.passes(self.chains)] or [{}]
-        self._run_pass(self._job(replace(blank, profiles=self.profiles), first), runner, stage)
+        job = self._job(replace(blank, profiles=self.profiles), first)
+        self._run_pass(self._keeping_rows(job, work) or _beside_rows(job, work), work)
         for places in later:
-            self._run_pass(self._job(blank, places), runner, stage)
+            self._run_pass(_beside_rows(self._job(blank, places), work), work)
+
+    def _keeping_rows(self, job: FitJob, work: Workspace) -> FitJob | None:
+        """The first pass, if it is to give a part of its memory to the rows that it decodes."""
+        if not self.is_read_again or work.runner.is_remote:
+            return None
+        share = job.share - (self.data.held_bytes(together=True) - self.held_bytes)
+        spare = _spare(share)
+        if spare * work.runner.slots < self.data.size:  # Hardly any of the rows would fit.
+            return None
+        work.decoded.open(spare * work.runner.slots)
+        self.data = replace(self.data, decoded=work.decoded)
+        return replace(job, share=share - spare, keeps_rows=True)
 
     def _job(self, blank: FitJob, places: Mapping[str, Sequence[StepPlace]]) -> FitJob:
         types = dict(zip(self.data.schema.names, self.data.schema.types, strict=True))
@@ -131,11 +148,11 @@ class Fitting:
         dtype = planned[number][position].x.dtype if planned else ""
         return Feed(target, place, chain, statistic, dtype, derived.needed_by([chain], self.chains))
 
-    def _run_pass(self, job: FitJob, runner: Runner, stage: Staging) -> None:
+    def _run_pass(self, job: FitJob, work: Workspace) -> None:
         if not job.columns:
             return
-        data = self.data
-        if len(job.columns) < len(data.schema):
+        data, (runner, stage, *_) = self.data, work
+        if len(job.columns) < len(data.schema) and not job.keeps_rows:
             data = data.of(job.columns, data.dialect)
         runs, moments, profiles = phases.count(job, runner, data)
         self.profiles |= profiles
@@ -180,6 +197,18 @@ class Fitting:
                     f"column {quoted(name)} has no type, and has whole numbers written both as 7 "
                     f"and as 7.0, which would be two values; {remedy} to keep them apart"
                 )
+
+
+def _spare(share: int) -> int:
+    """What a task can do without, for decoded rows."""
+    return min(share // 2, share - LEAST_SHARE)
+
+
+def _beside_rows(job: FitJob, work: Workspace) -> FitJob:
+    """A pass that leaves their memory to the rows that are kept, or else has them dropped."""
+    slots = work.runner.slots
+    kept = work.decoded.close_within(_spare(job.share) * slots)
+    return replace(job, share=job.share - kept // slots)
 
 
 def _fitted_step(

@@ -64,11 +64,15 @@ def _copy(
     fields = [(KEY_COLUMN, table.key), *((each, each) for each in columns)]
     schema = pa.schema([(field, table.columns[column].arrow_type) for field, column in fields])
     try:
-        with location.create() as sink, pa.ipc.new_file(sink, schema) as writer:
+        with (
+            tally.within(f"table {quoted(name)}"),
+            location.create() as sink,
+            pa.ipc.new_file(sink, schema) as writer,
+        ):
             for _, cells in source.batches(reading):
                 batch = pa.record_batch([cells[column] for _, column in fields], schema=schema)
                 if keyless := batch[0].null_count:
-                    tally.count(f"table {quoted(name)}: rows left out for a null key", keyless)
+                    tally.count("rows left out for a null key", keyless)
                     batch = batch.filter(batch[0].is_valid())
                 writer.write_batch(batch)
                 advance(0)

@@ -13,6 +13,7 @@ from tensorops.errors import InvalidArgumentError, InvalidTypeError, quoted
 from tensorops.features.conversion import arrow_types
 from tensorops_server.jobs.reading import columns, formats
 from tensorops_server.jobs.reading.columns import Place
+from tensorops_server.jobs.reading.decoded import DecodedRows
 from tensorops_server.jobs.reading.dialect import Dialect
 from tensorops_server.jobs.reading.files import Delimiter, File, Layout, Piece, blaming
 from tensorops_server.jobs.reading.formats.json_lines import JsonLines
@@ -34,6 +35,8 @@ class DataSet:
     files: Sequence[File]
     untyped: Sequence[str]
     """The columns whose type nothing states: they come only from CSV, TSV or folder names."""
+    decoded: DecodedRows | None = None
+    """Where its parts look for their rows first, and offer those that they decode."""
 
     @classmethod
     def open(cls, listing: Listing, names: Sequence[str], dialect: Dialect) -> DataSet:
@@ -58,15 +61,15 @@ class DataSet:
 
     def of(self, names: Sequence[str], dialect: Dialect) -> DataSet:
         """Some of the columns of the same files, converted by another dialect."""
-        schema = pa.schema([(name, dialect.types[name]) for name in names])
+        types = {**self.dialect.types, **dialect.types}
+        schema = pa.schema([(n, types[n]) if n in types else self.schema.field(n) for n in names])
         layouts = {
             old: replace(old, found={n: old.found[n] for n in names if n in old.found})
             for old in filter(None, {file.layout for file in self.files})
         }
         files = [file._replace(layout=file.layout and layouts[file.layout]) for file in self.files]
-        return DataSet(
-            schema, replace(dialect, types={**self.dialect.types, **dialect.types}), files, []
-        )
+        dialect = replace(dialect, types=types, logged=self.dialect.logged)
+        return replace(self, schema=schema, dialect=dialect, files=files)
 
     @property
     def size(self) -> int:
@@ -83,7 +86,7 @@ class DataSet:
 
     def whole(self, *files: File) -> Part:
         pieces = [Piece(file, range(len(file.sections))) for file in files]
-        return Part(self.schema, self.dialect, pieces)
+        return Part(self.schema, self.dialect, pieces, self.decoded)
 
     def split(self, count: int) -> list[Part]:
         """At most `count` parts, about equal in size."""
@@ -96,7 +99,7 @@ class DataSet:
                 first = pieces.pop().sections.start if pieces and pieces[-1].file is file else at
                 pieces.append(Piece(file, range(first, at + 1)))
                 start += size
-        return [Part(self.schema, self.dialect, pieces) for pieces in parts if pieces]
+        return [Part(self.schema, self.dialect, pieces, self.decoded) for pieces in parts if pieces]
 
 
 class _Inspector:

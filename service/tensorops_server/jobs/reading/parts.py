@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import pyarrow as pa
@@ -14,6 +14,7 @@ from tensorops.features.conversion import arrays, arrow_types
 from tensorops.features.conversion.converter import Converter
 from tensorops.features.conversion.refusals import BadValueError
 from tensorops_server.jobs import tally
+from tensorops_server.jobs.reading.decoded import DecodedRows, Recipes
 from tensorops_server.jobs.reading.dialect import Dialect
 from tensorops_server.jobs.reading.files import Layout, Piece
 from tensorops_server.jobs.reading.formats import DELIMITED, FORMATS, csv_numbers
@@ -26,6 +27,7 @@ class Part:
     schema: pa.Schema
     dialect: Dialect
     pieces: Sequence[Piece]
+    decoded: DecodedRows | None = None
 
     @property
     def size(self) -> float:
@@ -39,16 +41,43 @@ class Part:
         filled = [piece for piece in self.pieces if piece.sections]
         for layout, pieces in groupby(filled, lambda piece: piece.file.layout):
             assert layout
-            found = FORMATS[layout.format](self.dialect).rows(
-                [*pieces], layout, self.schema, reading
-            )
-            for rows in in_order(_Completer(self, layout), _numbered(found), reading.cores):
+            for rows in self._of_layout([*pieces], layout, reading):
                 yield rows
                 if rows.piece is not piece:
                     piece, size, before = rows.piece, rows.piece.size, 0.0
                 advance(amount := size * (rows.done - before))
                 told, before = told + amount, rows.done
         advance(self.size - told)
+
+    def _of_layout(
+        self, pieces: Sequence[Piece], layout: Layout, reading: Reading
+    ) -> Iterator[Rows]:
+        if not (self.decoded and FORMATS[layout.format].is_slow_to_decode):
+            yield from self._decode(pieces, layout, reading)
+            return
+        recipes = self._recipes(layout)
+        found = ((piece, self.decoded.find(piece, recipes)) for piece in pieces)
+        for is_kept, group in groupby(found, lambda each: bool(each[1])):
+            if is_kept:
+                yield from (rows for _, batches in group for rows in batches)
+            else:
+                decoded = self._decode([piece for piece, _ in group], layout, reading)
+                yield from self.decoded.keeping(decoded, recipes)
+
+    def _decode(self, pieces: Sequence[Piece], layout: Layout, reading: Reading) -> Iterator[Rows]:
+        found = FORMATS[layout.format](self.dialect).rows(pieces, layout, self.schema, reading)
+        return in_order(_Completer(self, layout), _numbered(found), reading.cores)
+
+    def _recipes(self, layout: Layout) -> Recipes:
+        recipes = {}
+        for field in self.schema:
+            place, converter = layout.found.get(field.name), self.dialect.converters.get(field.name)
+            # A fit may find that an input must come as text, which only matters if it might not.
+            is_text = not place or arrow_types.element(arrow_types.plain(place.type)) == pa.string()
+            if converter and is_text and layout.format != "jsonl":
+                converter = replace(converter, text_only=False)
+            recipes[field.name] = field.type, place, converter, layout.delimiter
+        return recipes
 
 
 def _numbered(batches: Iterable[Rows]) -> Iterator[tuple[Rows, int]]:

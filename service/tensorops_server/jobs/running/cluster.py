@@ -27,6 +27,7 @@ from tensorops_server.jobs.running.runners import (
     Stopped,
     Task,
 )
+from tensorops_server.jobs.tally import Report
 
 T = TypeVar("T")
 
@@ -42,11 +43,12 @@ class Dask(Runner):
         self,
         client: distributed.Client,
         budget: int | None,
+        progress: bool | None,
+        report: Report,
         least_share: int,
         held: int,
-        progress: bool | None,
     ) -> None:
-        super().__init__(progress)
+        super().__init__(progress, report)
         self._client = client
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         self.slots = sum(worker["nthreads"] for worker in workers)
@@ -136,7 +138,12 @@ def _perform(
 
 @contextmanager
 def connected(
-    address: str, budget: int | None, least_share: int, held: int, progress: bool | None
+    address: str,
+    budget: int | None,
+    progress: bool | None,
+    report: Report,
+    least_share: int,
+    held: int,
 ) -> Iterator[Dask]:
     try:
         client = distributed.Client(address, timeout=_PATIENCE_SECONDS, set_as_default=False)
@@ -151,8 +158,7 @@ def connected(
             raise UnavailableError(f"the Dask scheduler at {address} has no workers") from None
         _check_versions(client)
         try:
-            with Dask(client, budget, least_share, held, progress) as runner:
-                yield runner
+            yield Dask(client, budget, progress, report, least_share, held)
         except CancelledError:
             raise UnavailableError(f"the Dask scheduler at {address} is gone") from None
         except distributed.KilledWorker as error:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import threading
-import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager
-from typing import NamedTuple, NoReturn, Self, TypeAlias, TypeVar
+from typing import NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import pyarrow as pa
 from pydantic import TypeAdapter, ValidationError
@@ -42,8 +41,6 @@ class Phase(NamedTuple):
 
 
 class Runner:
-    """Leaving it as a context ends the job, and tells the user what its tasks have counted."""
-
     slots: int
     """How many tasks run at once."""
     threads: int
@@ -52,17 +49,9 @@ class Runner:
     """The bytes that each may use."""
     is_remote = False
 
-    def __init__(self, progress: bool | None) -> None:
+    def __init__(self, progress: bool | None, report: tally.Report) -> None:
         self._progress = progress
-        self._counts = Counter[str]()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, failure: object, *_: object) -> None:
-        if failure is None:
-            for label, count in self._counts.items():
-                warnings.warn(f"{label}: {count:,}", stacklevel=4)
+        self.report = report
 
     def cores_for(self, sizes: Sequence[float]) -> list[int]:
         """How many slots tasks of these sizes should take, each with its share of the memory."""
@@ -71,8 +60,7 @@ class Runner:
     def run(self, phase: Phase, tasks: Sequence[Task[T]], cores: Sequence[int] = ()) -> list[T]:
         """The results in order. If this raises, no task is running any more."""
         outcomes = self._run(phase, tasks, cores)
-        # Each pass over the data meets the same rows, so the largest count holds, not the sum.
-        self._counts |= sum((counts for _, counts in outcomes), Counter())
+        self.report.add_pass(counts for _, counts in outcomes)
         return [result for result, _ in outcomes]
 
     def _run(
@@ -98,9 +86,14 @@ class Threads(Runner):
     """Arrow's readers and the kernels release the GIL."""
 
     def __init__(
-        self, budget: int | None, least_share: int, held: int, progress: bool | None
+        self,
+        budget: int | None,
+        progress: bool | None,
+        report: tally.Report,
+        least_share: int,
+        held: int,
     ) -> None:
-        super().__init__(progress)
+        super().__init__(progress, report)
         left = left_of(budget, machine.memory(), held, least_share)
         self.slots = self.threads = min(machine.cores(), left // least_share)
         self.share = min(left // self.slots, MOST_SHARE)
@@ -190,5 +183,5 @@ def left_of(budget: int | None, memory: int, held: int, needed: int) -> int:
         f"the vocabularies take {held_mib} MiB and " * bool(held)
         + f"the rows and columns of this data set need {needed_mib} MiB; "
         + f"--memory-budget {held_mib + needed_mib}MiB would do, but {given} MiB"
-        + ". With --url, a server holds the vocabularies" * bool(held)
+        + ". With transform --url, a server holds plain vocabularies" * bool(held)
     )

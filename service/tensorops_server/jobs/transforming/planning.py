@@ -1,32 +1,32 @@
 """transform: a Parquet file of features for each file of a data set."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, nullcontext
+from dataclasses import replace
 from functools import partial
-from pathlib import PurePosixPath
 from typing import cast
 
 from tensorops.data.tensor import Inputs, Spec
-from tensorops.errors import InvalidArgumentError, TensorOpsError, quoted
+from tensorops.errors import InvalidArgumentError, TensorOpsError
 from tensorops.features import joins, stored, vocabulary_files
 from tensorops.features.calls import Version
 from tensorops.ops import Feature, Transform
 from tensorops.ops.plan import plan
 from tensorops.wire.calls import FilePath
 from tensorops.wire.codecs import json
+from tensorops_server.engine.series import InputSeries
 from tensorops_server.jobs import batches
 from tensorops_server.jobs.locations import Location
-from tensorops_server.jobs.reading import formats
 from tensorops_server.jobs.reading.data_set import DataSet
-from tensorops_server.jobs.reading.files import File, blaming
-from tensorops_server.jobs.reading.listing import Listing
-from tensorops_server.jobs.running.runners import LEAST_SHARE, Phase, Starter
+from tensorops_server.jobs.reading.decoded import DecodedRows
+from tensorops_server.jobs.reading.files import blaming
+from tensorops_server.jobs.running.runners import LEAST_SHARE, Phase, Runner, Starter
 from tensorops_server.jobs.transforming import remote, unstated_types
-from tensorops_server.jobs.transforming.task import Executor, OutputFile, Transformer
-from tensorops_server.jobs.writing import feature_files, guards, staging
+from tensorops_server.jobs.transforming.destinations import Destination
+from tensorops_server.jobs.transforming.drift import Drift
+from tensorops_server.jobs.transforming.task import Executor, OutputFile, Transformed, Transformer
+from tensorops_server.jobs.writing import feature_files, staging
 
-_SUFFIX = ".parquet"
 _TASKS_A_SLOT = 4
 _LEAST_LEFT = 28 << 20
 _COLUMN_BYTES = 128 << 10
@@ -61,55 +61,56 @@ def vocabularies_in(folder: Location, op: Transform) -> dict[str, Location]:
 
 
 def transform(
-    listing: Listing,
     data: DataSet,
     op: Transform,
-    output: Location,
+    destination: Destination,
     start: Starter,
     executor: Executor,
-    *,
     keep: Sequence[str],
-    other_inputs: Sequence[Location],
-) -> tuple[int, batches.Totals]:
-    """The number of rows, and the counts of the inputs' values and of the lookups."""
-    # A marker with no bytes and no known ending is not a part.
-    files = [file for file in data.files if file.size or formats.split_name(file.location.name)[1]]
-    is_file = listing.base is None and _names_a_file(output)
-    folder = output.parent if is_file else output
-    names = {output.name: files[0]} if is_file else _output_names(listing, files)
-    guards.check_spares_inputs(folder, [folder / name for name in names], listing, other_inputs)
-    check_alone = None if is_file else guards.check_no_strays
-    if check_alone:
-        check_alone(folder, names)
-
+    decoded: DecodedRows | None = None,
+    publish_first: Callable[[], object] | None = None,
+) -> tuple[int, Drift]:
+    """Gives the number of rows. `decoded` has those that an earlier pass over the data has kept."""
     inputs = batches.as_inputs(op, data.schema, batches.no_rows(data.schema))
     _check_row_per_row(op, inputs)
     written = _column_names(op, inputs)
-    targets = [
-        _output_file(data, name, file, [*written.values()], keep) for name, file in names.items()
-    ]
-    held = data.held_bytes(together=True) + folder.writing_bytes
+    targets = destination.files(replace(data, decoded=decoded), [*written.values()], keep)
+    held = data.held_bytes(together=True) + destination.folder.writing_bytes
     least = _least_share(data, len(written) + len(keep), held)
     with (
         start(least, executor.nbytes) as runner,
-        staging.stage(folder, runner, outside=True) as stage,
-        # Held open, so that the tasks of this process need not each load the vocabularies.
-        nullcontext() if runner.is_remote else closing(executor.open(op)),
+        staging.stage(destination.folder, runner, outside=True) as stage,
     ):
-        transformer = Transformer(op, written, executor, stage.folder, runner.share - held)
+        share = runner.share - held
+        if decoded:
+            share -= decoded.close_within(runner.slots * (runner.share - least)) // runner.slots
+        transformer = Transformer(op, written, executor, stage.folder, share)
         unstated_types.check(op.chains(()), data, transformer.reading(1))
-        count = min(len(targets), _TASKS_A_SLOT * runner.slots)
-        targets.sort(key=lambda target: -target.part.size)
-        groups = [targets[i::count] for i in range(count)]
-        cores = runner.cores_for([sum(each.part.size for each in group) for group in groups])
-        tasks = [partial(transformer, *each) for each in zip(groups, cores, strict=True)]
-        results = runner.run(Phase("transform", data.size, "B"), tasks, cores)
+        results = _run(runner, transformer, targets, data.size)
         staged = {name: each for files, _ in results for name, each in files.items()}
-        stage.publish({name: location for name, (location, _) in staged.items()}, check_alone)
+        locations = {name: location for name, (location, _) in staged.items()}
+        stage.publish(locations, destination.check, publish_first)
     totals = batches.Totals()
     for _, more in results:
         totals.update(more)
-    return sum(rows for _, rows in staged.values()), totals
+    for name in op.columns:  # They were nulls by the time that the engine saw them.
+        if invalid := runner.report.invalid(name):
+            totals[InputSeries(name), "null"] -= invalid
+            totals[InputSeries(name), "invalid"] += invalid
+    return sum(rows for _, rows in staged.values()), Drift.of(totals, executor.digests)
+
+
+def _run(
+    runner: Runner, transformer: Transformer, targets: Sequence[OutputFile], size: int
+) -> list[Transformed]:
+    count = min(len(targets), _TASKS_A_SLOT * runner.slots)
+    by_size = sorted(targets, key=lambda target: -target.part.size)
+    groups = [by_size[i::count] for i in range(count)]
+    cores = runner.cores_for([sum(each.part.size for each in group) for group in groups])
+    tasks = [partial(transformer, *each) for each in zip(groups, cores, strict=True)]
+    # Held open, so that the tasks of this process need not each load the vocabularies.
+    with nullcontext() if runner.is_remote else closing(transformer.executor.open(transformer.op)):
+        return runner.run(Phase("transform", size, "B"), tasks, cores)
 
 
 def _column_names(op: Transform, inputs: Inputs) -> dict[str, str]:
@@ -134,27 +135,6 @@ def _least_share(data: DataSet, columns: int, held: int) -> int:
     return max(LEAST_SHARE, left + held)
 
 
-def _names_a_file(output: Location) -> bool:
-    suffix = PurePosixPath(output.name).suffix.lower()
-    if output.is_folder or not suffix:
-        return False
-    if suffix != _SUFFIX:
-        raise InvalidArgumentError(f"{output} must end in {_SUFFIX}, or be a folder")
-    return True
-
-
-def _output_names(listing: Listing, files: Sequence[File]) -> dict[str, File]:
-    names: dict[str, File] = {}
-    for file in files:
-        path = (listing.base and file.location.under(listing.base)) or file.location.name
-        name = formats.split_name(path)[0] + _SUFFIX
-        if names.setdefault(name, file) is not file:
-            raise InvalidArgumentError(
-                f"{names[name].location} and {file.location} would both become {name}"
-            )
-    return names
-
-
 def _check_row_per_row(op: Transform, inputs: Inputs) -> None:
     derived: dict[str, Spec] = {}
     for chain in op.chains(inputs):
@@ -174,18 +154,3 @@ def _check_row_per_row(op: Transform, inputs: Inputs) -> None:
                 return
         if chain.defines:
             derived[chain.defines] = specs[0]
-
-
-def _output_file(
-    data: DataSet, name: str, file: File, written: Sequence[str], keep: Sequence[str]
-) -> OutputFile:
-    """The output has the folders of the input, such as `day=1/`, and they are columns too."""
-    found = file.layout.found if file.layout else {}
-    in_path = [key for key in file.partitions if f"/{key}=" in f"/{name}"]
-    kept = [each for each in dict.fromkeys(keep) if each in found or each not in in_path]
-    taken = Counter([*written, *dict.fromkeys([*kept, *in_path])])
-    if twice := [column for column, count in taken.items() if count > 1]:
-        raise InvalidArgumentError(
-            f"the output would have two columns {quoted(twice[0])}; rename the feature"
-        )
-    return OutputFile(name, data.whole(file), kept)

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 import pyarrow as pa
 
@@ -13,8 +13,7 @@ from tensorops.errors import InvalidTypeError, TensorOpsError
 from tensorops.features.conversion import arrays
 from tensorops.ops import Transform
 from tensorops.wire.codecs.arrow import writing
-from tensorops_server.engine.series import InputSeries
-from tensorops_server.jobs import batches, tally
+from tensorops_server.jobs import batches
 from tensorops_server.jobs.batches import Columns, Prepared, Session, Totals
 from tensorops_server.jobs.locations import Location
 from tensorops_server.jobs.reading.formats.base import Reading
@@ -23,6 +22,9 @@ from tensorops_server.jobs.running.runners import Advance
 from tensorops_server.jobs.threads import in_order
 from tensorops_server.jobs.writing import feature_files
 from tensorops_server.jobs.writing.staging import fresh
+
+Transformed: TypeAlias = tuple[dict[str, tuple[Location, int]], Totals]
+"""By name, each file that a task wrote, with its rows; and the task's counts of values."""
 
 
 class Executor(Protocol):
@@ -61,10 +63,7 @@ class Transformer:
     folder: Location
     share: int
 
-    def __call__(
-        self, files: Sequence[OutputFile], cores: int, advance: Advance
-    ) -> tuple[dict[str, tuple[Location, int]], Totals]:
-        """By name, the file that was written and its rows; and the counts of values."""
+    def __call__(self, files: Sequence[OutputFile], cores: int, advance: Advance) -> Transformed:
         written, metadata = {}, feature_files.metadata(self.op, self.executor.digests)
         features = {*self.column_names.values()}
         with closing(self.executor.open(self.op)) as session:
@@ -79,12 +78,7 @@ class Transformer:
                         f"a kept column cannot be written as Parquet ({error})"
                     ) from None
                 written[file.name] = location, rows
-            totals = session.totals()
-        for name in self.op.columns:  # They were nulls by the time that the engine saw them.
-            if invalid := tally.invalid_so_far(name):
-                totals[InputSeries(name), "null"] -= invalid
-                totals[InputSeries(name), "invalid"] += invalid
-        return written, totals
+            return written, session.totals()
 
     def reading(self, cores: int) -> Reading:
         scratch = self.folder.path if self.folder.is_local else None

@@ -44,13 +44,30 @@ class Staging:
         self._output = output
         self.folder = folder
 
-    def publish(self, files: Mapping[str, Location], check: Check | None) -> None:
-        """Give staged files their names in the output folder, which another run may have filled."""
+    def publish(
+        self,
+        files: Mapping[str, Location],
+        check: Check | None,
+        first: Callable[[], object] | None = None,
+    ) -> None:
+        """Give staged files their names in the output folder, which another run may have filled.
+
+        `first` publishes what belongs with them.
+        """
+        if self._output.is_local:
+            for _ in in_order(_sync, files.values(), _AT_ONCE):
+                pass
+
+        def without_a_break() -> None:
+            if first:
+                if check:
+                    check(self._output, files)
+                first()
+            (self._rename if self._output.is_local else self._copy)(files, check)
+
         # On a thread, which a signal does not interrupt halfway.
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(
-                self._rename if self._output.is_local else self._copy, files, check
-            ).result()
+            thread.submit(without_a_break).result()
 
     def publish_version(self, files: Mapping[str, Location]) -> Location:
         """As the output's next numbered folder. In S3, the last file is what makes it count."""
@@ -75,8 +92,6 @@ class Staging:
 
     def _rename(self, files: Mapping[str, Location], check: Check | None) -> None:
         whole = self.folder / "whole"
-        for _ in in_order(_sync, files.values(), _AT_ONCE):
-            pass
         _move(files, whole)
         os.makedirs(self._output.parent.path, exist_ok=True)
         if not self._output.exists:

@@ -16,6 +16,8 @@ from tensorops_server.jobs.reading.formats.base import Format, Reading, Rows, pi
 
 
 class Arrow(Format):
+    is_slow_to_decode = False
+
     def inspect(self, location: Location, names: Sequence[str]) -> Contents:
         with location.open() as raw:
             is_file = _is_file(raw)

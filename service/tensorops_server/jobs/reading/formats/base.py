@@ -41,6 +41,9 @@ class Rows(NamedTuple):
 
 
 class Format:
+    is_slow_to_decode = True
+    """Whether its rows are worth keeping in memory for a later pass."""
+
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
 

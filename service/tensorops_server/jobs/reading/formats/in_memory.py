@@ -14,6 +14,8 @@ from tensorops_server.jobs.reading.frames import Frame
 
 
 class InMemory(Format):
+    is_slow_to_decode = False
+
     def inspect(self, location: Location, names: Sequence[str]) -> Contents:
         table = cast(Frame, location).table
         return Contents(table.schema, [1.0] * bool(table.num_rows))
