@@ -11,7 +11,7 @@ import tensorops_server
 from tensorops import Unique
 from tensorops.data.tensor import Tensor
 from tensorops_server.engine import devices
-from tensorops_server.engine.cpu.grouping import histogram, sorting, table
+from tensorops_server.engine.cpu.grouping import histogram, key_sort, sorting, table
 from tensorops_server.engine.torch import transfer
 from tests.support import oracles
 from tests.support.cases import ALL
@@ -73,6 +73,31 @@ def test_unique(embedded, answers, kind, ordered):
     assert_same(embedded("unique", x, **params), expected)
     alone = embedded("unique", x, sorted=ordered, axis=params["axis"])
     assert_same(alone, {"values": expected["values"]})
+    counted = embedded("unique", x, sorted=ordered, axis=params["axis"], return_counts=True)
+    assert_same(counted, {name: expected[name] for name in ("values", "counts")})
+
+
+@pytest.mark.parametrize("size", [1, 2, 999, 2**14, 2**18, N])
+@pytest.mark.parametrize("dtype", ["int64", "uint64", "int32"])
+@pytest.mark.parametrize("kind", ["distinct", "few", "skewed", "constant", "powers", "changing"])
+def test_unique_with_counts_alone(kind, dtype, size):
+    x = KINDS[kind](np.random.default_rng(0))[:size].astype(dtype)
+    before, (values, counts) = x.copy(), np.unique(x, return_counts=True)
+    for index_dtype in ("int32", "int64"):
+        with mock.patch("tensorops_server.engine.cpu.pool._threads", 2):
+            found = tensorops_server.embedded().unique(
+                x, return_counts=True, index_dtype=index_dtype
+            )
+        np.testing.assert_array_equal(found.values, values, strict=True)
+        np.testing.assert_array_equal(found.counts, counts.astype(index_dtype), strict=True)
+    assert np.array_equal(x, before)
+
+
+def test_kernels_can_call_the_sort_of_numpy_and_do_without_it(monkeypatch):
+    assert key_sort.ADDRESS
+    monkeypatch.setattr(key_sort, "ADDRESS", 0)
+    found = tensorops_server.embedded().unique(np.array([9, -4, 9]), return_counts=True)
+    assert [each.tolist() for each in found] == [[-4, 9], [1, 2]]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -81,9 +106,13 @@ def test_unique_allocates_no_more_than_was_reserved_for_it(kind):
     backend.warm()
     x = Tensor.from_numpy(KINDS[kind](np.random.default_rng(0)))
     x = x.with_lod([np.array([9, x.shape[0] - 9])])
-    for form in ({}, {"sorted": False}, {"consecutive": True}, {"per_sequence": True}):
-        op = Unique(axis=0 if len(x.shape) == 2 else None, **ALL, **form)
-        with mock.patch("tensorops_server.engine.cpu.pool._threads", 2):
+    forms = ({}, {"sorted": False}, {"consecutive": True}, {"per_sequence": True})
+    for form in ({}, {"return_counts": True}, *(ALL | each for each in forms)):
+        op = Unique(axis=0 if len(x.shape) == 2 else None, **form)
+        with (
+            mock.patch("tensorops_server.engine.cpu.pool._threads", 2),
+            mock.patch("tensorops.data.buffers._MOST_BYTES", 0),  # tracemalloc misses Arrow's pool.
+        ):
             prepared(op, x).run()  # A workspace that is kept is not a call's.
             job = prepared(op, x)
             tracemalloc.start()
@@ -96,6 +125,7 @@ def test_unique_allocates_no_more_than_was_reserved_for_it(kind):
 @pytest.mark.parametrize(
     ("kind", "module", "function"),
     [
+        ("distinct", key_sort, "_deal"),
         ("distinct", sorting, "_dealt"),
         ("skewed", table, "group"),
         ("few", table, "_merge"),
@@ -107,7 +137,8 @@ def test_those_inputs_reach_the_paths_that_they_stand_for(kind, module, function
         mock.patch("tensorops_server.engine.cpu.pool._threads", 2),
         mock.patch.object(module, function, wraps=getattr(module, function)) as spy,
     ):
-        tensorops_server.embedded().unique(KINDS[kind](np.random.default_rng(0)))
+        x = KINDS[kind](np.random.default_rng(0))
+        tensorops_server.embedded().unique(x, return_index=module is not key_sort)
     assert spy.called
 
 

@@ -14,7 +14,9 @@ from tensorops.data.dtypes import Array
 from tensorops.data.tensor import Spec
 from tensorops.ops import Unique
 from tensorops_server import machine
+from tensorops_server.engine.cpu.grouping import key_sort
 from tensorops_server.engine.cpu.grouping.groups import Groups, Want
+from tensorops_server.engine.cpu.grouping.runs import read_runs
 from tensorops_server.engine.cpu.grouping.sorting import sort_run
 from tensorops_server.engine.cpu.grouping.table import scattered
 from tensorops_server.engine.cpu.jit import (
@@ -46,28 +48,35 @@ _MULTIPLIER = u64(6364136223846793005)  # Knuth's, which goes through all 2**64 
 _AHEAD = 24
 _MANY_KEYS = 1 << 14
 _NO_IDS = np.empty(0, np.int32)
-_SIGNED, _SORTED, _COUNTED, _NARROW = 1, 2, 4, 8
+_SIGNED, _SORTED, _COUNTED, _NARROW, _IS_A_SORT = 1, 2, 4, 8, 16
+_SAMPLED = 32
+# A table beats a sort where a key comes up this often on average.
+_REPEATS = 12
+_HEAD = 3
+"""A workspace starts with a seed, the address of NumPy's sort, and that of room for the counts."""
 # The last three are the places of those outputs after the first, or 0.
-_GIVEN = record("group flags inverse counts indices", words="seed")
+_GIVEN = record("group sort flags inverse counts indices", words="seed")
 
 
 class _Workspace:
     """Only the pages that a call has touched take memory."""
 
     def __init__(self, keys: int) -> None:
-        self.words = np.empty(2 * keys + 2, np.uint64)
-        self.numbers = np.empty(max(8 * keys + 32, 2 * _ROOMY_SLOTS), np.int32)
-        # The seed of each call's hash. It is secret, so that no choice of keys makes them collide.
-        self.words[0] = secrets.randbits(64)
+        self.distinct, self.counts = np.empty(keys, np.uint64), np.empty(keys, np.int64)
+        self.words = np.empty(_HEAD + keys + max(4 * keys + 16, _ROOMY_SLOTS), np.uint64)
+        # The seed of each call's hash is secret, so that no choice of keys makes them collide.
+        self.words[:_HEAD] = secrets.randbits(64), key_sort.ADDRESS, address_of(self.counts)
+        self.addresses = address_of(self.words), address_of(self.distinct)
 
 
 _idle: list[_Workspace] = []
 _MOST_IDLE = machine.cores()
 
 
-def _flags(signed: bool, ordered: bool, counted: bool, index_dtype: str) -> int:
-    narrow = index_dtype == "int32"
-    return _SIGNED * signed | _SORTED * ordered | _COUNTED * counted | _NARROW * narrow
+def _flags(signed: bool, want: Want) -> int:
+    flags = _SIGNED * signed | _SORTED * want.sorted | _COUNTED * want.counts
+    flags |= _IS_A_SORT * (want.is_a_sort and key_sort.ADDRESS != 0)
+    return flags | _NARROW * (want.index_dtype == "int32")
 
 
 def group(keys: Array, flip: np.uint64, want: Want) -> Groups:
@@ -76,16 +85,14 @@ def group(keys: Array, flip: np.uint64, want: Want) -> Groups:
         space = _idle.pop() if is_kept else _Workspace(size)
     except IndexError:
         space = _Workspace(_KEPT_KEYS)
-    words, numbers = space.words, space.numbers
     ids = buffers.empty(size, want.index_dtype) if want.inverse else _NO_IDS
-    flags = _flags(bool(flip), want.sorted, want.counts, want.index_dtype)
-    places = address_of(words), address_of(numbers), ids.size and address_of(ids)
-    found = _group(address_of(keys), size, flags, *places)
-    first = numbers[:found].astype(want.index_dtype) if want.first else _NO_IDS
-    counts = (
-        numbers[size + 1 : size + 1 + found].astype(want.index_dtype) if want.counts else _NO_IDS
+    flags = _flags(bool(flip), want)
+    found = _group(address_of(keys), size, flags, *space.addresses, ids.size and address_of(ids))
+    first = (
+        space.words[_HEAD + size :].view(np.int32)[: found * want.first].astype(want.index_dtype)
     )
-    groups = Groups(words[1 : found + 1].copy(), first, counts, ids)
+    counts = space.counts.view(want.index_dtype)[: found * want.counts].copy()
+    groups = Groups(space.distinct[:found].copy(), first, counts, ids)
     if is_kept and len(_idle) < _MOST_IDLE:
         _idle.append(space)
     return groups
@@ -93,10 +100,16 @@ def group(keys: Array, flip: np.uint64, want: Want) -> Groups:
 
 def unique(op: Unique, x: Spec) -> list[Instruction]:
     """For a program, whose columns fit the cache: of all elements of int64 or uint64."""
-    flags = _flags(x.dtype == "int64", op.sorted, op.return_counts, op.index_dtype)
-    places = {name: at for at, name in enumerate(op.asked)}
-    given = filled(_GIVEN, group=_group.address, flags=flags, seed=secrets.randbits(64), **places)
-    return [Instruction(_unique, given, weight=4 if op.sorted else 2, space=60, divisible=False)]
+    want = Want(op.sorted, op.return_inverse, op.return_counts, op.return_index, op.index_dtype)
+    given = filled(
+        _GIVEN,
+        group=_group.address,
+        sort=key_sort.ADDRESS,
+        flags=_flags(x.dtype == "int64", want),
+        seed=secrets.randbits(64),
+        **{name: at for at, name in enumerate(op.asked)},
+    )
+    return [Instruction(_unique, given, weight=4 if op.sorted else 2, space=52, divisible=False)]
 
 
 @inline
@@ -111,31 +124,43 @@ def _copy_indexes(numbers: Array, out: int, flags: int) -> None:
 
 @instruction(_GIVEN)
 def _unique(x: Register, out: Register, given: Given, part: int, parts: int, space: int) -> int:
-    numbers = space + 16 * x.count + 16
-    given.seed = array_at(space, 1, np.uint64)[0] = given.seed * _MULTIPLIER + u64(1)
+    head, numbers = array_at(space, _HEAD, np.uint64), space + 8 * (_HEAD + x.count)
+    given.seed = head[0] = given.seed * _MULTIPLIER + u64(1)
+    head[1], head[2] = given.sort, beside(out, given.counts).values
     ids = beside(out, given.inverse).values if given.inverse else 0
-    out.count = found = call(given.group, x.values, x.count, given.flags, space, numbers, ids)
-    copy_bytes(out.values, space + 8, 8 * found)
-    for place, at in ((given.indices, numbers), (given.counts, numbers + 4 * x.count + 4)):
-        if place:
-            beside(out, place).count = found
-            _copy_indexes(array_at(at, found, np.int32), beside(out, place).values, given.flags)
+    out.count = found = call(given.group, x.values, x.count, given.flags, space, out.values, ids)
+    beside(out, given.counts).count = beside(out, given.indices).count = found
+    if given.indices:
+        first = array_at(numbers, found, np.int32)
+        _copy_indexes(first, beside(out, given.indices).values, given.flags)
     return 0
 
 
 @routine()
-def _group(keys_at: int, size: int, flags: int, words_at: int, numbers_at: int, ids: int) -> Any:
-    """Leaves each group's key in `words`, and its first place and count in `numbers`."""
+def _group(keys_at: int, size: int, flags: int, space: int, distinct_at: int, ids: int) -> Any:
+    """After its head, `space` has a spare word for each key, and then `numbers`.
+
+    Each group's key is left at `distinct_at`, and its first place at the start of `numbers`.
+    """
     keys, flip = array_at(keys_at, size, np.uint64), u64(flags & _SIGNED) << u64(63)
-    words = array_at(words_at, 2 * size + 2, np.uint64)
-    numbers = array_at(numbers_at, 11 * size + 64, np.int32)  # At most; see `_Workspace`.
+    words = array_at(space, _HEAD + size, np.uint64)
+    numbers = array_at(space + 8 * words.size, 11 * size + 64, np.int32)  # At most.
     words[0] = words[0] * _MULTIPLIER + u64(1)
-    distinct, first, counts = words[1:], numbers, numbers[size + 1 :]
+    distinct, counts_at = array_at(distinct_at, size, np.uint64), np.int64(words[2])
+    first, counts = numbers, numbers[size + 1 :]
     seen, rest = numbers[2 * size + 2 :], numbers[3 * size + 2 :]
+    if flags & _IS_A_SORT and not _often_repeat(keys, words[0], distinct, rest, seen):
+        for i in range(u64(size)):
+            distinct[i] = keys[i] ^ flip
+        call(words[1], distinct_at, size, 0, 0, 0, 0)
+        room = size if flags & _COUNTED else 0
+        if flags & _NARROW:
+            return read_runs(distinct, flip, distinct, array_at(counts_at, room, np.int32))
+        return read_runs(distinct, flip, distinct, array_at(counts_at, room, np.int64))
     _find_first_places(keys, words[0], rest, seen)
     found = _number(keys, seen, distinct, first)
     if flags & _SORTED:
-        _sort(distinct, found, flip, first, words[size + 2 :], rest)
+        _sort(distinct, found, flip, first, words[_HEAD:], rest)
         rank = rest[np.int64(found) :]
         for i in range(size):
             seen[i] = rank[u64(seen[i])]
@@ -146,7 +171,25 @@ def _group(keys_at: int, size: int, flags: int, words_at: int, numbers_at: int, 
             counts[i] = 0
         for i in range(size):
             counts[u64(seen[i])] += 1
+        _copy_indexes(counts[: np.int64(found)], counts_at, flags)
     return found
+
+
+@inline
+def _often_repeat(keys: Array, salt: np.uint64, sample: Array, slots: Array, places: Array) -> Any:
+    """By Chao's estimator, from the keys that a sample has once and twice."""
+    if keys.size < _MANY_KEYS:  # A table would gain too little to pay for the sample.
+        return False
+    count, times = keys.size // _SAMPLED, places[keys.size // 2 :]
+    for i in range(u64(count)):
+        sample[i], times[i] = keys[i * u64(_SAMPLED)], 0
+    _find_first_places(sample[:count], salt, slots, places)
+    for i in range(u64(count)):
+        times[u64(places[i])] += 1
+    found = once = twice = 0
+    for i in range(u64(count)):
+        found, once, twice = found + (times[i] > 0), once + (times[i] == 1), twice + (times[i] == 2)
+    return (found + once * once // (2 * twice + 2)) * _REPEATS <= keys.size
 
 
 @helper

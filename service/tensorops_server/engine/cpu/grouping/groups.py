@@ -21,6 +21,11 @@ class Want(NamedTuple):
     first: bool = True
     index_dtype: str = "int32"
 
+    @property
+    def is_a_sort(self) -> bool:
+        """Whether sorting the keys alone gives it all, with no positions to carry along."""
+        return self.sorted and not (self.inverse or self.first)
+
 
 @dataclass(slots=True)
 class Groups:

@@ -6,10 +6,11 @@ import numpy as np
 
 from tensorops.data.dtypes import Array
 from tensorops_server.engine.cpu import pool
-from tensorops_server.engine.cpu.grouping import compact, sorting, table
+from tensorops_server.engine.cpu.grouping import compact, key_sort, sorting, table
 from tensorops_server.engine.cpu.grouping.groups import Groups, Want
 
 _SAMPLE = 1 << 14
+_REPEATS_THAT_BEAT_A_SORT = 16
 
 
 def group(keys: Array, flip: np.uint64, want: Want) -> Groups:
@@ -17,6 +18,8 @@ def group(keys: Array, flip: np.uint64, want: Want) -> Groups:
     if keys.size <= compact.MOST_KEYS:
         return compact.group(keys, flip, want)
     expected = _estimate(keys)
+    if want.is_a_sort and expected > keys.size // _REPEATS_THAT_BEAT_A_SORT:
+        return key_sort.group(keys, flip, want)
     # Until the keys are several times that many, two threads do not make up for their merge.
     most = compact.MOST_KEYS * (2 if want.sorted else 4)
     few_threads = keys.size <= most and len(pool.split(keys.size)) <= 2

@@ -1,8 +1,8 @@
-"""Grouping by a stable radix sort, for keys that mostly differ.
+"""Grouping by a stable radix sort, for keys that mostly differ and whose positions are wanted.
 
 One parallel pass deals the keys into buckets that fit a core's cache, and each bucket is then
 sorted on its own. Every pass looks only at the bits in which its keys differ, so shared
-prefixes cost nothing. NumPy's sort is no substitute: its speed varies tenfold between CPUs.
+prefixes cost nothing. NumPy's vectorised sort is not stable, and so is no substitute.
 """
 
 from itertools import accumulate, pairwise
@@ -47,7 +47,7 @@ def _in_sorted_order(keys: Array, flip: np.uint64, want: Want) -> Groups:
     if len(spans) > 1:  # Move each cut to the start of a group.
         cuts = ordered.searchsorted(ordered[[start for start, _ in spans]]).tolist()
         spans = list(pairwise([*cuts, keys.size]))
-    bases = [0, *accumulate(pool.run(lambda a, b: _count_groups(ordered[a:b]), spans))]
+    bases = [0, *accumulate(pool.run(lambda a, b: count_groups(ordered[a:b]), spans))]
     found = bases[-1]
     groups = Groups(
         keys=ordered if found == keys.size else np.empty(found, np.uint64),
@@ -216,7 +216,7 @@ def sort_run(
 
 
 @kernel((read(U64),))
-def _count_groups(ordered: Array) -> int:
+def count_groups(ordered: Array) -> int:
     found = min(ordered.size, 1)
     for i in range(ordered.size - 1):
         found += ordered[i + 1] != ordered[i]
