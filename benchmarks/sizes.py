@@ -65,10 +65,21 @@ def in_process():
         database.register("ids", pa.table({"id": x}))
         query = "SELECT id, count(*) FROM ids GROUP BY id ORDER BY id"
         peers = {
-            "NumPy": partial(np.unique, x, return_counts=True),
             "Polars": lambda series=series: series.value_counts().sort("id").get_columns(),
             "DuckDB": lambda query=query: database.sql(query).fetchnumpy().values(),
         }
         for peer in peers.values():
             check(ours(), peer())
         compare(f"{size:,} ids, sorted, counts only", ours, peers, faster=1, rounds=rounds)
+    counts_against_numpy(ops)
+
+
+def counts_against_numpy(ops):
+    """In rounds of their own, since Polars and DuckDB leave the caches cold for whoever is next."""
+    for size, faster in zip(SIZES, (0.9, 1, 1, 1), strict=True):
+        for kind, make in (("repeated", inputs.skewed), ("distinct", inputs.all_distinct)):
+            x = make(size)
+            ours, theirs = (partial(f, x, return_counts=True) for f in (ops.unique, np.unique))
+            check(ours(), theirs())
+            work = f"{size:,} {kind} ids, counts only"
+            compare(work, ours, {"NumPy": theirs}, faster=faster, rounds=rounds_for(size))
