@@ -2,7 +2,6 @@
 
 import pickle
 from collections.abc import Hashable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from tensorops.ops import INPUT, Feature, Op, Pipeline, Transform
@@ -48,6 +47,7 @@ def _key(kind: type[Op], params: Mapping[str, Any]) -> Hashable:
     features = params["features"] if kind is Transform and len(params) == 1 else None
     if type(features) is dict and set(map(type, features.values())) == {Feature}:
         return kind, *features, *map(id, features.values())
-    with suppress(Exception):  # The model will say what is wrong with them.
+    try:
         return kind, pickle.dumps(params)  # Unlike `==`, this tells 0 from -0.0 and 1 from True.
-    return None
+    except Exception:  # The model will say what is wrong with them.
+        return None
