@@ -23,7 +23,7 @@ from tensorops_server import machine
 from tensorops_server.engine.cpu import kernel_cache
 
 U8, U16, U32, U64 = types.uint8, types.uint16, types.uint32, types.uint64
-I8, I32, I64 = types.int8, types.int32, types.int64
+I32, I64 = types.int32, types.int64
 F32, F64 = types.float32, types.float64
 UNSIGNED = (U8, U16, U32, U64)
 INDEXES = (I32, I64)
