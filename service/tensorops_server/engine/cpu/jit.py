@@ -4,11 +4,14 @@ A kernel is a serial loop over arrays that its caller allocated. It is compiled 
 signatures and no others, so that once all are warm no input can set the compiler off.
 """
 
+import ctypes
+import gc
 import os
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +24,7 @@ from numba.extending import intrinsic
 
 from tensorops_server import machine
 from tensorops_server.engine.cpu import kernel_cache
+from tensorops_server.engine.cpu.helper_compiler import HelperCompiler
 
 U8, U16, U32, U64 = types.uint8, types.uint16, types.uint32, types.uint64
 I32, I64 = types.int32, types.int64
@@ -33,7 +37,8 @@ INDEXES = (I32, I64)
 u64: Any = np.uint64
 
 # Without numba's runtime, passing an array to a helper costs no atomic reference count.
-OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": HelperCompiler}
 _compiling = threading.Lock()
 # A fork waits for the compiler, whose locks it would otherwise inherit for good.
 os.register_at_fork(
@@ -50,13 +55,26 @@ def write(dtype: Any, rank: int = 1, layout: str = "C") -> Any:
     return types.Array(dtype, rank, layout)
 
 
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """The compiler makes so many objects that looking for garbage takes a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Kernel:
     def __init__(
         self, function: Callable[..., Any], signatures: tuple[Any, ...], **options: bool
     ) -> None:
-        self._function, self._options = function, OPTIONS | options
+        self._function, self._options = function, _OPTIONS | options
         self._signatures = signatures
         self._compiled: Any = None
+        self._name = kernel_cache.name_of(function)
         _kernels.append(self)
 
     def __call__(self, *arguments: Any) -> Any:
@@ -64,13 +82,13 @@ class Kernel:
 
     def compile(self, *, wait: bool = True) -> Any:
         """Without `wait`, a kernel that another process is compiling is left for later."""
-        name = kernel_cache.name_of(self._function)
-        with _compiling, kernel_cache.claim(name, wait=wait) as is_ours:
+        with _compiling, kernel_cache.claim(self._name, wait=wait) as is_ours:
             if is_ours and self._compiled is None:
                 dispatcher = numba.njit(**self._options)(self._function)
                 dispatcher._cache = kernel_cache.Cache(self._function)
-                for signature in self._signatures:
-                    dispatcher.compile(signature)
+                with _without_collector():
+                    for signature in self._signatures:
+                        dispatcher.compile(signature)
                 dispatcher.disable_compile()
                 self._compiled = dispatcher
         return self._compiled
@@ -80,7 +98,14 @@ class Routine(Kernel):
     """A kernel that other kernels call by its address. A helper is compiled again in each."""
 
     def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        super().__init__(function, (I64(*arguments),), no_cfunc_wrapper=False)
+        # Few are ever called from Python, so none is worth compiling a wrapper for that.
+        wrappers = {"no_cfunc_wrapper": False, "no_cpython_wrapper": True}
+        super().__init__(function, (I64(*arguments),), **wrappers)
+        self._prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(arguments))
+
+    def __call__(self, *arguments: Any) -> Any:
+        """A struct is given by its address."""
+        return self._prototype(self.address)(*arguments)
 
     @cached_property
     def address(self) -> int:
@@ -119,12 +144,12 @@ def compile_all_on_two_cores() -> None:
 
 def helper(function: Callable[..., Any]) -> Any:
     """A function that only kernels call."""
-    return numba.njit(**OPTIONS, no_cpython_wrapper=True)(function)
+    return numba.njit(**HELPER_OPTIONS)(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """A helper that is always inlined, so that constant arguments fold into it."""
-    return numba.njit(**OPTIONS, no_cpython_wrapper=True, forceinline=True)(function)
+    return numba.njit(**HELPER_OPTIONS, forceinline=True)(function)
 
 
 def _instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:

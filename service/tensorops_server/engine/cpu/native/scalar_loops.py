@@ -19,7 +19,13 @@ from tensorops.data.dtypes import Array
 from tensorops.errors import InvalidArgumentError
 from tensorops.features.graph.functions import FUNCTIONS, Function
 from tensorops.features.graph.nodes import Node, signature
-from tensorops_server.engine.cpu.jit import OPTIONS, Routine, inline, prefer_wide_vectors, u64
+from tensorops_server.engine.cpu.jit import (
+    HELPER_OPTIONS,
+    Routine,
+    inline,
+    prefer_wide_vectors,
+    u64,
+)
 from tensorops_server.engine.cpu.native import widening
 from tensorops_server.engine.cpu.native.addresses import (
     address_of,
@@ -84,7 +90,7 @@ def of_blocks(kernel: Kernel) -> Kernel:
 
 def _register(kernel: Kernel, form: int) -> Kernel:
     function = FUNCTIONS[kernel.__name__]
-    register_jitable(**OPTIONS, forceinline=True)(kernel)
+    register_jitable(**HELPER_OPTIONS, forceinline=True)(kernel)
     _forms[function.name] = form
     for each in function.signatures:
         *takes, _, gives = each.split()

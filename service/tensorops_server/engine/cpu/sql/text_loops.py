@@ -11,7 +11,7 @@ from numba.extending import register_jitable
 
 from tensorops.errors import InvalidArgumentError
 from tensorops.features.graph.functions import FUNCTIONS, ConstantBytes
-from tensorops_server.engine.cpu.jit import OPTIONS, inline, u64
+from tensorops_server.engine.cpu.jit import HELPER_OPTIONS, inline, u64
 from tensorops_server.engine.cpu.native.addresses import array_at, beside, filled, record
 from tensorops_server.engine.cpu.native.registers import (
     Given,
@@ -32,7 +32,7 @@ _GIVEN = record("constants")
 """It has a bit for each operand that is a constant."""
 
 # Unlike a helper, such a function can be a variable of a loop that numba keeps in its cache.
-_inlined = register_jitable(**OPTIONS, forceinline=True)
+_inlined = register_jitable(**HELPER_OPTIONS, forceinline=True)
 
 
 @inline
