@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from tensorops.errors import TensorOpsError
 from tensorops_server import extras
-from tensorops_server.cli import arguments, commands, data_sets, diff
+from tensorops_server.cli import arguments, commands, compiling, data_sets, diff
 
 _COMMANDS = {
     "info": commands.info,
@@ -35,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             for ending in (signal.SIGTERM, signal.SIGHUP):
                 if signal.getsignal(ending) != signal.SIG_IGN:  # As it is under nohup.
                     signal.signal(ending, signal.default_int_handler)  # So that it tidies up.
+            if sys.stderr.isatty():
+                compiling.show_progress()
             with warnings.catch_warnings():
                 warnings.showwarning = _warn
                 _COMMANDS.get(given.command, commands.run_op)(given)

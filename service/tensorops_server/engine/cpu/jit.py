@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -19,12 +19,13 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, event
 from numba.extending import intrinsic
 
 from tensorops_server import machine
 from tensorops_server.engine.cpu import kernel_cache
 from tensorops_server.engine.cpu.helper_compiler import HelperCompiler
+from tensorops_server.engine.cpu.progress import Progress
 
 U8, U16, U32, U64 = types.uint8, types.uint16, types.uint32, types.uint64
 I32, I64 = types.int32, types.int64
@@ -74,11 +75,15 @@ class Kernel:
         self._function, self._options = function, _OPTIONS | options
         self._signatures = signatures
         self._compiled: Any = None
-        self._name = kernel_cache.name_of(function)
+        self._name, self.module = kernel_cache.name_of(function), function.__module__
         _kernels.append(self)
 
     def __call__(self, *arguments: Any) -> Any:
         return (self._compiled or self.compile())(*arguments)
+
+    @property
+    def is_done(self) -> bool:
+        return self._compiled is not None or kernel_cache.holds(self._name)
 
     def compile(self, *, wait: bool = True) -> Any:
         """Without `wait`, a kernel that another process is compiling is left for later."""
@@ -86,7 +91,7 @@ class Kernel:
             if is_ours and self._compiled is None:
                 dispatcher = numba.njit(**self._options)(self._function)
                 dispatcher._cache = kernel_cache.Cache(self._function)
-                with _without_collector():
+                with _without_collector(), event.install_listener("numba:compile", _progress):
                     for signature in self._signatures:
                         dispatcher.compile(signature)
                 dispatcher.disable_compile()
@@ -121,25 +126,44 @@ def kernel(*signatures: tuple[Any, ...]) -> Callable[[Callable[..., Any]], Kerne
     return lambda function: Kernel(function, signatures)
 
 
+def _missing() -> list[Kernel]:
+    return [each for each in _kernels if not each.is_done]
+
+
+_progress = Progress(lambda: (len(_kernels) - len(_missing()), len(_kernels)))
+
+
 def compile_all() -> None:
     """Processes that do this at the same time share the work."""
-    for wait in (False, True):
-        for each in _kernels:
-            each.compile(wait=wait)
+    _progress.needs_all = True
+    try:
+        for wait in (False, True):
+            for each in _kernels:
+                each.compile(wait=wait)
+    finally:
+        _progress.needs_all = False
 
 
 def compile_all_on_two_cores() -> None:
-    """With an empty cache a second process helps, since numba compiles on one thread."""
-    if machine.cores() == 1 or not kernel_cache.create():
+    """A second process helps with what the cache lacks, since numba compiles on one thread."""
+    modules = {each.module for each in _missing()}
+    with ExitStack() as stack:
+        can_help = modules and machine.cores() > 1 and kernel_cache.is_writable()
+        if can_help and stack.enter_context(kernel_cache.claim("second process", wait=False)):
+            script = f"import {', '.join(sorted(modules))}, {__name__} as jit; jit.help_compile()"
+            quiet = subprocess.DEVNULL
+            second = subprocess.Popen(
+                [sys.executable, "-P", "-c", script], stdin=quiet, stdout=quiet, stderr=quiet
+            )
+            stack.enter_context(second)
+            stack.callback(second.kill)
         compile_all()
-        return
-    command = [sys.executable, "-P", "-c", f"import {__name__} as jit; jit.compile_all()"]
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet) as second:
-        try:
-            compile_all()
-        finally:
-            second.kill()
+
+
+def help_compile() -> None:
+    """From the far end, since neighbours share helpers, which each process must compile itself."""
+    for each in reversed(_missing()):
+        each.compile(wait=False)
 
 
 def helper(function: Callable[..., Any]) -> Any:

@@ -81,13 +81,15 @@ class Cache(caching.FunctionCache):  # type: ignore[misc]
             self._save_overload(signature, compiled)
 
 
-def create() -> bool:
-    """Whether this made the folder, which is then known to be empty and writable."""
-    try:
-        os.makedirs(FOLDER)
-    except OSError:
-        return False
-    return True
+def holds(name: str) -> bool:
+    """Whether any process has stored this kernel, or the first of its signatures."""
+    return os.path.isdir(os.path.join(FOLDER, name))
+
+
+def is_writable() -> bool:
+    with suppress(OSError):
+        os.makedirs(FOLDER, exist_ok=True)
+    return os.access(FOLDER, os.W_OK)
 
 
 @contextmanager
