@@ -35,7 +35,7 @@ os.register_at_fork(after_in_child=lambda: resize(_threads))
 
 def lanes(weight: float) -> int:
     """How many threads work of so many elements is worth."""
-    return min(_threads, int(weight) // GRAIN) or 1
+    return 1 if weight < 2 * GRAIN else min(_threads, int(weight) // GRAIN)
 
 
 def split(count: int, weight: float = 1) -> list[Span]:
@@ -49,7 +49,7 @@ def split(count: int, weight: float = 1) -> list[Span]:
 def run(task: Callable[..., T], arguments: Sequence[tuple[Any, ...]]) -> list[T]:
     """Call `task` with each tuple of arguments, in parallel."""
     if len(arguments) <= 1:
-        return [task(*each) for each in arguments]
+        return [task(*arguments[0])] if arguments else []
     futures = [_helpers.submit(task, *each) for each in arguments[1:]]
     try:
         first = task(*arguments[0])
