@@ -78,7 +78,7 @@ def test_transform_of_a_file_four_times_the_budget(tmp_path):
     ["parquet", *(pytest.param(f"{e}.gz", marks=pytest.mark.stress) for e in ("csv", "jsonl"))],
 )
 def test_a_fit_with_its_transform_keeps_only_the_rows_that_fit(end):
-    """The files are small enough that it tries to keep them, but their rows take twice the budget."""
+    """The files are small, so it tries to keep their rows, which take twice the budget."""
     budget, files = 5 * BUDGET, 16
     column = urls(1000).take(np.arange(2 * budget // 128 // files) % 1000)
     write({"x": column[:9]}, Path(f"small/0.{end}"))

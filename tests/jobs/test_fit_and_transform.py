@@ -190,11 +190,12 @@ def test_a_frame_is_written_to_one_file():
 def test_the_command_prints_what_both_commands_do(capsys):
     Path("a.csv").write_text("item,label\na,1\nb,0\nb,1\n")
     ITEMS.save("f.json")
-    cli.main(["fit", "a.csv", "--feature-set", "f.json", "-o", "set", "--transform-to", "out/", "--keep", "label"])
+    fitting = ["fit", "a.csv", "--feature-set=f.json", "-o=set"]
+    cli.main([*fitting, "--transform-to=out/", "--keep=label"])
     once = capsys.readouterr().out
     shutil.rmtree("set")
-    cli.main(["fit", "a.csv", "--feature-set", "f.json", "-o", "set"])
-    cli.main(["transform", "a.csv", "--feature-set", "set/1", "-o", "again/", "--keep", "label"])
+    cli.main(fitting)
+    cli.main(["transform", "a.csv", "--feature-set=set/1", "-o=again/", "--keep=label"])
     assert (once, encoded(Path("out"))) == (capsys.readouterr().out, encoded(Path("again")))
 
 
