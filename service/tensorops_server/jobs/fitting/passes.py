@@ -106,7 +106,8 @@ class Fitting:
             return None
         share = job.share - (self.data.held_bytes(together=True) - self.held_bytes)
         spare = _spare(share)
-        if spare * work.runner.slots < self.data.size:  # Hardly any of the rows would fit.
+        # To keep only a few of the rows would gain less than counting in less memory loses.
+        if not 0 < self.data.least_decoded_bytes <= spare * work.runner.slots:
             return None
         work.decoded.open(spare * work.runner.slots)
         self.data = replace(self.data, decoded=work.decoded)

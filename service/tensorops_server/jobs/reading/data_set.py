@@ -75,6 +75,11 @@ class DataSet:
     def size(self) -> int:
         return sum(file.size for file in self.files if file.sections)
 
+    @property
+    def least_decoded_bytes(self) -> int:
+        """About what it takes to keep those rows in memory that are slow to decode."""
+        return sum(f.size * formats.FORMATS[f.layout.format].growth for f in self.files if f.layout)
+
     def held_bytes(self, *, together: bool) -> int:
         """The most that reading a file takes beside its batches."""
         return max(file.held_bytes + file.open_bytes * together for file in self.files)

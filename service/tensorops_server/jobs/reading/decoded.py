@@ -30,7 +30,6 @@ class DecodedRows:
 
     def __init__(self) -> None:
         self._kept: dict[tuple[object, ...], _Kept] = {}
-        self._addresses: set[int] = set()
         self._nbytes = self._room = 0
         self._lock = threading.Lock()
 
@@ -42,17 +41,17 @@ class DecodedRows:
         """Keep no more, and nothing at all if it takes more than `room`. Gives what it takes."""
         self._room = 0
         if self._nbytes > room or not self._kept:
-            self._kept, self._addresses, self._nbytes = {}, set(), 0
-            pa.default_memory_pool().release_unused()
+            self._kept, self._nbytes = {}, 0
+            pa.system_memory_pool().release_unused()
         return self._nbytes
 
     def keeping(self, batches: Iterable[Rows], recipes: Recipes) -> Iterator[Rows]:
-        """Pass the batches on, and keep each piece that fits and has all columns in each batch."""
+        """Pass the batches on, and keep each piece that fits. Each batch has all columns."""
         for _, of_piece in groupby(batches, lambda rows: id(rows.piece)):
             held: list[Rows] | None = []
             for rows in of_piece:
-                if held is not None and len(rows.columns) == len(recipes) and self._admits(rows):
-                    held.append(rows)
+                if held is not None and (copy := self._copy_if_it_fits(rows)):
+                    held.append(copy)
                 else:
                     held = None
                 yield rows
@@ -78,24 +77,22 @@ class DecodedRows:
             for number, rows in enumerate(batches, 1)
         ]
 
-    def _admits(self, rows: Rows) -> bool:
+    def _copy_if_it_fits(self, rows: Rows) -> Rows | None:
+        """A reader's arrays may be slices of larger ones, and Arrow's own pool rounds sizes up.
+
+        Kept as they are, they would take a third more memory than their sizes tell.
+        """
+        if not self._room:
+            return None
+        pool = pa.system_memory_pool()
+        columns = {name: pa.concat_arrays([each], pool) for name, each in rows.columns.items()}
+        size = sum(_ARRAY_BYTES + each.get_total_buffer_size() for each in columns.values())
         with self._lock:
-            if not self._room:
-                return False
-            size = sum(map(self._new_bytes, rows.columns.values()))
             if self._nbytes + size > self._room:
                 self._room = 0
-                return False
+                return None
             self._nbytes += size
-            return True
-
-    def _new_bytes(self, array: pa.Array) -> int:
-        """Slices of one array share its buffers, as where small files were parsed together."""
-        addresses = {buffer.address for buffer in array.buffers() if buffer}
-        if addresses <= self._addresses:
-            return _ARRAY_BYTES
-        self._addresses |= addresses
-        return _ARRAY_BYTES + int(array.get_total_buffer_size())
+        return rows._replace(columns=columns)
 
 
 def _key(piece: Piece, section: int) -> tuple[object, ...]:

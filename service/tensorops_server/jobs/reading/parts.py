@@ -52,7 +52,7 @@ class Part:
     def _of_layout(
         self, pieces: Sequence[Piece], layout: Layout, reading: Reading
     ) -> Iterator[Rows]:
-        if not (self.decoded and FORMATS[layout.format].is_slow_to_decode):
+        if not (self.decoded and FORMATS[layout.format].growth):
             yield from self._decode(pieces, layout, reading)
             return
         recipes = self._recipes(layout)

@@ -16,7 +16,7 @@ from tensorops_server.jobs.reading.formats.base import Format, Reading, Rows, pi
 
 
 class Arrow(Format):
-    is_slow_to_decode = False
+    growth = 0
 
     def inspect(self, location: Location, names: Sequence[str]) -> Contents:
         with location.open() as raw:

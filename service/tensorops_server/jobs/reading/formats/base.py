@@ -41,8 +41,11 @@ class Rows(NamedTuple):
 
 
 class Format:
-    is_slow_to_decode = True
-    """Whether its rows are worth keeping in memory for a later pass."""
+    growth = 1
+    """How many times a file's size its rows take in memory, as a rule at least.
+
+    It is 0 for a format that is read so quickly that no rows are kept for a later pass.
+    """
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect

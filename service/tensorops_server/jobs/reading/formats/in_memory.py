@@ -14,7 +14,7 @@ from tensorops_server.jobs.reading.frames import Frame
 
 
 class InMemory(Format):
-    is_slow_to_decode = False
+    growth = 0
 
     def inspect(self, location: Location, names: Sequence[str]) -> Contents:
         table = cast(Frame, location).table

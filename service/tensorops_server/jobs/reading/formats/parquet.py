@@ -34,6 +34,8 @@ _PARSED_FOOTER = 12  # Times its size in the file.
 
 
 class Parquet(Format):
+    growth = 4
+
     def inspect(self, location: Location, names: Sequence[str]) -> Contents:
         with location.open() as raw:
             file = _opened(raw)
