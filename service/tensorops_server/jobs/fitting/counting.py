@@ -22,7 +22,7 @@ from tensorops.features.statistics import Moments
 from tensorops_server.jobs.fitting import counted, ordering, spills
 from tensorops_server.jobs.fitting.counted import Keys
 from tensorops_server.jobs.fitting.feeds import Feed, Feeder
-from tensorops_server.jobs.fitting.hash_tables import ONCE, Counter, counter_for
+from tensorops_server.jobs.fitting.hash_tables import ONCE, Counter, sorted_out
 from tensorops_server.jobs.fitting.job import FitJob, Target
 from tensorops_server.jobs.fitting.ordering import Run
 from tensorops_server.jobs.fitting.profiles import Profile
@@ -65,7 +65,7 @@ class _Tally:
     def __init__(self, job: FitJob, salt: int) -> None:
         self._job, self._salt = job, salt
         self._held = 0
-        self.counters: dict[str, Counter] = {}
+        self.counters: dict[tuple[str, type[Counter]], Counter] = {}
         self.spills: list[Spill] = []
         self.moments: dict[str, Moments] = {}
         self.profiles = dict(job.profiles)
@@ -86,17 +86,18 @@ class _Tally:
     def add(self, column: str, keys: Keys, times: Array = ONCE) -> None:
         for start in range(0, keys.size, _KEYS_AT_ONCE):
             stop = start + _KEYS_AT_ONCE
-            self._add(column, _slice(keys, start, stop), times[start:stop])
+            for each in sorted_out(_slice(keys, start, stop), times[start:stop]):
+                self._add(column, *each)
 
-    def _add(self, column: str, keys: Keys, times: Array) -> None:
+    def _add(self, column: str, kind: type[Counter], keys: Keys, times: Array) -> None:
         while True:
-            counter = self.counters.get(column) or counter_for(keys)
-            others = self._held - counter.nbytes() * (column in self.counters)
+            counter = self.counters.get((column, kind)) or kind()
+            others = self._held - counter.nbytes() * ((column, kind) in self.counters)
             if others + counter.nbytes(keys) <= self._job.counter_bytes or not self._can_spill():
                 break
             self._spill(self._held // 2)
         counter.add(keys, times)
-        self.counters[column], self._held = counter, others + counter.nbytes()
+        self.counters[column, kind], self._held = counter, others + counter.nbytes()
 
     def _can_spill(self) -> bool:
         """One value cannot be split, however long it is."""
@@ -106,10 +107,10 @@ class _Tally:
         """The largest counters, until at most so many bytes are held."""
 
         def drained() -> Iterator[tuple[str, pa.RecordBatch, Array]]:
-            for column in sorted(self.counters, key=lambda name: -self.counters[name].nbytes()):
+            for key in sorted(self.counters, key=lambda each: -self.counters[each].nbytes()):
                 if self._held > left:
-                    self._held -= self.counters[column].nbytes()
-                    yield column, *self.counters.pop(column).drain(self._salt, BINS)
+                    self._held -= self.counters[key].nbytes()
+                    yield key[0], *self.counters.pop(key).drain(self._salt, BINS)
 
         self.spills += spills.write(fresh(self._job.scratch), drained())
 
@@ -229,7 +230,8 @@ def count_bins(job: FitJob, salt: int, bins: Bins, advance: Advance) -> Run | li
     if tally.spills:
         return tally.spill_all()
     target = job.targets[bins.column]
-    batch = _candidates(target, tally.counters.pop(bins.column))
+    counters = map(tally.counters.pop, list(tally.counters))
+    batch = sizes.concatenated([_candidates(target, counter) for counter in counters])
     count = len(batch)
     batch = ordering.ordered(batch, job.top_k(bins.column), by_count=target.limits is not None)
     return ordering.write_run(job, bins.column, [batch])._replace(cut=count - len(batch))

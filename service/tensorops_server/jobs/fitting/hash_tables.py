@@ -2,6 +2,7 @@
 
 import mmap
 import secrets
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -111,6 +112,17 @@ class Numbers(Counter):
         return counted.pack(keys, times), starts
 
 
+class ShortTexts(Numbers):
+    """Texts that `sorted_out` has packed into numbers, which count twice as fast."""
+
+    def drain(self, salt: int, bins: int) -> tuple[pa.RecordBatch, Array]:
+        batch, starts = super().drain(salt, bins)
+        keys, times = counted.unpack(batch)
+        offsets, text = _zeros(self.size + 1, np.int64), _zeros(8 * self.size, np.uint8)
+        _unpack_texts(keys, offsets, text)
+        return counted.pack(Strings(offsets, text[: offsets[-1]], (self.size,)), times), starts
+
+
 class Texts(Counter):
     """A slot is the upper half of a key's hash, and where in `_records` the key is.
 
@@ -157,8 +169,18 @@ class Texts(Counter):
         return counted.pack(Strings(offsets, text, (self.size,)), times), starts[0]
 
 
-def counter_for(keys: Keys) -> Counter:
-    return Texts() if isinstance(keys, Strings) else Numbers()
+def sorted_out(keys: Keys, times: Array) -> Iterator[tuple[type[Counter], Keys, Array]]:
+    """The keys, with their counts, for each kind of counter that they need."""
+    if not isinstance(keys, Strings):
+        yield Numbers, keys, times
+        return
+    packed, is_short = np.empty(keys.size, np.uint64), np.empty(keys.size, np.bool_)
+    count = _pack_texts(keys.text, keys.offsets, packed, is_short.view(np.uint8))
+    if count:
+        yield ShortTexts, packed[:count], times[is_short] if times.size else times
+    if count < keys.size:
+        longer = keys.without(is_short) if count else keys
+        yield Texts, longer, times[~is_short] if times.size else times
 
 
 @inline
@@ -230,6 +252,30 @@ def _deal_numbers(slots: Array, salt: np.uint64, cursors: Array, keys: Array, ti
         prefetch(keys, at + u64(8))
         prefetch(times, at + u64(8))
         keys[at], times[at] = slots[2 * i], slots[2 * i + 1]
+
+
+@kernel((read(U8), read(I64), write(U64), write(U8)))
+def _pack_texts(text: Array, offsets: Array, packed: Array, is_short: Array) -> np.uint64:
+    """The top byte of a number is its text's length, or else an eighth byte that is no length."""
+    count = u64(0)
+    for i in range(u64(is_short.size)):
+        start, stop = u64(offsets[i]), u64(offsets[i + u64(1)])
+        size = stop - start
+        word = word_at(text, start, stop) if size <= u64(8) else u64(0)
+        is_short[i] = (size < u64(8)) | (word >= u64(8 << 56))
+        packed[count] = word | (size & u64(7)) << u64(56)
+        count += u64(is_short[i])
+    return count
+
+
+@kernel((read(U64), write(I64), write(U8)))
+def _unpack_texts(packed: Array, offsets: Array, text: Array) -> None:
+    end = u64(0)
+    for i in range(packed.size):
+        for byte in range(8):  # The next text overwrites those that are too many.
+            text[end + u64(byte)] = packed[i] >> u64(8 * byte)
+        end += min(packed[i] >> u64(56), u64(8))
+        offsets[i + 1] = end
 
 
 @inline
