@@ -13,6 +13,7 @@ from tensorops.features.conversion import arrays, arrow_types
 from tensorops.features.feature_set import FeatureSet
 from tensorops.features.meanings import Meanings
 from tensorops.features.records import InputRecord, Range, Record
+from tensorops.wire.codecs.arrow import elements
 from tensorops_server.jobs.locations import Location
 
 
@@ -94,10 +95,20 @@ def _null_count(values: pa.Array, markers: Sequence[str]) -> int:
     nulls = int(values.null_count)
     if arrow_types.plain(values.type) in (pa.string(), pa.binary()):
         if "" in markers:  # The usual one, which the lengths tell more quickly.
-            nulls += pc.binary_length(values).cast(pa.bool_()).false_count
+            nulls += _empty_count(values)
         for marker in arrays.texts([*{*markers} - {""}]).cast(values.type):
             nulls += pc.equal(values, marker).true_count
     return nulls
+
+
+def _empty_count(texts: pa.Array) -> int:
+    if texts.type not in (pa.string(), pa.binary()):
+        texts = texts.cast(pa.binary())
+    offsets = elements.view(texts, "int32", more=1)
+    is_empty = offsets[1:] == offsets[:-1]
+    if texts.null_count:
+        is_empty &= arrays.numbers(texts.is_valid())[0]
+    return int(np.count_nonzero(is_empty))
 
 
 def _range(values: pa.Array) -> Range | None:
