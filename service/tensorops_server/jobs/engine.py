@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
 
 from tensorops.errors import InvalidArgumentError, TensorOpsError
 from tensorops.features import vocabulary_files
@@ -15,6 +16,7 @@ from tensorops.wire.codecs import arrow
 from tensorops.wire.codecs.reading import Allowance
 from tensorops_server.engine import devices
 from tensorops_server.engine.backend import Backend
+from tensorops_server.engine.cpu import pool
 from tensorops_server.engine.cpu.lookup import loading
 from tensorops_server.engine.programs.counting import Counts
 from tensorops_server.engine.programs.program import Programs
@@ -53,7 +55,11 @@ class Engine:
 
     def _load(self) -> Vocabularies:
         with on_disk([*self.files.values()]) as paths:
-            by_name = dict(zip(self.files, loading.build(paths), strict=True))
+            sized = sorted(zip(self.files, paths, strict=True), key=lambda f: f[1].stat().st_size)
+            lanes = min(pool.lanes(self.nbytes / 64), len(sized))
+            groups = [dict(sized[lane::lanes]) for lane in range(lanes)]
+            built = pool.run(loading.build, [([*group.values()],) for group in groups])
+        by_name = dict(zip(chain(*groups), chain(*built), strict=True))
         for name, vocabulary in by_name.items():
             if vocabulary.digest != self.digests[name]:
                 raise InvalidArgumentError(
