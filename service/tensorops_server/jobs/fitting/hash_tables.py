@@ -8,6 +8,7 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
+from tensorops.data import buffers
 from tensorops.data.dtypes import Array
 from tensorops.data.strings import Strings
 from tensorops_server.engine.cpu.grouping.records import word_at
@@ -37,15 +38,21 @@ _LENGTH = u64((1 << 48) - 1)
 _FULLEST = 0.7
 
 
-def _zeros(count: int, dtype: type[np.generic] = np.uint64) -> Array:
-    """Pages that cost nothing until they are written to, and go back as soon as they are freed."""
-    size = count * np.dtype(dtype).itemsize
-    if size < 1 << 17:
-        return np.zeros(count, dtype)
-    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+def _zeros(count: int, dtype: str = "uint64") -> Array:
+    """In memory that another table has outgrown, since fresh pages cost more than counting."""
+    array = buffers.empty(count, dtype)
+    array.fill(0)
+    return array
+
+
+def _reserved(count: int) -> Array:
+    """Words that cost nothing until they are written to, and go back as soon as they are freed."""
+    if count < 1 << 14:
+        return np.zeros(count, np.uint64)
+    pages = mmap.mmap(-1, 8 * count, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     with suppress(AttributeError, OSError):
         pages.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(pages, dtype)
+    return np.frombuffer(pages, np.uint64)
 
 
 class Counter:
@@ -106,7 +113,7 @@ class Numbers(Counter):
         starts = np.zeros(bins + 1, np.int64)
         _gather_numbers(self._slots, u64(salt), starts[1:])
         starts = starts.cumsum()
-        keys, times = _zeros(self.size), _zeros(self.size, np.int64)
+        keys, times = _zeros(self.size), _zeros(self.size, "int64")
         _deal_numbers(self._slots, u64(salt), starts[:-1].copy(), keys, times)
         del self._slots
         return counted.pack(keys, times), starts
@@ -118,7 +125,7 @@ class ShortTexts(Numbers):
     def drain(self, salt: int, bins: int) -> tuple[pa.RecordBatch, Array]:
         batch, starts = super().drain(salt, bins)
         keys, times = counted.unpack(batch)
-        offsets, text = _zeros(self.size + 1, np.int64), _zeros(8 * self.size, np.uint8)
+        offsets, text = _zeros(self.size + 1, "int64"), _zeros(8 * self.size, "uint8")
         _unpack_texts(keys, offsets, text)
         return counted.pack(Strings(offsets, text[: offsets[-1]], (self.size,)), times), starts
 
@@ -133,7 +140,7 @@ class Texts(Counter):
 
     def __init__(self) -> None:
         super().__init__()
-        self._records = _zeros(8)
+        self._records = _reserved(8)
         self._end = 1  # So that no slot in use is 0.
 
     def nbytes(self, coming: Keys | None = None) -> int:
@@ -149,7 +156,7 @@ class Texts(Counter):
             _move_texts(old, self._slots, self._shift)
             del old
         if (end := self._end_after(keys)) > self._records.size:
-            records = _zeros(4 * end)
+            records = _reserved(4 * end)
             records[: self._end] = self._records[: self._end]
             self._records = records
         table = (self._slots, self._shift, self._salt, self._records, u64(self._end))
@@ -162,8 +169,8 @@ class Texts(Counter):
         starts = np.zeros((2, bins + 1), np.int64)
         _bin_texts(records, records.view(np.uint8), u64(salt), starts[0, 1:], starts[1, 1:])
         starts = starts.cumsum(axis=1)
-        offsets, times = _zeros(self.size + 1, np.int64), _zeros(self.size, np.int64)
-        text = _zeros(int(starts[1, -1]), np.uint8)
+        offsets, times = _zeros(self.size + 1, "int64"), _zeros(self.size, "int64")
+        text = _zeros(int(starts[1, -1]), "uint8")
         _deal_texts(records, records.view(np.uint8), *starts.copy(), offsets, text, times)
         del self._records
         return counted.pack(Strings(offsets, text, (self.size,)), times), starts[0]
