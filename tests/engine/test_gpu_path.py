@@ -1,5 +1,6 @@
 """What the server does about a GPU's faults, on a CPU, with torch's side of them injected."""
 
+import importlib.metadata
 import warnings
 import weakref
 from contextlib import contextmanager
@@ -17,6 +18,21 @@ from tensorops_server.engine.torch import TorchBackend, fusion
 TOO_OLD = "The NVIDIA driver on your system is too old (found version 12040)"
 
 
+def with_torch_version(monkeypatch, version):
+    found = [SimpleNamespace(version=version)]
+    monkeypatch.setattr(importlib.metadata, "distributions", lambda name: found)
+
+
+@pytest.mark.parametrize(
+    ("version", "device"), [("2.13.0+cpu", "cpu"), ("2.13.0+cu130", "cuda"), ("2.13.0", "cuda")]
+)
+def test_only_a_torch_that_may_have_cuda_is_asked_for_a_gpu(version, device, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    with_torch_version(monkeypatch, version)
+    assert devices.choose_device("auto") == device
+
+
 @pytest.fixture
 def ops():
     return tensorops_server.embedded(backend="torch")
@@ -26,6 +42,7 @@ def ops():
 def test_a_gpu_that_cannot_be_used_is_not_passed_over_in_silence(monkeypatch, caplog, gpus):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: warnings.warn(TOO_OLD, stacklevel=1))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    with_torch_version(monkeypatch, "2.13.0+cu130")
     assert devices.choose_device("auto") == "cpu"
     assert [TOO_OLD in message for message in caplog.messages] == [True] * gpus
     with pytest.raises(tensorops.InvalidArgumentError, match="torch finds 0") as refusal:

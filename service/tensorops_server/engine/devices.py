@@ -1,5 +1,6 @@
 """Choosing a device and a backend. torch is imported only if the choice needs it."""
 
+import importlib.metadata
 import importlib.util
 import logging
 import os
@@ -18,7 +19,7 @@ def choose_device(device: str, workers: int = 1) -> str:
     """What `device` comes to on this machine: "cpu", "cuda" or "cuda:N"."""
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", device):
         raise InvalidArgumentError(f"device={quoted(device)} must be auto, cpu, cuda or cuda:N")
-    if device == "cpu" or (device == "auto" and not importlib.util.find_spec("torch")):
+    if device == "cpu" or (device == "auto" and not _may_find_a_gpu()):
         return "cpu"
     gpus, obstacle = _gpus()
     if device == "auto" and not gpus:
@@ -33,6 +34,13 @@ def choose_device(device: str, workers: int = 1) -> str:
             + (f": {obstacle}" if obstacle else "")
         )
     return "cuda" if device == "auto" else device
+
+
+def _may_find_a_gpu() -> bool:
+    """torch takes seconds to import, and its build for the CPU alone says so in its version."""
+    versions = [each.version for each in importlib.metadata.distributions(name="torch")]
+    is_for_cpu = bool(versions) and versions[0].endswith("+cpu")
+    return importlib.util.find_spec("torch") is not None and not is_for_cpu
 
 
 def _gpus() -> tuple[int, str]:
