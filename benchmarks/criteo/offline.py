@@ -1,4 +1,4 @@
-"""fit and transform of Criteo's recipe, as whole commands."""
+"""fit and transform of Criteo's recipe, each side as a whole process."""
 
 import os
 import shutil
@@ -25,9 +25,8 @@ def by_tensorops(source, folder, *flags):
     data.RECIPE.save(described := folder / "criteo.json")
     if source.suffix == ".tsv":
         flags = *flags, "--names", ",".join(data.NAMES), "--types", "label=int32"
+    flags = *flags, "--transform-to", folder / "encoded", "--keep", "label"
     run(*COMMAND, "fit", source, *flags, "--feature-set", described, "-o", folder / "criteo")
-    flags = *flags, "--feature-set", folder / "criteo/1", "--keep", "label"
-    run(*COMMAND, "transform", source, *flags, "-o", folder / "encoded")
 
 
 def by_peer(name, source, folder):
@@ -45,20 +44,21 @@ def check_same(ours, theirs):
 
 
 def criteo_offline():
-    heading(f"Criteo's recipe: fit and transform of {ROWS / 1e6:g}M rows, as whole commands")
+    heading(f"Criteo's recipe: fit and transform of {ROWS / 1e6:g}M rows, as a whole process")
     compile_sources()
-    with tempfile.TemporaryDirectory() as name:
-        folder, ours = Path(name), Path(name, "ours")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, ours = Path(scratch), Path(scratch, "ours")
         data.write_parquet(folder / "rows", ROWS)
         data.write_tsv(folder / "rows", folder / "rows.tsv")
         by_tensorops(folder / "rows/part-00.parquet", ours)  # Compiles the kernels, if need be.
-        for work, source in (("Parquet", folder / "rows"), ("one TSV", folder / "rows.tsv")):
+        for work, name, target in (("Parquet", "rows", 1.5), ("one TSV", "rows.tsv", 1)):
+            source = folder / name
             peers = {peer: partial(by_peer, peer, source, folder / peer) for peer in PEERS}
             times = medians({"ours": partial(by_tensorops, source, ours), **peers}, rounds=3)
             for peer in PEERS:
                 check_same(ours / "encoded", folder / peer / "encoded.parquet")
             seconds, best = times.pop("ours"), min(times, key=times.get)
-            report(f"fit and transform of Criteo, from {work}", seconds, best, times[best], 1.5)
+            report(f"fit and transform of Criteo, from {work}", seconds, best, times[best], target)
 
 
 def criteo_scaling():
