@@ -21,13 +21,12 @@ from tensorops.features.conversion.converter import Converted, Converter
 from tensorops.wire.codecs.reading import Allowance
 from tensorops_server.engine.cpu.native import packed_rows
 from tensorops_server.engine.cpu.native.addresses import address_of
-from tensorops_server.engine.cpu.native.registers import REGISTER
+from tensorops_server.engine.cpu.native.registers import WORDS
 from tensorops_server.engine.programs.bound import Bound
 
 CellReader = Callable[[Sequence[str]], Mapping[str, Converted]]
 """It checks every key of the body, and converts the named inputs from their cells."""
 
-_WORDS = REGISTER.itemsize // 8
 _IS_LEFT, _IN_CONTEXT = map((packed_rows.COLUMN.names or ()).index, ("is_left", "in_context"))
 
 
@@ -69,7 +68,7 @@ class Binder:
     ) -> Bound:
         """`cells` and `other_keys` are what `packing.pack` made of the text."""
         packed, columns = np.frombuffer(cells, np.uint8), self._columns.copy()
-        registers = np.zeros((len(columns), _WORDS), np.int64)
+        registers = np.zeros((len(columns), WORDS), np.int64)
         rows, keys, nbytes, any_left = packed_rows.measure(packed, columns, registers)
         allowance.expand(nbytes, "the rows")
         converted: dict[str, Converted] = {}
@@ -98,7 +97,7 @@ class Binder:
 
     def no_rows(self) -> Bound:
         """Inputs with the forms that `bind` usually gives, for which to compile a program."""
-        memory, registers = np.zeros(8, np.uint8), np.zeros((len(self.names), _WORDS), np.int64)
+        memory, registers = np.zeros(8, np.uint8), np.zeros((len(self.names), WORDS), np.int64)
         registers.view(REGISTER)["values"] = address_of(memory)  # The one offset of no strings.
         empty = {name: pa.nulls(0, self._typed.types[name]) for _, name in self._to_convert}
         tensors = {name: arrow_types.to_tensor(column) for name, column in empty.items()}
