@@ -4,10 +4,11 @@ Its chains become one graph, which is compiled. Only a chain with a step that wo
 on a GPU, is left out and runs `stepwise`.
 """
 
-from collections.abc import Container, Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
+from typing import NamedTuple
 
 from tensorops.data import dtypes
 from tensorops.data.tensor import Inputs, Outputs, Tensor
@@ -41,6 +42,15 @@ _KEPT_BYTES = 32 << 20
 _STEP_BYTES, _PARAMETER_BYTES = 4 << 10, 16
 
 
+class _Lowered(NamedTuple):
+    """A chain, as a path in the graph."""
+
+    chain: Chain
+    operands: Sequence[Node]
+    result: Node
+    outputs: Sequence[str]
+
+
 class Program:
     def __init__(
         self,
@@ -69,56 +79,47 @@ class Program:
     ) -> tuple[Code | None, Sequence[Chain]]:
         graph = Graph()
         columns = _input_nodes(graph, inputs, is_typed=chains[0].null_values is not None)
+        lowered = _with_derived_whole(self._lower(graph, columns), chains)
+        left_out = [chain for number, chain in enumerate(chains) if number not in lowered]
+        if all(each.chain.defines for each in lowered.values()):
+            return None, left_out
+        grouping = self.op if isinstance(self.op, Version) and not left_out else None
+        wanted = _deliveries(graph, lowered.values(), grouping)
+        wanted.nodes += self._counting_nodes(graph, columns, lowered.values())
+        return Code(wanted, list(inputs), _given_as_tensors(inputs), self.backend), left_out
+
+    def _lower(self, graph: Graph, columns: Mapping[str, Node]) -> dict[int, _Lowered]:
+        """By their numbers, the chains whose inputs have nodes and whose steps all have kernels."""
         derived: dict[str, Node] = {}
-        lowered: dict[int, tuple[Node, Stage]] = {}
-        operands_of: dict[int, list[Node]] = {}
-        for number, chain in enumerate(chains):
+        lowered = {}
+        for number, chain in enumerate(self.chains):
             if not all(name in columns or name in derived for name in chain.inputs):
                 continue
-            operands = operands_of[number] = [
+            operands = [
                 derived.get(name) or mark_nulls(graph, columns[name], chain.null_values)
                 for name in chain.inputs
             ]
             sized = joins.with_room_for_longest(chain, self.backend.vocabularies)
             stages = stages_of(sized, [each.type.example() for each in operands])
             if all(map(self._is_compiled, stages)):
-                lowered[number] = lower_chain(graph, chain, stages, operands), stages[-1]
+                result = lower_chain(graph, chain, stages, operands)
+                lowered[number] = _Lowered(chain, operands, result, [*stages[-1].outputs])
                 if chain.defines:
-                    derived[chain.defines] = lowered[number][0]
-        # Derived columns and their readers all take one way, so that none is computed twice.
-        names = {chain.defines for chain in chains}
-        linked = {n for n, each in enumerate(chains) if each.defines or names & {*each.inputs}}
-        if not linked <= lowered.keys():
-            lowered = {number: lowered[number] for number in lowered if number not in linked}
-        left_out = [chain for number, chain in enumerate(chains) if number not in lowered]
-        results = {
-            chains[number].prefix + name: (
-                graph.in_every_row(node),
-                result,
-                not chains[number].is_output,
-            )
-            for number, (node, last) in lowered.items()
-            if not chains[number].defines
-            for result, name in enumerate(last.outputs)
-        }
-        if not results:
-            return None, left_out
-        wanted = Deliveries()
-        grouping = self.op if isinstance(self.op, Version) and not left_out else None
-        for name in grouping.alone if grouping else results:
-            node, result, with_nulls = results[name]
-            wanted.add(name, node, result, with_nulls=with_nulls)
-        for name, group, members in grouping.groups if grouping else ():
-            add = wanted.add_matrix if group.layout == "matrix" else wanted.add_jagged
-            add(name, [results[each][0] for each in members])
-        if self._counts:
-            paths = [(chains[n], operands_of[n], result) for n, (result, _) in lowered.items()]
-            wanted.nodes += self._counts.lookup_nodes(graph, paths)
-            for name in filter(columns.__contains__, self._counted_inputs):
-                marked = mark_nulls(graph, columns[name], chains[0].null_values)
-                wanted.nodes.append(self._counts.input_node(graph, marked, name))
-            self._counted_by_code = columns.keys()
-        return Code(wanted, list(inputs), _given_as_tensors(inputs), self.backend), left_out
+                    derived[chain.defines] = result
+        return lowered
+
+    def _counting_nodes(
+        self, graph: Graph, columns: Mapping[str, Node], lowered: Iterable[_Lowered]
+    ) -> list[Node]:
+        if not self._counts:
+            return []
+        paths = [(each.chain, each.operands, each.result) for each in lowered]
+        nodes = self._counts.lookup_nodes(graph, paths)
+        for name in filter(columns.__contains__, self._counted_inputs):
+            marked = mark_nulls(graph, columns[name], self.chains[0].null_values)
+            nodes.append(self._counts.input_node(graph, marked, name))
+        self._counted_by_code = columns.keys()
+        return nodes
 
     def _is_compiled(self, stage: Stage) -> bool:
         """A register has one level of lists, and values of one shape."""
@@ -231,6 +232,35 @@ class Programs:
         if size <= _KEPT_BYTES:
             self._kept[key], self._kept_bytes = program, self._kept_bytes + size
         return program
+
+
+def _with_derived_whole(
+    lowered: Mapping[int, _Lowered], chains: Sequence[Chain]
+) -> Mapping[int, _Lowered]:
+    """Derived columns and their readers all take one way, so that none is computed twice."""
+    names = {chain.defines for chain in chains}
+    linked = {n for n, each in enumerate(chains) if each.defines or names & {*each.inputs}}
+    if linked <= lowered.keys():
+        return lowered
+    return {number: each for number, each in lowered.items() if number not in linked}
+
+
+def _deliveries(graph: Graph, lowered: Iterable[_Lowered], grouping: Version | None) -> Deliveries:
+    """The outputs of the chains, each by itself unless `grouping` puts it in a group."""
+    results = {
+        chain.prefix + name: (graph.in_every_row(node), result, not chain.is_output)
+        for chain, _, node, outputs in lowered
+        if not chain.defines
+        for result, name in enumerate(outputs)
+    }
+    wanted = Deliveries()
+    for name in grouping.alone if grouping else results:
+        node, result, with_nulls = results[name]
+        wanted.add(name, node, result, with_nulls=with_nulls)
+    for name, group, members in grouping.groups if grouping else ():
+        add = wanted.add_matrix if group.layout == "matrix" else wanted.add_jagged
+        add(name, [results[each][0] for each in members])
+    return wanted
 
 
 def _spelt(op: Op) -> str:
