@@ -27,6 +27,7 @@ from tensorops_server.jobs.reading import columns
 from tensorops_server.jobs.reading.columns import Place
 from tensorops_server.jobs.reading.files import Contents, Layout
 from tensorops_server.jobs.reading.formats import text
+from tensorops_server.jobs.reading.formats.json_queries import literal, querying, selected
 from tensorops_server.jobs.reading.formats.odd_json import Keys, would_change_a_number
 from tensorops_server.jobs.reading.formats.text import Block, Parsed, Text
 
@@ -156,11 +157,11 @@ class JsonLines(Text):
         depths = {name: arrow_types.depth(schema.field(name).type) for name in layout.found}
         tagged: dict[str, pa.Array] = {}
         try:
-            with text.querying(block.text) as (connection, path):
+            with querying(block.text) as (connection, path):
                 for turn in _turns(layout.found):
                     query = _query(path, block, self._mark, turn, depths)
                     tagged.update(
-                        zip([self._mark, *turn], text.selected(connection, query), strict=True)
+                        zip([self._mark, *turn], selected(connection, query), strict=True)
                     )
         except InvalidArgumentError as error:
             list(_objects(block))  # It names the line of what is not JSON.
@@ -226,7 +227,7 @@ def _query(
         for key, lists in steps:
             inner = inner.setdefault(key, (lists, {}))[1]
         fields.append(_tagged("line", steps))
-    declared = "".join(f", {text.literal(k)}: {text.literal(_type(*v))}" for k, v in keys.items())
+    declared = "".join(f", {literal(k)}: {literal(_type(*v))}" for k, v in keys.items())
     return f"""
         SELECT {", ".join([mark, *fields])} FROM read_json(
             '{path}', columns = {{{mark}: 'VARCHAR'{declared}}}, records = true,

@@ -20,7 +20,7 @@ from tensorops.features import row_keys
 from tensorops.features.conversion import arrow_types, cells
 from tensorops_server.jobs.reading.columns import Place
 from tensorops_server.jobs.reading.dialect import Dialect
-from tensorops_server.jobs.reading.formats import text
+from tensorops_server.jobs.reading.formats import json_queries
 from tensorops_server.jobs.reading.formats.text import Block
 
 _MINUS_ZERO = re.compile(rb"-0\s*[,\]}]")
@@ -80,7 +80,7 @@ class Keys:
 
 def _paths_in(block: Block, *, nested: bool) -> list[tuple[str, ...]]:
     """The keys that any line has. Those of inner objects take twice as long to find."""
-    with text.querying(block.text) as (connection, path):
+    with json_queries.querying(block.text) as (connection, path):
         lines = f"read_ndjson_objects('{path}', maximum_object_size = {len(block.saved) + 16})"
         if nested:
             found = connection.sql(f"SELECT json_group_structure(json) FROM {lines}").fetchall()

@@ -9,26 +9,20 @@ import codecs
 import posixpath
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cache, partial
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensorops.errors import InvalidArgumentError, TensorOpsError, UnsupportedFormatError
+from tensorops.errors import InvalidArgumentError, TensorOpsError
 from tensorops.features.conversion import arrays
-from tensorops_server import extras, machine
 from tensorops_server.jobs import tally
 from tensorops_server.jobs.locations import Location
-from tensorops_server.jobs.reading import sizes
 from tensorops_server.jobs.reading.files import Layout, Piece
 from tensorops_server.jobs.reading.formats.base import Format, Reading, Rows
 from tensorops_server.jobs.threads import in_order
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 LONGEST_LINE = 8 << 20
@@ -199,49 +193,3 @@ def _grouped(
             group, held = [], 0
     if group:
         yield group
-
-
-@cache
-def _database() -> DuckDBPyConnection:
-    import duckdb
-
-    # The calling thread does the work. Nothing is downloaded, spilled or kept between queries.
-    settings: dict[str, str | bool | int | float | list[str]] = {
-        "threads": 1,
-        "autoinstall_known_extensions": False,
-        "autoload_known_extensions": False,
-        "temp_directory": "",
-        "enable_external_file_cache": False,
-    }
-    return duckdb.connect(config=settings)
-
-
-@contextmanager
-def querying(text: bytes) -> Iterator[tuple[DuckDBPyConnection, str]]:
-    """A connection of its own, and a path at which it finds the text."""
-    try:
-        import duckdb
-    except ModuleNotFoundError as error:
-        advice = extras.advice(error.name, "embedded")
-        raise UnsupportedFormatError(f"it is a text file, and {advice}") from None
-
-    with machine.nameless_file("text") as file, _database().cursor() as connection:
-        file.write(text)
-        file.seek(0)
-        try:
-            connection.execute("SET enable_progress_bar = false")
-            yield connection, f"/dev/fd/{file.fileno()}"
-        except duckdb.ProgrammingError as error:
-            raise InvalidArgumentError(str(error).partition("\n")[0][:200]) from None
-
-
-def literal(text: str) -> str:
-    """As a string in SQL."""
-    return "'" + text.replace("'", "''") + "'"
-
-
-def selected(connection: DuckDBPyConnection, query: str) -> list[pa.Array]:
-    table = connection.sql(query).to_arrow_table()
-    if not len(table):
-        return [pa.nulls(0, kind) for kind in table.schema.types]
-    return list(sizes.concatenated(table.to_batches()).columns)
