@@ -15,7 +15,7 @@ from tensorops.features.conversion.converter import Converter
 from tensorops.features.feature_set import FeatureSet
 
 FORMATS = ("parquet", "arrow", "csv", "tsv", "jsonl")
-_MOST_DELIMITER_BYTES = 4  # DuckDB's limit.
+_MOST_DELIMITER_BYTES = 4  # Enough for any one character.
 
 
 class Keywords(TypedDict, total=False):

@@ -1,7 +1,7 @@
 """Finding the header of a CSV, and its delimiter, by the columns that are asked for.
 
-DuckDB's sniffer goes by the shapes of rows alone. So it takes `sep=;`, or a title that a
-spreadsheet has padded with commas, for the header, and decimal commas for the delimiter.
+The shapes of rows alone do not tell. By them, `sep=;` or a title that a spreadsheet has padded with
+commas would pass for the header, and decimal commas for the delimiter.
 """
 
 import csv

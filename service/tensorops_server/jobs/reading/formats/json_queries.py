@@ -39,7 +39,7 @@ def querying(text: bytes) -> Iterator[tuple[DuckDBPyConnection, str]]:
         import duckdb
     except ModuleNotFoundError as error:
         advice = extras.advice(error.name, "embedded")
-        raise UnsupportedFormatError(f"it is a text file, and {advice}") from None
+        raise UnsupportedFormatError(f"it is JSON Lines, and {advice}") from None
 
     with machine.nameless_file("text") as file, _database().cursor() as connection:
         file.write(text)

@@ -101,7 +101,7 @@ class Text(Format):
     def _parse_together(
         self, layout: Layout, schema: pa.Schema, group: Sequence[tuple[Piece, Block]]
     ) -> list[tuple[Piece, Block, Parsed | None]]:
-        """A query takes as long as a thousand rows, so small files share one.
+        """Starting a parser takes as long as many rows do, so small files share one.
 
         None leaves a block to be parsed on its own, which also finds the line of an error.
         """
