@@ -181,6 +181,17 @@ def test_an_extension_encodes_with_the_new_ids_and_leaves_out_a_label_without_da
     assert parquet.read_table("in_one_command/out").to_pydict() == {"id": [3, 2]}
 
 
+def test_a_kept_struct_may_have_another_dictionary_in_each_file():
+    narrow = pa.dictionary(pa.int8(), pa.string())  # It cannot number the words of both files.
+    words = [f"word {number}" for number in range(200)]
+    for name, some in (("a", words[:100]), ("b", words[100:])):
+        about = pa.StructArray.from_arrays([pa.array(some, narrow)], ["word"])
+        write({"item": ["a"] * 100, "about": about}, Path(f"in/{name}.parquet"))
+    fit("in", ITEMS, "set", transform_to="out", keep="about")
+    kept = parquet.read_table("out/b.parquet")["about"]
+    assert kept.to_pylist() == [{"word": word} for word in words[100:]]
+
+
 def test_a_frame_is_written_to_one_file():
     frame = pd.DataFrame({"item": ["a", "b", "b"], "y": [0.5, 1.5, 2.5]})
     fit(frame, ITEMS, "set", transform_to="out.parquet", keep="y")

@@ -4,7 +4,7 @@ A counter that outgrows its memory is spilled to a file, in bins. All that has b
 one value is thus in one bin of every spill.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import pairwise
 from queue import SimpleQueue
 from typing import NamedTuple
@@ -143,7 +143,9 @@ def count_part(job: FitJob, salt: int, part: Part, cores: int, advance: Advance)
         finally:
             idle.put(tally)
 
-    batches = part.batches(job.reading(cores), advance)
+    batches: Iterable[Rows] = part.batches(job.reading(cores), advance)
+    if job.keeps_rows:
+        batches = _only({*job.columns}, batches)
     for _ in in_order(count, _grouped(batches, job.batch_bytes), cores):
         pass
     return Counted(
@@ -169,6 +171,12 @@ def count_known(job: FitJob, salt: int, name: str, advance: Advance) -> Counted:
     odd = Profile(has_odd_numerals=profile.has_odd_numerals)
     fed = [feed for feed in job.feeds if feed.target == name and feed.is_of_an_input]
     return Counted(tally.spill_all(), [], [(feed.chain.inputs[0], odd) for feed in fed])
+
+
+def _only(names: Container[str], batches: Iterable[Rows]) -> Iterator[Rows]:
+    """Columns that are decoded just for a transform may be of types that cannot be joined."""
+    for rows in batches:
+        yield rows._replace(columns={n: each for n, each in rows.columns.items() if n in names})
 
 
 def _grouped(batches: Iterable[Rows], most_bytes: int) -> Iterator[list[Rows]]:
