@@ -237,6 +237,24 @@ def test_what_is_wrong_with_the_flags_is_refused_before_any_row_is_read(
     assert (decodings, contents(folder)) == ({}, before)
 
 
+@pytest.mark.parametrize("target", ["table.parquet", "set/1/item.parquet"])
+def test_a_table_or_a_vocabulary_that_is_read_is_not_replaced(target, folder):
+    described = FeatureSet(
+        inputs={"movie": "int64"},
+        tables={"movies": SideTable(key="id", columns={"id": "int64", "item": "string"})},
+        features={
+            "id": Feature("movie", Join(table="movies", column="item"), Lookup(vocabulary="item"))
+        },
+    )
+    tables = {"movies": write({"id": [1], "item": ["a"]}, Path("table.parquet"))}
+    source = write({"movie": [1]}, Path("a.parquet"))
+    fit(source, described, "set", tables=tables)
+    before = contents(folder)
+    with pytest.raises(TensorOpsError, match=f"{target} is an input, and would be replaced"):
+        fit(source, output="other", extend="set/1", tables=tables, transform_to=target)
+    assert contents(folder) == before
+
+
 def test_an_extension_needs_the_inputs_of_every_feature(decodings):
     first = fit(pa.Table.from_pylist(rows_of(50)), ranker(), "set")
     write({"item": [1]}, Path("new.parquet"))

@@ -34,6 +34,7 @@ class Encoding:
         typed: FeatureSet,
         absent: Container[str],
         versions: Location,
+        other_inputs: Sequence[Location],
         runner: Runner,
     ) -> None:
         """Refuse now what `transform` would, and not after a long fit."""
@@ -46,7 +47,7 @@ class Encoding:
         names = [*typed.features, *typed.labels]
         if absent:
             names = [n for n in names if not any(each in absent for each in typed.inputs_of([n]))]
-        destination = destinations.find(self.listing, data, self.output)
+        destination = destinations.find(self.listing, data, self.output, other_inputs)
         destination.files(data, names, self.keep)
         with staging.stage(destination.folder, runner, outside=True):
             pass  # So it can be written to, by any worker too.

@@ -80,7 +80,8 @@ def fit(
     held = max(each.held_bytes for each in (fitting, *sources.values()) if each)
     with workspace(start, held, output, scratch) as work:
         if encoding and data:
-            encoding.check(data, typed, absent, output, work.runner)
+            of_tables = [file.location for each in sources.values() for file in each.rows.files]
+            encoding.check(data, typed, absent, output, [*of_tables, *kept.values()], work.runner)
         files |= side_tables.copy_all(sources, typed, work)
         if fitting:
             # A vocabulary has no size for a one_hot until it has been extended.
