@@ -264,6 +264,15 @@ def test_an_extension_needs_the_inputs_of_every_feature(decodings):
     assert not decodings
 
 
+@pytest.mark.parametrize("target", ["link", "link/out"])
+def test_a_link_to_nothing_is_refused_before_any_row_is_read(target, decodings):
+    write({"item": ["a"]}, Path("a.parquet"))
+    Path("link").symlink_to("unmounted")
+    with pytest.raises(TensorOpsError, match="link is a link to nothing"):
+        fit("a.parquet", ITEMS, "set", transform_to=target)
+    assert (decodings, sorted(os.listdir())) == ({}, ["a.parquet", "link"])
+
+
 def test_a_refused_row_leaves_no_version(folder):
     write({"x": [1.0, None]}, Path("a.parquet"))
     before = contents(folder)

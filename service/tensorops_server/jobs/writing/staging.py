@@ -190,6 +190,8 @@ def stage(output: Location, runner: Runner, *, outside: bool = False) -> Iterato
     """
     home = output
     while output.is_local and not home.exists:
+        if os.path.islink(home.path):
+            raise InvalidArgumentError(f"{home} is a link to nothing; mend it or remove it")
         home = home.parent
     if home.exists and not home.is_folder:
         raise InvalidArgumentError(f"{home} is a file, where a folder is needed")
