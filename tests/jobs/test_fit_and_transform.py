@@ -19,6 +19,7 @@ from tensorops import Feature, FeatureSet, FillNull, Input, Join, Lookup, SideTa
 from tensorops_server import cli, fit, transform
 from tensorops_server.jobs.reading.decoded import DecodedRows
 from tensorops_server.jobs.reading.parts import Part
+from tensorops_server.jobs.writing.staging import Staging
 from tests.support.data_sets import contents, encoded, write
 from tests.support.drawn_sets import FORMATS, DrawnSet
 from tests.support.ranker import ranker, rows_of
@@ -279,6 +280,17 @@ def test_a_refused_row_leaves_no_version(folder):
     with pytest.raises(TensorOpsError, match="null"):
         fit("a.parquet", FeatureSet(features={"x": Feature("x")}), "set", transform_to="out")
     assert contents(folder) == before
+
+
+def test_a_version_whose_files_cannot_follow_it_is_named(monkeypatch):
+    def refuse(*_):
+        raise PermissionError("Permission denied")
+
+    monkeypatch.setattr(Staging, "_rename", refuse)
+    write({"item": ["a"]}, Path("a.parquet"))
+    with pytest.raises(TensorOpsError, match=r"set/1 is published.*Permission denied.*transform"):
+        fit("a.parquet", ITEMS, "set", transform_to="out")
+    assert (Path("set/1/feature-set.json").exists(), Path("out").exists()) == (True, False)
 
 
 _KILLED = """

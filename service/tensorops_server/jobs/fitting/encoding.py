@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 
-from tensorops.errors import InvalidArgumentError
+from tensorops.errors import InvalidArgumentError, TensorOpsError
 from tensorops.features import checks, joins
 from tensorops.features.feature_set import FeatureSet
 from tensorops_server.jobs.engine import Engine
@@ -74,9 +74,18 @@ class Encoding:
         def publish() -> None:
             versions.append(publish_version())
 
-        _, drift = planning.transform(
-            data, op, destination, start, engine, self.keep, decoded, publish
-        )
+        try:
+            _, drift = planning.transform(
+                data, op, destination, start, engine, self.keep, decoded, publish
+            )
+        except (OSError, TensorOpsError) as error:
+            if not versions:
+                raise
+            # It is not taken back: a server may have loaded it, and some files may have its ids.
+            raise InvalidArgumentError(
+                f"{versions[0]} is published, but not all of its files could be moved to "
+                f"{self.output} ({error}); write them with transform --feature-set {versions[0]}"
+            ) from None
         if self.on_drift:
             self.on_drift(drift)
         return versions[0]
