@@ -3,6 +3,7 @@
 import datetime as dt
 import gzip
 import os
+import random
 import uuid
 from decimal import Decimal
 from pathlib import Path
@@ -199,6 +200,41 @@ def test_the_rows_do_not_depend_on_the_split_or_the_budget(limits, tiny_budget):
         kept = [row for row in expected(table[name].to_pylist()) if row[1] > bool(limits)]
         assert rows(f"tight/{name}.parquet") == kept[: limits.get("top_k")]
     assert contents(Path("tight")) == contents(Path("roomy"))
+
+
+def _texts_around_eight_bytes(seed, kind):
+    """With NULs, and with last bytes that could be taken for the length of a shorter text."""
+    draw = random.Random(seed)
+    letters = [*range(9), 97, 127] + [128, 255] * (kind == pa.binary())
+    stems = [bytes(7), b"abc\0\0\0\0", b"abcdefg"]
+    edges = [
+        (stem + bytes([last, 0]))[:size] for stem in stems for last in letters for size in range(10)
+    ]
+    sizes = draw.choices([*range(10), 8, 8, 8, 16, 17, 40], k=50_000)
+    texts = edges + [bytes(draw.choices(letters, k=size)) for size in sizes]
+    return pa.array([*texts, *draw.choices(texts, k=20_000), None], pa.binary()).cast(kind)
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.binary()], ids=str)
+@pytest.mark.parametrize("is_tight", [False, True])
+def test_short_and_long_texts_are_counted_together(kind, is_tight, tiny_budget, monkeypatch):
+    spilt, spill = [], counting._Tally._spill
+
+    def noted(tally, left):
+        spilt.append(left)
+        spill(tally, left)
+
+    monkeypatch.setattr(counting._Tally, "_spill", noted)
+    budget = {"memory_budget": tiny_budget} if is_tight else {}
+    old, new = (_texts_around_eight_bytes(seed, kind) for seed in (0, 1))
+    first = fitted(write({"x": old}, Path("old.parquet")), **budget)
+    assert first == expected(old.to_pylist())
+    assert any(spilt) == is_tight  # Only the last spill of a task leaves nothing.
+
+    fit(write({"x": new}, Path("new.parquet")), "x", "more", extend="vocab", **budget)
+    known = dict(first)
+    added = [row for row in expected(new.to_pylist()) if row[0] not in known]
+    assert rows("more/x.parquet") == first + added
 
 
 def test_a_value_may_be_longer_than_the_budget(tiny_budget):
