@@ -264,7 +264,7 @@ def _deal_numbers(slots: Array, salt: np.uint64, cursors: Array, keys: Array, ti
 @kernel((read(U8), read(I64), write(U64), write(U8)))
 def _pack_texts(text: Array, offsets: Array, packed: Array, is_short: Array) -> np.uint64:
     """The top byte of a number is its text's length, or else an eighth byte that is no length."""
-    count = u64(0)
+    count: np.uint64 = u64(0)
     for i in range(u64(is_short.size)):
         start, stop = u64(offsets[i]), u64(offsets[i + u64(1)])
         size = stop - start
