@@ -21,7 +21,7 @@ from tensorops.features.conversion.converter import Converted, Converter
 from tensorops.wire.codecs.reading import Allowance
 from tensorops_server.engine.cpu.native import packed_rows
 from tensorops_server.engine.cpu.native.addresses import address_of
-from tensorops_server.engine.cpu.native.registers import WORDS
+from tensorops_server.engine.cpu.native.registers import REGISTER, WORDS
 from tensorops_server.engine.programs.bound import Bound
 
 CellReader = Callable[[Sequence[str]], Mapping[str, Converted]]
