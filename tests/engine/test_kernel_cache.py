@@ -4,6 +4,7 @@ import errno
 import gc
 import logging
 import os
+import runpy
 import subprocess
 from unittest import mock
 
@@ -63,6 +64,14 @@ def test_a_damaged_file_is_replaced(cache, files, kept_bytes):
     assert compilations() > 0
     compilations()  # The signatures that were loaded before the damage showed.
     assert compilations() == 0
+
+
+def test_a_kernel_outside_the_engine_is_compiled_again_when_its_file_changes(cache, tmp_path):
+    source = tmp_path / "elsewhere.py"
+    for amount in (1, 2):
+        source.write_text(f"AMOUNT = {amount}\ndef more(x):\n    return x + AMOUNT\n")
+        function = runpy.run_path(str(source), run_name="__main__")["more"]
+        assert jit.Kernel(function, ((jit.I64,),))(10) == 10 + amount
 
 
 def test_a_kernel_is_compiled_where_no_folder_can_be_made(cache):

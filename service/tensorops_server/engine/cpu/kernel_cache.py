@@ -36,13 +36,14 @@ def name_of(function: Callable[..., Any]) -> str:
 class _Locator:
     """Tells numba that a kernel's files are in a folder of their own, wherever its source is."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], source_file: str) -> None:
+        self._source = Path(source_file)
         self._path = os.path.join(FOLDER, name_of(function))
         self._line = function.__code__.co_firstlineno
 
     @classmethod
     def from_function(cls, function: Callable[..., Any], source_file: str) -> Self:
-        return cls(function)
+        return cls(function, source_file)
 
     def get_cache_path(self) -> str:
         return self._path
@@ -50,8 +51,9 @@ class _Locator:
     def ensure_cache_path(self) -> None:
         os.makedirs(self._path, exist_ok=True)
 
-    def get_source_stamp(self) -> None:
-        """None is needed, since `FOLDER` changes with the sources."""
+    def get_source_stamp(self) -> str:
+        """`FOLDER` changes only with the engine, but jobs and the server have kernels too."""
+        return hashlib.sha256(self._source.read_bytes()).hexdigest()
 
     def get_disambiguator(self) -> str:
         return str(self._line)
