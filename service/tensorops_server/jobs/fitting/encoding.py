@@ -1,7 +1,7 @@
 """`fit --transform-to`: the transform of a fit's own data, by the version that it has staged."""
 
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensorops.errors import InvalidArgumentError, TensorOpsError
 from tensorops.features import checks, joins
@@ -57,11 +57,12 @@ class Encoding:
         fitted: FeatureSet,
         files: Mapping[str, Written],
         start: Starter,
-        decoded: DecodedRows,
+        decoded: DecodedRows | None,
         publish_version: Callable[[], Location],
     ) -> Location:
         """The version is published only once the files are complete, and just before them."""
         op, data = open_for_set(self.listing, self.dialect, fitted, None, self.keep)
+        data = replace(data, decoded=decoded)
         needed = *checks.lookups(op.needed), *joins.tables_read(op.needed)
         engine = Engine(
             "cpu",
@@ -75,9 +76,7 @@ class Encoding:
             versions.append(publish_version())
 
         try:
-            _, drift = planning.transform(
-                data, op, destination, start, engine, self.keep, decoded, publish
-            )
+            _, drift = planning.transform(data, op, destination, start, engine, self.keep, publish)
         except (OSError, TensorOpsError) as error:
             if not versions:
                 raise

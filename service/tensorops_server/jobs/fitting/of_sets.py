@@ -110,9 +110,10 @@ def fit(
         fitted = FeatureSet.parse(text)
         fitted.record = record
         publish = partial(work.stage.publish_version, staged)
-        version = (
-            encoding.run(fitted, files, start, work.decoded, publish) if encoding else publish()
-        )
+        if encoding and fitting:
+            version = encoding.run(fitted, files, start, fitting.data.decoded, publish)
+        else:
+            version = publish()
     warn_of_remarks(files)
     if fitting:
         _warn_of_nulls(typed, fitting.profiles)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -18,7 +17,6 @@ from tensorops_server.engine.series import InputSeries
 from tensorops_server.jobs import batches
 from tensorops_server.jobs.locations import Location
 from tensorops_server.jobs.reading.data_set import DataSet
-from tensorops_server.jobs.reading.decoded import DecodedRows
 from tensorops_server.jobs.reading.files import blaming
 from tensorops_server.jobs.running.runners import LEAST_SHARE, Phase, Runner, Starter
 from tensorops_server.jobs.transforming import remote, unstated_types
@@ -67,14 +65,13 @@ def transform(
     start: Starter,
     executor: Executor,
     keep: Sequence[str],
-    decoded: DecodedRows | None = None,
     publish_first: Callable[[], object] | None = None,
 ) -> tuple[int, Drift]:
-    """Gives the number of rows. `decoded` has those that an earlier pass over the data has kept."""
+    """Gives the number of rows. `publish_first` publishes what belongs with the files."""
     inputs = batches.as_inputs(op, data.schema, batches.no_rows(data.schema))
     _check_row_per_row(op, inputs)
     written = _column_names(op, inputs)
-    targets = destination.files(replace(data, decoded=decoded), [*written.values()], keep)
+    targets = destination.files(data, [*written.values()], keep)
     held = data.held_bytes(together=True) + destination.folder.writing_bytes
     least = _least_share(data, len(written) + len(keep), held)
     with (
@@ -82,8 +79,9 @@ def transform(
         staging.stage(destination.folder, runner, outside=True) as stage,
     ):
         share = runner.share - held
-        if decoded:
-            share -= decoded.close_within(runner.slots * (runner.share - least)) // runner.slots
+        if data.decoded:
+            room = runner.slots * (runner.share - least)
+            share -= data.decoded.close_within(room) // runner.slots
         transformer = Transformer(op, written, executor, stage.folder, share)
         unstated_types.check(op.chains(()), data, transformer.reading(1))
         results = _run(runner, transformer, targets, data.size)
