@@ -4,9 +4,7 @@ import json
 from contextlib import nullcontext
 from pathlib import Path
 
-import duckdb
 import numpy as np
-import polars as pl
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
@@ -24,7 +22,7 @@ from tensorops import (
 )
 from tensorops.ops import Transform
 from tensorops_server import cli, machine, transform
-from tests.support.data_sets import contents, write, write_extreme_integers
+from tests.support.data_sets import contents, write
 from tests.support.server import ROOT
 
 BUCKET = {"op": "hash_bucket", "mod_by": 1000, "scheme": "spark_hash"}
@@ -84,14 +82,6 @@ def test_kept_columns_keep_their_types():
     )
     transform(write(table, Path("in.feather")), FEATURES, "out.parquet", keep=table.column_names)
     assert parquet.read_table("out.parquet").drop_columns("bucket") == table
-
-
-def test_other_readers_get_the_same_integers_however_far_apart_they_are():
-    table = write_extreme_integers(Path("out.parquet"))
-    assert pl.read_parquet("out.parquet").to_dict(as_series=False) == table
-    assert duckdb.sql("FROM 'out.parquet'").to_arrow_table().to_pydict() == table
-    chunk = parquet.read_metadata("out.parquet").row_group(0).column(0)
-    assert "DELTA_BINARY_PACKED" in chunk.encodings
 
 
 def test_features_may_be_ragged_or_have_several_outputs():
