@@ -22,10 +22,11 @@ from tensorops.features.statistics import Moments
 from tensorops_server.jobs.fitting import counted, ordering, spills
 from tensorops_server.jobs.fitting.counted import Keys
 from tensorops_server.jobs.fitting.feeds import Feed, Feeder
-from tensorops_server.jobs.fitting.hash_tables import ONCE, Counter, sorted_out
+from tensorops_server.jobs.fitting.hash_tables import ONCE, Counter
 from tensorops_server.jobs.fitting.job import FitJob, Target
 from tensorops_server.jobs.fitting.ordering import Run
 from tensorops_server.jobs.fitting.profiles import Profile
+from tensorops_server.jobs.fitting.short_texts import sorted_out
 from tensorops_server.jobs.fitting.spills import Spill, SpilledRows
 from tensorops_server.jobs.locations import on_disk
 from tensorops_server.jobs.reading import sizes

@@ -2,7 +2,6 @@
 
 import mmap
 import secrets
-from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -38,7 +37,7 @@ _LENGTH = u64((1 << 48) - 1)
 _FULLEST = 0.7
 
 
-def _zeros(count: int, dtype: str = "uint64") -> Array:
+def zeros(count: int, dtype: str = "uint64") -> Array:
     """In memory that another table has outgrown, since fresh pages cost more than counting."""
     array = buffers.empty(count, dtype)
     array.fill(0)
@@ -64,7 +63,7 @@ class Counter:
         # Secret, so that no choice of keys can make them collide.
         self._salt = u64(secrets.randbits(64))
         self._bits = 4
-        self._slots = _zeros(self._slot_words << self._bits)
+        self._slots = zeros(self._slot_words << self._bits)
         self._homes = np.zeros(_BLOCK + 2 * _AHEAD, np.uint64)
         self.size = 0
 
@@ -94,7 +93,7 @@ class Counter:
         bits = self._bits_for(more)
         if bits == self._bits:
             return None
-        old, self._slots, self._bits = self._slots, _zeros(self._slot_words << bits), bits
+        old, self._slots, self._bits = self._slots, zeros(self._slot_words << bits), bits
         return old
 
 
@@ -113,21 +112,10 @@ class Numbers(Counter):
         starts = np.zeros(bins + 1, np.int64)
         _gather_numbers(self._slots, u64(salt), starts[1:])
         starts = starts.cumsum()
-        keys, times = _zeros(self.size), _zeros(self.size, "int64")
+        keys, times = zeros(self.size), zeros(self.size, "int64")
         _deal_numbers(self._slots, u64(salt), starts[:-1].copy(), keys, times)
         del self._slots
         return counted.pack(keys, times), starts
-
-
-class ShortTexts(Numbers):
-    """Texts that `sorted_out` has packed into numbers, which count twice as fast."""
-
-    def drain(self, salt: int, bins: int) -> tuple[pa.RecordBatch, Array]:
-        batch, starts = super().drain(salt, bins)
-        keys, times = counted.unpack(batch)
-        offsets, text = _zeros(self.size + 1, "int64"), _zeros(8 * self.size, "uint8")
-        _unpack_texts(keys, offsets, text)
-        return counted.pack(Strings(offsets, text[: offsets[-1]], (self.size,)), times), starts
 
 
 class Texts(Counter):
@@ -169,25 +157,11 @@ class Texts(Counter):
         starts = np.zeros((2, bins + 1), np.int64)
         _bin_texts(records, records.view(np.uint8), u64(salt), starts[0, 1:], starts[1, 1:])
         starts = starts.cumsum(axis=1)
-        offsets, times = _zeros(self.size + 1, "int64"), _zeros(self.size, "int64")
-        text = _zeros(int(starts[1, -1]), "uint8")
+        offsets, times = zeros(self.size + 1, "int64"), zeros(self.size, "int64")
+        text = zeros(int(starts[1, -1]), "uint8")
         _deal_texts(records, records.view(np.uint8), *starts.copy(), offsets, text, times)
         del self._records
         return counted.pack(Strings(offsets, text, (self.size,)), times), starts[0]
-
-
-def sorted_out(keys: Keys, times: Array) -> Iterator[tuple[type[Counter], Keys, Array]]:
-    """The keys, with their counts, for each kind of counter that they need."""
-    if not isinstance(keys, Strings):
-        yield Numbers, keys, times
-        return
-    packed, is_short = np.empty(keys.size, np.uint64), np.empty(keys.size, np.bool_)
-    count = _pack_texts(keys.text, keys.offsets, packed, is_short.view(np.uint8))
-    if count:
-        yield ShortTexts, packed[:count], times[is_short] if times.size else times
-    if count < keys.size:
-        longer = keys.without(is_short) if count else keys
-        yield Texts, longer, times[~is_short] if times.size else times
 
 
 @inline
@@ -259,30 +233,6 @@ def _deal_numbers(slots: Array, salt: np.uint64, cursors: Array, keys: Array, ti
         prefetch(keys, at + u64(8))
         prefetch(times, at + u64(8))
         keys[at], times[at] = slots[2 * i], slots[2 * i + 1]
-
-
-@kernel((read(U8), read(I64), write(U64), write(U8)))
-def _pack_texts(text: Array, offsets: Array, packed: Array, is_short: Array) -> np.uint64:
-    """The top byte of a number is its text's length, or else an eighth byte that is no length."""
-    count: np.uint64 = u64(0)
-    for i in range(u64(is_short.size)):
-        start, stop = u64(offsets[i]), u64(offsets[i + u64(1)])
-        size = stop - start
-        word = word_at(text, start, stop) if size <= u64(8) else u64(0)
-        is_short[i] = (size < u64(8)) | (word >= u64(8 << 56))
-        packed[count] = word | (size & u64(7)) << u64(56)
-        count += u64(is_short[i])
-    return count
-
-
-@kernel((read(U64), write(I64), write(U8)))
-def _unpack_texts(packed: Array, offsets: Array, text: Array) -> None:
-    end = u64(0)
-    for i in range(packed.size):
-        for byte in range(8):  # The next text overwrites those that are too many.
-            text[end + u64(byte)] = packed[i] >> u64(8 * byte)
-        end += min(packed[i] >> u64(56), u64(8))
-        offsets[i + 1] = end
 
 
 @inline
